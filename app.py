@@ -2,7 +2,7 @@
 
 import sys
 
-from cli.main import main
+from vlmdiff.__main__ import main
 
 if __name__ == "__main__":
     main(["serve", *sys.argv[1:]])

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vlmdiff.backend_config import BackendConfig
-from vlmdiff.config import Config
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.file import Config
 from vlmdiff.errors import InputError
 
 _ALWAYS = {"engine", "model", "revision", "dtype", "processor", "overrides", "timeout", "concurrency"}

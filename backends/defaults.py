@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from backends import gpus, lending
 from backends.config_keys import check_keys
-from backends.placement import place
-from vlmdiff.backend_config import BackendConfig
-from vlmdiff.config import Config
+from backends.launch import gpus, sharing
+from backends.launch.placement import place
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.file import Config
 
 SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
@@ -18,7 +18,7 @@ GPU_MODEL_BYTES = 10 * 2**30
 def with_defaults(config: Config) -> tuple[Config, str]:
     """The config checked and placed on the GPUs, and a sentence for the page ("" if it has backends)."""
     cards, notice = gpus.visible_cards(), ""
-    if cards and lending.find():  # what fills the cards is borrowed, or gone before we launch
+    if cards and sharing.find():  # what fills the cards is borrowed, or gone before we launch
         cards = [replace(card, free=card.total) for card in cards]
     if not config.backends:
         config, notice = _on_gpus(config, cards) if cards else _on_cpu(config)
@@ -41,7 +41,7 @@ def _on_cpu(config: Config) -> tuple[Config, str]:
         f"No backends are configured and there is no NVIDIA GPU, so this compares {model} in transformers "
         f"float32 and bfloat16{', one tile per image' if _one_tile(model) else ''}."
     )
-    return config.but(model=model, backends=backends), notice
+    return config.replace(model=model, backends=backends), notice
 
 
 def _on_gpus(config: Config, cards: list[gpus.Card]) -> tuple[Config, str]:
@@ -54,7 +54,7 @@ def _on_gpus(config: Config, cards: list[gpus.Card]) -> tuple[Config, str]:
         ),
         "lmdeploy": BackendConfig(engine="lmdeploy"),
     }
-    config = config.but(model=model, backends=backends)
+    config = config.replace(model=model, backends=backends)
     notice = f"No backends are configured, so this compares {model} in transformers, vLLM and LMDeploy."
     if model == GPU_MODEL:
         notice += f" The model is under {GPU_MODEL_LICENCE}."

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 import httpx
 
-from vlmdiff.backend_config import BackendConfig
+from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
 
 State = Literal["stopped", "installing", "starting", "ready", "failed"]

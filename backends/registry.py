@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 
-from backends.lmdeploy_attached import AttachedLMDeployBackend
-from backends.lmdeploy_worker_backend import LMDeployWorkerBackend
-from backends.openai_backend import OpenAIBackend
-from backends.script_backend import ScriptBackend
-from backends.transformers_backend import TransformersBackend
-from backends.vllm_backend import VllmBackend
-from backends.vllm_launched import LaunchedVllmBackend
+from backends.lmdeploy.attached import AttachedLMDeployBackend
+from backends.lmdeploy.pipeline import LMDeployWorkerBackend
+from backends.openai.backend import OpenAIBackend
+from backends.script.backend import ScriptBackend
+from backends.transformers.backend import TransformersBackend
+from backends.vllm.backend import VllmBackend
+from backends.vllm.launched import LaunchedVllmBackend
 from backends.vocabulary import ModelFiles
-from vlmdiff.backend import Backend, Vocabularies
-from vlmdiff.backend_config import BackendConfig
-from vlmdiff.config import Config
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.file import Config
 from vlmdiff.errors import InputError
-from vlmdiff.fleet import Fleet
-from vlmdiff.overrides import Overrides
+from vlmdiff.runtime.backend import Backend, Vocabularies
+from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.transforms.overrides import Overrides
 
 Adapter = Callable[[str, BackendConfig, Vocabularies], Backend]
 
@@ -38,12 +38,12 @@ ENGINES: dict[str, Adapter] = {
 }
 
 
-def build_fleet(config: Config) -> Fleet:
+def build_pool(config: Config) -> BackendPool:
     """Backends that differ only in their overrides share one process. Nothing is started yet."""
     shared: dict[str, Backend] = {}
     backends, files = {}, ModelFiles()
     for name in config.backends:
-        backend = config.backend(name).but(overrides=Overrides())
+        backend = config.backend(name).replace(overrides=Overrides())
         if backend.engine not in ENGINES:
             raise InputError(
                 f"backends.{name}.engine is {backend.engine!r}; use one of: {', '.join(ENGINES)}."
@@ -52,4 +52,4 @@ def build_fleet(config: Config) -> Fleet:
         if key not in shared:
             shared[key] = ENGINES[backend.engine](name, backend, files)
         backends[name] = shared[key]
-    return Fleet(config, backends, files)
+    return BackendPool(config, backends, files)

@@ -17,7 +17,7 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
-from vlmdiff.conversation import Conversation, Message, TextPart
+from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 
 log = logging.getLogger(__name__)
 

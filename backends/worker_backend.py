@@ -12,17 +12,17 @@ import httpx
 from pydantic import ValidationError
 
 from backends.endpoint import Attached, Endpoint, authorization, http_client
-from backends.environments import interpreter
 from backends.failures import known_cause
-from backends.process import Launch, Process
-from vlmdiff.backend import BackendStatus, Capabilities, Precision, Scored
-from vlmdiff.backend_config import BackendConfig
+from backends.launch.environments import interpreter
+from backends.launch.process import Launch, Process
+from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError, explain
-from vlmdiff.images import digest
-from vlmdiff.job import Job
-from vlmdiff.openai_format import write_messages
+from vlmdiff.inputs.images import digest
+from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.redaction import scrub, secrets_of
-from vlmdiff.trace import Delta, EngineInfo, Evidence, Step, Update, observed
+from vlmdiff.runtime.backend import BackendStatus, Capabilities, Precision, Scored
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.trace import Delta, EngineInfo, Evidence, Step, Update, observed
 
 WORKER_MAIN = Path(__file__).parent / "workers" / "main.py"
 RAW_RESPONSE_LINES = 4000

@@ -25,10 +25,10 @@ from storage.batches.store import SqlBatchStore
 from tests.support.simulated import MODEL, Simulator
 from vlmdiff.batches.batch import Plan
 from vlmdiff.batches.cases import ReadingOptions
+from vlmdiff.batches.execution.service import Batches
 from vlmdiff.batches.reading.sources import from_path
-from vlmdiff.batches.service import Batches
-from vlmdiff.batches.summary import summarise
-from vlmdiff.config import Config, parse_config
+from vlmdiff.batches.reports.summary import summarise
+from vlmdiff.config.file import Config, parse_config
 
 TARGET = 1.10
 RATES = {"equal": (50, 50, 50), "unequal": (200, 100, 50)}
@@ -71,7 +71,7 @@ async def as_a_batch(config: Config, cases: Path, tokens: int) -> tuple[float, f
         with open_store(config) as store:
             runner, queries = build_runner(config, store), SqlBatchQueries(store.database)
             async with runner, Batches(runner, SqlBatchStore(store), queries) as batches:
-                await runner.fleet.start()
+                await runner.pool.start()
                 began, busy, memory = time.perf_counter(), time.process_time(), []
                 batch = await batches.create("speed", Plan(depth="static", representatives=0), "local")
                 await batches.begin(batch, from_path(cases, ReadingOptions(max_tokens=tokens), config.limits))

@@ -24,8 +24,8 @@ import sqlalchemy as sa
 
 from benchmarks import log_seeding
 from benchmarks.log_seeding import CHINESE, WORDS, Seeder
-from storage.database import Database
-from storage.migrate import migrate
+from storage.db.database import Database
+from storage.db.migrate import migrate
 from tests.support.postgres import new_database, postgres_server
 from tests.support.server import App
 from tests.support.simulated import Simulator

@@ -17,21 +17,25 @@ from typing import Any, get_args
 import sqlalchemy as sa
 from PIL import Image
 
-from storage import history_tables, review_rows, review_tables, run_rows, tables
-from storage.database import Database
-from storage.review_queues import SqlQueues
-from storage.search_index import search_row
-from vlmdiff.conversation import Conversation, Message, TextPart
-from vlmdiff.decoding import SETTINGS, Decoding, Support
-from vlmdiff.findings import Cause, Finding, worst
-from vlmdiff.images import ImagePart, encode, read_image
-from vlmdiff.limits import Limits
-from vlmdiff.request import Column, Request
+from storage.db.database import Database
+from storage.review import rows as review_rows
+from storage.review.queues import SqlQueues
+from storage.runs import rows as run_rows
+from storage.schema import history as history_tables
+from storage.schema import review as review_tables
+from storage.schema import runs as tables
+from storage.search.index import search_row
+from vlmdiff.auth.viewer import LOCAL
+from vlmdiff.inputs.conversation import Conversation, Message, TextPart
+from vlmdiff.inputs.decoding import SETTINGS, Decoding, Support
+from vlmdiff.inputs.images import ImagePart, encode, read_image
+from vlmdiff.inputs.limits import Limits
 from vlmdiff.review.queues import NewQueue
 from vlmdiff.review.votes import Ballot
-from vlmdiff.run import Origin, Result, Run, Timings
-from vlmdiff.trace import EVIDENCE, EngineInfo, Step
-from vlmdiff.viewer import LOCAL
+from vlmdiff.schema.findings import Cause, Finding, worst
+from vlmdiff.schema.request import Column, Request
+from vlmdiff.schema.run import Origin, Result, Run, Timings
+from vlmdiff.schema.trace import EVIDENCE, EngineInfo, Step
 
 ENGINES = {"hf": "transformers", "prod": "vllm", "edge": "lmdeploy"}
 START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
@@ -89,7 +93,7 @@ class Seeder:
                 name, shared[:half] + self._ids(half) if differs else shared, prompt, chinese
             )
             results.append(
-                result.but(verdict=None if name == "hf" else "mismatch" if differs else "identical")
+                result.replace(verdict=None if name == "hf" else "mismatch" if differs else "identical")
             )
         return tuple(results), {result.backend: run_rows.pack_result(result) for result in results}
 
@@ -101,7 +105,7 @@ class Seeder:
         steps = tuple(map(step, ids))
         used = {*prompt, *(token for each in steps for token, _ in each.top)}
         pieces = {n: CHINESE[n % 30_000] if chinese else " " + WORDS[n % 30_000] for n in used}
-        return Result(backend=name, status="ok", finish_reason="stop").but(
+        return Result(backend=name, status="ok", finish_reason="stop").replace(
             engine=EngineInfo(engine=ENGINES[name], version="1.0", model="org/model-2b", dtype="bfloat16"),
             text="".join(pieces[token] for token in ids),
             token_ids=tuple(ids),

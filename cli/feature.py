@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 
-from storage.run_store import RunStore
+from storage.runs.store import RunStore
 from ui.page import Page
-from vlmdiff.config import Config
-from vlmdiff.runner import Runner
+from vlmdiff.config.file import Config
+from vlmdiff.runs.runner import Runner
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 
 import typer
 
-from cli import batch_commands, engine_commands, log_commands, run_commands, team_commands
+from cli.batches import commands as batch_commands
+from cli.engines import commands as engine_commands
+from cli.runs import commands as run_commands
+from cli.server import commands as team_commands
+from cli.transfer import commands as log_commands
 from vlmdiff.errors import VlmdiffError
 
 ERROR = 2

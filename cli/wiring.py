@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from backends.defaults import with_defaults
-from backends.process import NO_TELEMETRY
-from backends.registry import build_fleet
-from storage.bucket import restore
-from storage.database import Database
+from backends.launch.process import NO_TELEMETRY
+from backends.registry import build_pool
+from storage.db.database import Database
+from storage.db.migrate import migrate
 from storage.indexers import INDEXERS
-from storage.migrate import migrate
-from storage.run_store import RunStore
-from vlmdiff.config import Config, home, load_config
-from vlmdiff.runner import Runner
+from storage.maintenance.bucket import restore
+from storage.runs.store import RunStore
+from vlmdiff.config.file import Config, home, load_config
+from vlmdiff.runs.runner import Runner
 
 os.environ.update(NO_TELEMETRY, GRADIO_ANALYTICS_ENABLED="False")
 # Gradio would otherwise put its last 10,000 events through pandas after each one, for a page that is off.
@@ -24,7 +24,7 @@ os.environ.update(GRADIO_ANALYTICS_MAX_EVENTS="1", GRADIO_ANALYTICS_CACHE_FREQUE
 def read_config(path: Path | None, model: str | None = None) -> tuple[Config, str]:
     """The config with this machine's defaults, and a sentence about them if any were needed."""
     config = load_config(path)
-    return with_defaults(config.but(model=model or config.model))
+    return with_defaults(config.replace(model=model or config.model))
 
 
 def connect(config: Config) -> Database:
@@ -51,4 +51,4 @@ def open_store(config: Config) -> Iterator[RunStore]:
 
 def build_runner(config: Config, store: RunStore) -> Runner:
     """Use it with `async with`. Each engine starts when it is first needed."""
-    return Runner(build_fleet(config), store)
+    return Runner(build_pool(config), store)

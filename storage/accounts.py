@@ -11,12 +11,12 @@ import sqlalchemy as sa
 from argon2 import PasswordHasher
 from argon2.exceptions import InvalidHashError, VerificationError
 
-from storage.database import Database
-from storage.tables import metadata
-from vlmdiff.accounts import SECRET_PREFIX, VISITOR_PREFIX, CredentialKind, account_name
+from storage.db.database import Database
+from storage.schema.runs import metadata
+from vlmdiff.auth.accounts import SECRET_PREFIX, VISITOR_PREFIX, CredentialKind, account_name
+from vlmdiff.auth.viewer import LOCAL, Viewer
+from vlmdiff.config.server import TeamRole
 from vlmdiff.errors import InputError, NotFoundError
-from vlmdiff.server_config import TeamRole
-from vlmdiff.viewer import LOCAL, Viewer
 
 SHORTEST_PASSWORD = 10
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")

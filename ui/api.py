@@ -13,10 +13,10 @@ from ui.compare.run_routes import visible_run
 from ui.identity import viewer_of
 from ui.page import Page, handler
 from vlmdiff.errors import InputError
-from vlmdiff.openai_format import parse_body
-from vlmdiff.request import Request
-from vlmdiff.run import Origin, Run
-from vlmdiff.runner import Runner
+from vlmdiff.inputs.openai_format import parse_body
+from vlmdiff.runs.runner import Runner
+from vlmdiff.schema.request import Request
+from vlmdiff.schema.run import Origin, Run
 
 
 def with_api(page: Page, runner: Runner) -> Page:
@@ -34,8 +34,8 @@ def with_api(page: Page, runner: Runner) -> Page:
             raise InputError("backends must be a list of backends' names.")
         if backends == []:
             raise InputError("Pick at least one engine, or leave backends out for all of them.")
-        parsed = await asyncio.to_thread(parse_body, body, runner.fleet.config.limits)
-        columns = runner.fleet.columns(backends)
+        parsed = await asyncio.to_thread(parse_body, body, runner.pool.config.limits)
+        columns = runner.pool.columns(backends)
         await asyncio.to_thread(allowance.upload, sum(map(len, parsed.blobs.values())))
         if diagnose:
             allowance.diagnosis()

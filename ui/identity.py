@@ -3,8 +3,8 @@
 import gradio as gr
 from starlette.requests import HTTPConnection
 
+from vlmdiff.auth.viewer import Permission, Viewer
 from vlmdiff.errors import ForbiddenError
-from vlmdiff.viewer import Permission, Viewer
 
 VIEWER = "vlmdiff.viewer"
 """The key of the ASGI scope under which access control puts the Viewer."""

@@ -9,15 +9,15 @@ from fastapi.responses import JSONResponse, Response
 
 from ui.identity import viewer_of
 from vlmdiff.errors import StorageError
-from vlmdiff.run import Run
-from vlmdiff.runner import Runner
+from vlmdiff.runs.runner import Runner
+from vlmdiff.schema.run import Run
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)
 
 
 class Metrics:
     def __init__(self, runner: Runner) -> None:
-        self._members = runner.fleet.members
+        self._backends = runner.pool.backends
         self.registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
 
@@ -47,9 +47,9 @@ class Metrics:
                     self._total.labels(backend).observe(result.timings.total)
 
     def text(self) -> bytes:
-        for name, member in self._members.items():
-            self._up.labels(name).set(member.backend.status().state == "ready")
-            self._queue.labels(name).set(member.gate.waiting)
+        for name, configured in self._backends.items():
+            self._up.labels(name).set(configured.backend.status().state == "ready")
+            self._queue.labels(name).set(configured.scheduler.waiting)
         return prometheus.generate_latest(self.registry)
 
 

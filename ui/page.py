@@ -12,8 +12,8 @@ import gradio as gr
 from fastapi import APIRouter
 from markupsafe import escape
 
+from vlmdiff.auth.viewer import Permission
 from vlmdiff.errors import VlmdiffError
-from vlmdiff.viewer import Permission
 
 INTERNAL: dict[str, Any] = {"api_visibility": "private", "concurrency_limit": None, "show_progress": "hidden"}
 """Options for every event of a page: unlisted, and never waiting for another person's."""

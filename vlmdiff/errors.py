@@ -1,6 +1,9 @@
 """Errors whose message is written for the person who will read it."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class VlmdiffError(Exception):
@@ -31,7 +34,7 @@ class StorageError(VlmdiffError):
     """The log could not be read or written."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """Each problem as `where: what`, without echoing values, which may be secret or huge."""
     lines = []
     for problem in error.errors()[:5]:

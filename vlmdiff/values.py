@@ -20,6 +20,6 @@ class Value(BaseModel):
         except ValidationError as error:
             raise InputError(f"{what}: {explain(error)}") from None
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """A copy with some fields replaced. The new values are not validated."""
         return self.model_copy(update=changes)

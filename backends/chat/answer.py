@@ -4,9 +4,9 @@ from typing import Any
 
 from backends.chat.events import TextJoiner, UnreadableError, storable
 from backends.chat.tokens import TokenReader, token_ids
-from vlmdiff.decoding import Decoding, Support
 from vlmdiff.errors import EngineError
-from vlmdiff.trace import Delta, Evidence, Provenance, Step, Update, observed
+from vlmdiff.inputs.decoding import Decoding, Support
+from vlmdiff.schema.trace import Delta, Evidence, Provenance, Step, Update, observed
 
 Json = dict[str, Any]
 AFTER_SAMPLING = (

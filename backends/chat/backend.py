@@ -19,14 +19,14 @@ from backends.chat.models import Served, choose, names, read_models
 from backends.chat.refusals import Fields, Memory, ServerError
 from backends.chat.tokens import TokenReader
 from backends.endpoint import Attached, Endpoint, authorization, http_client
-from vlmdiff.backend import BackendStatus, Capabilities, Precision, Scored, Vocabularies, Vocabulary
-from vlmdiff.backend_config import BackendConfig
+from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
-from vlmdiff.images import Blobs
-from vlmdiff.job import Job
-from vlmdiff.openai_format import write_messages
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.redaction import scrub
-from vlmdiff.trace import EVIDENCE, SAYS_IT_RUNS, EngineInfo, Evidence, Update, observed
+from vlmdiff.runtime.backend import BackendStatus, Capabilities, Precision, Scored, Vocabularies, Vocabulary
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.trace import EVIDENCE, SAYS_IT_RUNS, EngineInfo, Evidence, Update, observed
 
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 LONGEST_WAIT = 60
@@ -126,7 +126,7 @@ class ChatBackend:
         known_as = {"served as": served.name} if served.name != model else {}
         if PurePath(served.root).name.lower() != PurePath(model).name.lower():
             known_as[SAYS_IT_RUNS] = served.root
-        self.info = await self.describe(self.info.but(model=model, libraries=known_as))
+        self.info = await self.describe(self.info.replace(model=model, libraries=known_as))
         self._probed = time.monotonic()
         return None
 

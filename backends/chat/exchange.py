@@ -13,7 +13,7 @@ from backends.chat.answer import AnswerReader
 from backends.chat.events import DONE, LONGEST_EVENT, EventSplitter, RawResponse, UnreadableError, parse_event
 from backends.chat.refusals import Concession, Fields, ServerError, concessions
 from backends.endpoint import Endpoint, authorization
-from vlmdiff.trace import Update, observed
+from vlmdiff.schema.trace import Update, observed
 
 LONGEST_ERROR = 100_000
 

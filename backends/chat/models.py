@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from backends.chat.events import storable
-from vlmdiff.backend_config import BackendConfig
+from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
 
 SHOWN = 8

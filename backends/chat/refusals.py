@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from backends.chat.events import storable
-from vlmdiff.decoding import TOP_LOGPROBS
+from vlmdiff.inputs.decoding import TOP_LOGPROBS
 from vlmdiff.redaction import scrub
 
 Fields = dict[str, Any]

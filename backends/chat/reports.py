@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from backends.chat.models import Served, names
 from backends.chat.refusals import Concession, Fields, ServerError
 from backends.failures import known_cause
-from vlmdiff.decoding import Support
 from vlmdiff.errors import EngineError
+from vlmdiff.inputs.decoding import Support
 from vlmdiff.redaction import without_secrets
 
 _SETTINGS_IN = {

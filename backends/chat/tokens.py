@@ -5,9 +5,9 @@ from operator import itemgetter
 from typing import Any
 
 from backends.chat.events import UnreadableError
-from vlmdiff.backend import Vocabulary
-from vlmdiff.decoding import TOP_LOGPROBS
-from vlmdiff.trace import LOWEST_LOGPROB, Step
+from vlmdiff.inputs.decoding import TOP_LOGPROBS
+from vlmdiff.runtime.backend import Vocabulary
+from vlmdiff.schema.trace import LOWEST_LOGPROB, Step
 
 AS_ID = "token_id:"
 _LARGEST_ID = 2**31 - 1

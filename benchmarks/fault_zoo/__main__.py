@@ -12,13 +12,13 @@ from benchmarks.fault_zoo import scoring
 from benchmarks.fault_zoo.engines import Engines
 from benchmarks.fault_zoo.planting import Specimen
 from benchmarks.fault_zoo.specimens import specimens
-from cli.terminal import print_run
+from cli.runs.terminal import print_run
 from cli.wiring import open_store
-from tests.support.altered import Altered, fleet_of
-from vlmdiff.config import Config
-from vlmdiff.run import Run
-from vlmdiff.runner import Runner
-from vlmdiff.store import Store
+from tests.support.altered import Altered, pool_of
+from vlmdiff.config.file import Config
+from vlmdiff.runs.runner import Runner
+from vlmdiff.runs.store import Store
+from vlmdiff.schema.run import Run
 
 HALVES = ("calibration", "held-out")
 
@@ -27,10 +27,10 @@ async def examine(engines: Engines, store: Store, specimen: Specimen, view: str)
     """The run after the automatic verdict, and after Diagnose with the time of both."""
     real = await engines.get(specimen.engine, specimen.request_fields)
     engine = Altered(real, *specimen.faults(), view=view, garble=specimen.garble, model=engines.model)
-    runner = Runner(fleet_of({"reference": await engines.get("hf"), "engine": engine}, engines.files), store)
+    runner = Runner(pool_of({"reference": await engines.get("hf"), "engine": engine}, engines.files), store)
     # One after the other, so that the reference's time is its own.
-    members = runner.fleet.members
-    members["engine"] = replace(members["engine"], gate=members["reference"].gate)
+    backends = runner.pool.backends
+    backends["engine"] = replace(backends["engine"], scheduler=backends["reference"].scheduler)
     automatic = await runner.finished((await runner.start(*specimen.scene)).id)
     if not automatic.answered:
         raise SystemExit(f"{specimen.name}: {[result.error for result in automatic.results]}")
@@ -39,7 +39,7 @@ async def examine(engines: Engines, store: Store, specimen: Specimen, view: str)
     await runner.diagnose(automatic.id)
     full = await runner.finished(automatic.id)
     seconds = automatic.diagnosis.seconds + full.diagnosis.seconds
-    return automatic, full.but(diagnosis=full.diagnosis.but(seconds=seconds))
+    return automatic, full.replace(diagnosis=full.diagnosis.replace(seconds=seconds))
 
 
 async def main(options: argparse.Namespace, store: Store) -> None:

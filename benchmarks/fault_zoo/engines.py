@@ -11,8 +11,8 @@ from backends.vocabulary import ModelFiles
 from tests.engines.support import configs, servers
 from tests.support.paths import CACHE, SMOLVLM
 from tests.support.toy import toy_folder
-from vlmdiff.backend import Backend
-from vlmdiff.backend_config import BackendConfig
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.runtime.backend import Backend
 
 ONE_TILE = {"do_image_splitting": False}
 
@@ -33,7 +33,7 @@ class Engines(AsyncExitStack):
         key = f"{name} {request_fields}"
         if key not in self._started:
             config = self._config(name)
-            config = config.but(options=request_fields) if request_fields else config
+            config = config.replace(options=request_fields) if request_fields else config
             backend = self._started[key] = ENGINES[config.engine](name.replace(" ", "-"), config, self.files)
             self.push_async_callback(backend.close)
             await backend.ready()
@@ -47,7 +47,7 @@ class Engines(AsyncExitStack):
         if engine == "vllm":
             if name not in self._servers:
                 server = self.enter_context(servers.vllm_server(self.model, "--dtype", dtype))
-                self._servers[name] = server.but(dtype=dtype, processor=self._processor)
+                self._servers[name] = server.replace(dtype=dtype, processor=self._processor)
             return self._servers[name]
         spoiled = next((v for v in variants if v not in (dtype, "eager")), None)
         model = self._spoiled(spoiled) if spoiled else self.model

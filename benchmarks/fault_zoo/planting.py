@@ -6,10 +6,10 @@ from typing import Any
 
 from benchmarks.fault_zoo import scenes as s
 from tests.support.altered import cache_keyed_by, rewritten_ids
-from vlmdiff.backend import Vocabulary
-from vlmdiff.findings import Cause
-from vlmdiff.overrides import Overrides
-from vlmdiff.trace import Trace
+from vlmdiff.runtime.backend import Vocabulary
+from vlmdiff.schema.findings import Cause
+from vlmdiff.schema.trace import Trace
+from vlmdiff.transforms.overrides import Overrides
 
 Faults = Callable[[], list[Any]]
 BRIEF, HELPFUL, BOX = "Be brief.", "You are a helpful assistant.", "Locate the shape."

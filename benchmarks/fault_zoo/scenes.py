@@ -8,9 +8,9 @@ from PIL import Image
 from tests.support.photos import photo
 from tests.support.requests import ask
 from tests.support.toy import picture, saved, sideways_jpeg
-from vlmdiff.example_pictures import premium_table, shop_sign
-from vlmdiff.images import Blobs
-from vlmdiff.request import Request
+from vlmdiff.examples.pictures import premium_table, shop_sign
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.schema.request import Request
 
 Scene = tuple[Request, Blobs]
 DESCRIBE = "Describe the image."

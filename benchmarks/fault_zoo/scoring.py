@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from vlmdiff.alignment import first_difference
-from vlmdiff.run import Result, Run
+from vlmdiff.diff.alignment import first_difference
+from vlmdiff.schema.run import Result, Run
 
 VIEWS = ("full", "plain")
 
@@ -50,9 +50,9 @@ class Outcome(NamedTuple):
         return f"{'ok  ' if good else 'MISS'} {specimen} {self.verdict} {floors} ({found})"
 
 
-def outside_top_5(ours: Result, theirs: Result) -> bool:
+def outside_top_5(reference: Result, candidate: Result) -> bool:
     """The rule of vLLM's own tests: at the first split, each token must be in the other's top 5."""
-    left, right = ours.logprobs or (), theirs.logprobs or ()
+    left, right = reference.logprobs or (), candidate.logprobs or ()
     at = first_difference([step.id for step in left], [step.id for step in right])
     if at is None or at >= min(len(left), len(right)):
         return False
@@ -60,8 +60,8 @@ def outside_top_5(ours: Result, theirs: Result) -> bool:
 
 
 def outcome(labels: tuple[str, str, str, str], planted: Sequence[str], automatic: Run, full: Run) -> Outcome:
-    ours, theirs = full.results
-    answer = ours.timings.total or 1
+    reference, candidate = full.results
+    answer = reference.timings.total or 1
     return Outcome(
         *labels,
         planted,
@@ -69,12 +69,12 @@ def outcome(labels: tuple[str, str, str, str], planted: Sequence[str], automatic
         [
             (f.cause, f.status)
             for f in full.findings
-            if f.backend == theirs.backend and f.status != "ruled_out"
+            if f.backend == candidate.backend and f.status != "ruled_out"
         ],
-        ours.text != theirs.text,
-        outside_top_5(ours, theirs),
-        theirs.drift and theirs.drift.floors,
-        len(theirs.logprobs or ()),
+        reference.text != candidate.text,
+        outside_top_5(reference, candidate),
+        candidate.drift and candidate.drift.floors,
+        len(candidate.logprobs or ()),
         automatic.diagnosis.seconds / answer,
         full.diagnosis.seconds / answer,
     )

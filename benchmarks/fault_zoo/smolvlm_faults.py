@@ -11,8 +11,8 @@ from benchmarks.fault_zoo.planting import (
     messages,
 )
 from tests.support.altered import default_system, rewritten_prompt
-from vlmdiff.backend import Vocabulary
-from vlmdiff.overrides import Overrides
+from vlmdiff.runtime.backend import Vocabulary
+from vlmdiff.transforms.overrides import Overrides
 
 
 def smolvlm_faults(vocabulary: Vocabulary) -> tuple[list[Specimen], list[Specimen]]:

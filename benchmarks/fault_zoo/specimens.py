@@ -6,7 +6,7 @@ from benchmarks.fault_zoo.planting import (
 )
 from benchmarks.fault_zoo.smolvlm_faults import smolvlm_faults
 from benchmarks.fault_zoo.toy_faults import toy_faults
-from vlmdiff.backend import Vocabulary
+from vlmdiff.runtime.backend import Vocabulary
 
 
 def specimens(model: str, vocabulary: Vocabulary, half: int) -> list[Specimen]:

@@ -20,8 +20,8 @@ from benchmarks.fault_zoo.planting import (
     stale,
 )
 from tests.support.altered import default_system, rewritten_ids, rewritten_prompt
-from vlmdiff.backend import Vocabulary
-from vlmdiff.overrides import Overrides
+from vlmdiff.runtime.backend import Vocabulary
+from vlmdiff.transforms.overrides import Overrides
 
 
 def toy_faults(vocabulary: Vocabulary) -> tuple[list[Specimen], list[Specimen]]:

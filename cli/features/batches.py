@@ -9,7 +9,7 @@ from storage.batches.queries import SqlBatchQueries
 from storage.batches.store import SqlBatchStore
 from ui.batch.page import batch_page
 from ui.batch.starting import clear_forsaken_uploads
-from vlmdiff.batches.service import Batches
+from vlmdiff.batches.execution.service import Batches
 
 
 def feature(core: Core) -> Feature:

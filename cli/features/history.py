@@ -3,8 +3,8 @@
 from functools import partial
 
 from cli.feature import Core, Feature
-from storage.exporting import export
-from storage.history import SqlHistory
+from storage.search.history import SqlHistory
+from storage.transfer.exporting import export
 from ui.history.page import history_page
 
 

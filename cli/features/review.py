@@ -1,8 +1,8 @@
 """Wiring for the Review page."""
 
 from cli.feature import Core, Feature
-from storage.review_desk import SqlDesk
-from storage.review_queues import SqlQueues
+from storage.review.desk import SqlDesk
+from storage.review.queues import SqlQueues
 from ui.review.page import review_page
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from storage.batches import rows
-from storage.batches.tables import cases, marks
-from storage.database import Database
-from storage.tables import runs
-from vlmdiff.batches.comparison import SEVERITY
-from vlmdiff.batches.marks import Outcome
+from storage.db.database import Database
+from storage.schema.batches import cases, marks
+from storage.schema.runs import runs
+from vlmdiff.batches.reports.comparison import SEVERITY
+from vlmdiff.batches.results import Outcome
 from vlmdiff.batches.store import CaseFilter, CaseRow, Change, Figures, Latency, Shift, Tally
 
 _COUNT = sa.func.count().label("count")
@@ -101,7 +101,7 @@ class SqlBatchQueries:
         )
         for row in self._all(theirs.where(marks.c.batch_id == batch_id, marks.c.case_index.in_(found))):
             case = found[row.case_index]
-            found[row.case_index] = case.but(
+            found[row.case_index] = case.replace(
                 run_id=row.id,
                 question=row.question,
                 outcome=row.overall,

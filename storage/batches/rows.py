@@ -8,16 +8,16 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from storage.batches import tables
-from storage.batches.tables import batches
-from storage.run_rows import searchable
-from storage.tables import owners
+from storage.runs.rows import searchable
+from storage.schema import batches as tables
+from storage.schema.batches import batches
+from storage.schema.runs import owners
 from vlmdiff.batches.batch import Batch
 from vlmdiff.batches.cases import Case
-from vlmdiff.batches.marks import Blame, Mark, marks
-from vlmdiff.run import Run
+from vlmdiff.batches.results import CaseFinding, CaseResult, marks
+from vlmdiff.schema.run import Run
 
-BLAMES = TypeAdapter(tuple[Blame, ...])
+BLAMES = TypeAdapter(tuple[CaseFinding, ...])
 ATTENDED = sa.exists().where(owners.c.id == batches.c.owner)
 
 
@@ -47,7 +47,7 @@ def read_case(body: bytes) -> Case:
     return Case.model_validate_json(zlib.decompress(body))
 
 
-def mark_columns(mark: Mark) -> dict[str, Any]:
+def mark_columns(mark: CaseResult) -> dict[str, Any]:
     return mark.model_dump(mode="json") | {
         "kind": mark.kind,
         "blames": BLAMES.dump_json(mark.blames).decode(),
@@ -56,9 +56,9 @@ def mark_columns(mark: Mark) -> dict[str, Any]:
     }
 
 
-def read_mark(row: sa.RowMapping) -> Mark:
-    fields = {name: row[name] for name in Mark.model_fields}
-    return Mark.model_validate(fields | {"blames": BLAMES.validate_json(row["blames"])})
+def read_mark(row: sa.RowMapping) -> CaseResult:
+    fields = {name: row[name] for name in CaseResult.model_fields}
+    return CaseResult.model_validate(fields | {"blames": BLAMES.validate_json(row["blames"])})
 
 
 def index_marks(connection: sa.Connection, seq: int, run: Run) -> None:

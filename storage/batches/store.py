@@ -6,19 +6,19 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from storage import run_rows
 from storage.batches import rows
-from storage.batches.tables import batches, cases, marks, pending, pending_blobs
-from storage.deletion import delete_runs, delete_unused_blobs
-from storage.history_tables import notes, tags
-from storage.review_tables import review_items
-from storage.run_store import RunStore
-from storage.tables import runs
+from storage.runs import rows as run_rows
+from storage.runs.deletion import delete_runs, delete_unused_blobs
+from storage.runs.store import RunStore
+from storage.schema.batches import batches, cases, marks, pending, pending_blobs
+from storage.schema.history import notes, tags
+from storage.schema.review import review_items
+from storage.schema.runs import runs
 from vlmdiff.batches.batch import UNDER_WAY, Batch, BatchState
 from vlmdiff.batches.cases import BadRow, Case, Loaded
 from vlmdiff.batches.store import Ended
 from vlmdiff.errors import BusyError, NotFoundError
-from vlmdiff.run import Run
+from vlmdiff.schema.run import Run
 
 _AT_ONCE = 32
 

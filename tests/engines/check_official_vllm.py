@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from backends import vllm_launch
-from backends.process import NO_TELEMETRY
-from backends.vllm_backend import VllmBackend
-from backends.vllm_render import read_settings
+from backends.launch.process import NO_TELEMETRY
+from backends.vllm import command as vllm_launch
+from backends.vllm.backend import VllmBackend
+from backends.vllm.render import read_settings
 from backends.vocabulary import ModelFiles
 from backends.workers.pixels import decode_pixels
 from tests.engines.support import servers
@@ -26,8 +26,8 @@ from tests.engines.support.environments import KEEP_BYTECODE
 from tests.support.paths import SMOLVLM
 from tests.support.requests import ask
 from tests.support.toy import picture, saved
-from vlmdiff.backend_config import BackendConfig
-from vlmdiff.job import Job
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.schema.job import Job
 
 WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu", **KEEP_BYTECODE}
 # vLLM's own `main`, up to the moment when it would serve.
@@ -129,7 +129,7 @@ async def test_its_render_server_gives_the_processors_own_prompt_and_pixels(pyth
     command = [python, "-m", "vllm.entrypoints.cli.main", "launch", "render", model, "--dtype", "float32"]
     command += ["--trust-request-mm-kwargs", "--host", "127.0.0.1", "--port"]
     with servers.serving(command, BackendConfig(engine="vllm", model=model, env=WITHOUT_GPU)) as config:
-        backend = VllmBackend("official", config.but(processor=options), ModelFiles())
+        backend = VllmBackend("official", config.replace(processor=options), ModelFiles())
         await backend.ready()
         request, blobs = ask(data, "Where is it?", temperature=0.5, top_k=7, max_tokens=9, stop=("x",))
         job = Job(request.conversation, request.decoding, blobs)

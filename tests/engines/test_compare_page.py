@@ -34,7 +34,7 @@ async def test_three_engines_agree_with_each_other_and_with_transformers_called_
         run = await compare.ask(question, image)
         parts = [{"type": "image"}] * bool(image) + [{"type": "text", "text": question}]
         messages.append({"role": "user", "content": parts})
-        expected, ours = directly(toy, messages), run["results"][0]
+        expected, reference = directly(toy, messages), run["results"][0]
         assert [result["engine"]["engine"] for result in run["results"]] == [
             "transformers",
             "vllm",
@@ -43,11 +43,11 @@ async def test_three_engines_agree_with_each_other_and_with_transformers_called_
         for result in run["results"]:
             assert (result["prompt_token_ids"], result["token_ids"]) == expected
             assert result["provenance"]["prompt_token_ids"] == "engine"
-            for (*_, top), (*_, our_top) in zip(result["logprobs"], ours["logprobs"], strict=True):
+            for (*_, top), (*_, our_top) in zip(result["logprobs"], reference["logprobs"], strict=True):
                 assert [value for _, value in top] == pytest.approx([value for _, value in our_top], abs=1e-4)
-            await expect(compare.answer(result["backend"])).to_have_text(ours["text"])
+            await expect(compare.answer(result["backend"])).to_have_text(reference["text"])
         assert run["verdict"] == "identical"
-        messages.append({"role": "assistant", "content": ours["text"]})
+        messages.append({"role": "assistant", "content": reference["text"]})
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ async def test_with_nothing_planted_they_part_and_the_fix_makes_them_agree(
     compare, page, image, odd_one, sentence
 ):
     await compare.ask("Describe the image.", image)
-    await expect(page.locator(".run-parting")).to_contain_text(f"{odd_one} parts from hf")
+    await expect(page.locator(".run-divergence")).to_contain_text(f"{odd_one} diverges from hf")
     await page.get_by_role("button", name="Diagnose").click()
     await expect(page.locator("[data-cause=image_pixels][data-finding=proven]")).to_contain_text(sentence)
     await compare.finished()

@@ -7,14 +7,14 @@ from contextlib import aclosing
 import pytest
 from tokenizers import Tokenizer
 
-from backends.lmdeploy_worker_backend import LMDeployWorkerBackend
+from backends.lmdeploy.pipeline import LMDeployWorkerBackend
+from tests.backends.support import answer, closing, falls_idle, job, reproduced, worker_of, write_script
 from tests.engines.support import configs
 from tests.engines.support.environments import python
-from tests.launching.support import answer, closing, falls_idle, job, reproduced, worker_of, write_script
 from tests.support.toy import picture, saved
 from vlmdiff.errors import EngineError
-from vlmdiff.overrides import Overrides
-from vlmdiff.trace import Delta
+from vlmdiff.schema.trace import Delta
+from vlmdiff.transforms.overrides import Overrides
 
 IMAGE, QUESTION = saved(picture()), "Describe the image."
 
@@ -48,7 +48,7 @@ async def lmdeploy(tmp_path_factory):
         *(config.command or [python("lmdeploy")]),
         write_script(tmp_path_factory.mktemp("l"), MOVES_THINGS),
     )
-    async with closing(LMDeployWorkerBackend("lmdeploy", config.but(command=command))) as backend:
+    async with closing(LMDeployWorkerBackend("lmdeploy", config.replace(command=command))) as backend:
         yield backend
 
 

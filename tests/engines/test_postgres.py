@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from storage.database import Database
+from storage.db.database import Database
 from tests.support import postgres
 from tests.support.page_client import PageClient
 from tests.support.paths import ROOT

@@ -21,7 +21,7 @@ def app(tmp_path):
     with servers.vllm_server(SMOLVLM, wait=False) as vllm:
         backends = {
             "hf": configs.transformers(SMOLVLM, processor=ONE_TILE),
-            "vllm": vllm.but(processor=ONE_TILE),
+            "vllm": vllm.replace(processor=ONE_TILE),
         }
         with App(tmp_path, configs.toml(backends)) as running:
             servers.wait_for(vllm)

@@ -1,15 +1,15 @@
 from tokenizers import Tokenizer
 
-from backends.script_backend import ScriptBackend
+from backends.script.backend import ScriptBackend
+from tests.backends.support import answer, closing
 from tests.engines.support import configs
 from tests.engines.support.environments import python
-from tests.launching.support import answer, closing
 from tests.support.paths import ROOT
 from tests.support.toy import picture, sideways_jpeg
 
 
 async def test_the_offline_vllm_example_answers_with_its_evidence(toy):
-    config = configs.vllm().but(
+    config = configs.vllm().replace(
         engine="script",
         script=str(ROOT / "examples" / "vllm_script.py"),
         command=None,

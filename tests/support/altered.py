@@ -4,12 +4,12 @@ import asyncio
 from contextlib import aclosing
 from dataclasses import replace
 
-from vlmdiff.backend import Capabilities
-from vlmdiff.backend_config import BackendConfig
-from vlmdiff.config import Config
-from vlmdiff.fleet import Fleet
-from vlmdiff.overrides import Overrides
-from vlmdiff.trace import Delta, EngineInfo, Evidence, Step, TraceBuilder
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.file import Config
+from vlmdiff.runtime.backend import Capabilities
+from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.schema.trace import Delta, EngineInfo, Evidence, Step, TraceBuilder
+from vlmdiff.transforms.overrides import Overrides
 
 _ANY_SERVER = ("text", "finish_reason", "prompt_token_count", "completion_token_count")
 
@@ -44,9 +44,9 @@ class Altered:
             async for update in updates:
                 builder.add(update)
         trace = builder.trace()
-        trace = trace.but(text=self.garble(trace)) if self.garble else trace
+        trace = trace.replace(text=self.garble(trace)) if self.garble else trace
         if self.view == "full":
-            engine = (trace.engine or self.status().info).but(model=self.model)
+            engine = (trace.engine or self.status().info).replace(model=self.model)
             told = {"engine": engine, "text": trace.text, "support": {}, "notes": ()}
             yield Evidence(builder.fields() | told, builder.blobs)
             return
@@ -59,11 +59,11 @@ class Altered:
 _PLAIN = Capabilities(title="the server")
 
 
-def fleet_of(backends, vocabularies, reference=None, **settings):
+def pool_of(backends, vocabularies, reference=None, **settings):
     """The first backend is the reference. The configs are blank, so they give no fault away."""
     configs = dict.fromkeys(backends, BackendConfig(engine="hidden"))
     config = Config(backends=configs, reference=reference or next(iter(backends)), **settings)
-    return Fleet(config, backends, vocabularies)
+    return BackendPool(config, backends, vocabularies)
 
 
 def default_system(text):
@@ -109,9 +109,9 @@ def cache_keyed_by(key, earlier):
             return kept
 
         messages = tuple(
-            m if isinstance(m.content, str) else m.but(content=tuple(map(cached, m.content)))
+            m if isinstance(m.content, str) else m.replace(content=tuple(map(cached, m.content)))
             for m in job.conversation.messages
         )
-        return replace(job, conversation=job.conversation.but(messages=messages), blobs=blobs)
+        return replace(job, conversation=job.conversation.replace(messages=messages), blobs=blobs)
 
     return look_up

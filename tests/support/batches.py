@@ -7,15 +7,15 @@ from contextlib import asynccontextmanager
 
 from storage.batches.queries import SqlBatchQueries
 from storage.batches.store import SqlBatchStore
-from tests.support.fakes import fake_fleet
+from tests.support.fakes import fake_pool
 from vlmdiff.batches.batch import Plan
 from vlmdiff.batches.cases import ReadingOptions
-from vlmdiff.batches.reading.bundle import File
+from vlmdiff.batches.execution.service import Batches
+from vlmdiff.batches.reading.files.bundle import File
 from vlmdiff.batches.reading.sources import from_files
-from vlmdiff.batches.service import Batches
-from vlmdiff.batches.summary import summarise
-from vlmdiff.limits import Limits
-from vlmdiff.runner import Runner
+from vlmdiff.batches.reports.summary import summarise
+from vlmdiff.inputs.limits import Limits
+from vlmdiff.runs.runner import Runner
 
 
 def jsonl(records):
@@ -35,7 +35,7 @@ def uploaded(files, limits=None, **options):
 @asynccontextmanager
 async def service(store, backends, **settings):
     async with (
-        Runner(fake_fleet(backends, **settings), store) as runner,
+        Runner(fake_pool(backends, **settings), store) as runner,
         Batches(runner, SqlBatchStore(store), SqlBatchQueries(store.database)) as batches,
     ):
         yield batches

@@ -6,7 +6,7 @@ import os
 from contextlib import ExitStack, contextmanager
 
 from tests.support.postgres import new_database, postgres_server
-from vlmdiff.config import Config
+from vlmdiff.config.file import Config
 
 ON_POSTGRES = bool(os.environ.get("VLMDIFF_TEST_POSTGRES"))
 

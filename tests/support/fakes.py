@@ -2,11 +2,11 @@
 
 import asyncio
 
-from vlmdiff.backend import BackendStatus, Capabilities
-from vlmdiff.backend_config import BackendConfig
-from vlmdiff.config import Config
-from vlmdiff.fleet import Fleet
-from vlmdiff.trace import Delta, EngineInfo, observed
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.file import Config
+from vlmdiff.runtime.backend import BackendStatus, Capabilities
+from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.schema.trace import Delta, EngineInfo, observed
 
 
 class FakeBackend:
@@ -55,6 +55,6 @@ class NoVocabularies:
         return None
 
 
-def fake_fleet(backends, timeout=300, **settings):
+def fake_pool(backends, timeout=300, **settings):
     configs = {name: BackendConfig(engine="fake", timeout=timeout) for name in backends}
-    return Fleet(Config(backends=configs, **settings), backends, NoVocabularies())
+    return BackendPool(Config(backends=configs, **settings), backends, NoVocabularies())

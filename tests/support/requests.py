@@ -1,10 +1,10 @@
 """Short ways to build a request."""
 
-from vlmdiff.conversation import Conversation, Message, TextPart
-from vlmdiff.decoding import Decoding
-from vlmdiff.images import read_image
-from vlmdiff.limits import Limits
-from vlmdiff.request import Request
+from vlmdiff.inputs.conversation import Conversation, Message, TextPart
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.images import read_image
+from vlmdiff.inputs.limits import Limits
+from vlmdiff.schema.request import Request
 
 
 def ask(*parts, history=(), system=None, columns=(), **decoding):
@@ -29,6 +29,6 @@ def ask(*parts, history=(), system=None, columns=(), **decoding):
 
 async def compare(runner, *parts, names=None, depth="replay", **options):
     """Run `ask(...)` on the backends in `names`, to the end."""
-    options.setdefault("columns", runner.fleet.columns(names))
+    options.setdefault("columns", runner.pool.columns(names))
     run = await runner.start(*ask(*parts, **options), depth=depth)
     return await runner.finished(run.id)

@@ -35,7 +35,7 @@ class App:
         (folder / "vlmdiff.toml").write_text(config, "utf-8")
 
     def popen(self, *arguments, **options):
-        command = [sys.executable, "-m", "cli", *map(str, arguments)]
+        command = [sys.executable, "-m", "vlmdiff", *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.folder, env=self.env, **options)
 
     def command(self, *arguments):

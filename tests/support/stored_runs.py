@@ -5,18 +5,18 @@ from datetime import UTC, datetime
 
 from PIL import Image
 
-from storage.history import SqlHistory
-from storage.review_queues import SqlQueues
+from storage.review.queues import SqlQueues
+from storage.search.history import SqlHistory
 from tests.support.requests import ask
-from vlmdiff.findings import Finding, worst
-from vlmdiff.history import RunFilter
-from vlmdiff.images import encode
-from vlmdiff.request import Column
+from vlmdiff.auth.viewer import LOCAL, Viewer
+from vlmdiff.inputs.images import encode
 from vlmdiff.review.queues import NewQueue
 from vlmdiff.review.votes import Ballot
-from vlmdiff.run import Origin, Result, Run
-from vlmdiff.trace import EngineInfo
-from vlmdiff.viewer import LOCAL, Viewer
+from vlmdiff.runs.history import RunFilter
+from vlmdiff.schema.findings import Finding, worst
+from vlmdiff.schema.request import Column
+from vlmdiff.schema.run import Origin, Result, Run
+from vlmdiff.schema.trace import EngineInfo
 
 ENGINES = {"hf": "transformers", "prod": "vllm", "edge": "lmdeploy"}
 

@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from storage.accounts import AccountStore
-from storage.database import Database
-from vlmdiff.accounts import PASSWORD_REALM
+from storage.db.database import Database
+from vlmdiff.auth.accounts import PASSWORD_REALM
 
 PASSWORD = "correct horse battery"
 

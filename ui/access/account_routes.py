@@ -12,10 +12,10 @@ from ui.access import network
 from ui.access.people import SESSION_COOKIE, People, api_key, set_cookie
 from ui.identity import viewer_of
 from ui.rendering import render
-from vlmdiff.accounts import PASSWORD_REALM, SECRET_PREFIX, VISITOR_PREFIX, Throttle
+from vlmdiff.auth.accounts import PASSWORD_REALM, SECRET_PREFIX, VISITOR_PREFIX, Throttle
+from vlmdiff.auth.viewer import LOCAL, Viewer
+from vlmdiff.config.server import RetentionConfig
 from vlmdiff.errors import BusyError, ForbiddenError, InputError
-from vlmdiff.server_config import RetentionConfig
-from vlmdiff.viewer import LOCAL, Viewer
 
 TICKET_COOKIE = "vlmdiff_ticket"
 TICKET_SECONDS = 900

@@ -3,7 +3,7 @@
 import gradio as gr
 from starlette.requests import HTTPConnection
 
-from vlmdiff.quotas import Allowance
+from vlmdiff.auth.quotas import Allowance
 
 ALLOWANCE = "vlmdiff.allowance"
 """The key of the ASGI scope that holds a visitor's Allowance."""

@@ -18,9 +18,9 @@ from ui.access.people import VISITOR_COOKIE, VISITOR_DAYS, People, new_visitor_k
 from ui.access.refusals import refusal, route_of, to_root, wants_page
 from ui.identity import VIEWER
 from ui.page import Page
+from vlmdiff.auth.quotas import Quotas
+from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import StorageError
-from vlmdiff.quotas import Quotas
-from vlmdiff.viewer import Viewer
 
 FILES = ("/ui/", "/assets/", "/static/", "/svelte/", "/theme.css", "/favicon.ico")
 """The same for everyone, and so served without asking who it is."""

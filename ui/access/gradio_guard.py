@@ -21,9 +21,9 @@ from ui.access.gatekeeper import FILES
 from ui.access.refusals import refusal, route_of
 from ui.identity import viewer_of
 from ui.page import Page
+from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
-from vlmdiff.openai_format import load_json
-from vlmdiff.viewer import Viewer
+from vlmdiff.inputs.openai_format import load_json
 
 REMEMBERED = 10_000
 _READ_ONLY = ("/config", "/gradio_api/info", "/gradio_api/app_id")

@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from ui.access import network
-from vlmdiff.accounts import (
+from vlmdiff.auth.accounts import (
     HUB_PREFIX,
     PASSWORD_REALM,
     SECRET_PREFIX,
@@ -18,8 +18,8 @@ from vlmdiff.accounts import (
     Accounts,
     CredentialKind,
 )
-from vlmdiff.server_config import AccessConfig
-from vlmdiff.viewer import LOCAL, Role, Viewer
+from vlmdiff.auth.viewer import LOCAL, Role, Viewer
+from vlmdiff.config.server import AccessConfig
 
 SESSION_COOKIE = "vlmdiff_session"
 VISITOR_COOKIE = "vlmdiff_visitor"

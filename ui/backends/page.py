@@ -11,15 +11,15 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from ui.identity import viewer_of
 from ui.page import Page, view
 from ui.rendering import render
-from vlmdiff.backend import Backend
-from vlmdiff.backend_report import WORDS, report_on
-from vlmdiff.fleet import Fleet
+from vlmdiff.runtime.backend import Backend
+from vlmdiff.runtime.backend_report import WORDS, report_on
+from vlmdiff.runtime.pool import BackendPool
 
 RECHECK_SECONDS = 15
 _TERMINAL_CODES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 
-def backends_page(fleet: Fleet, notice: str, restart: Callable[[Backend], Awaitable[None]]) -> Page:
+def backends_page(pool: BackendPool, notice: str, restart: Callable[[Backend], Awaitable[None]]) -> Page:
     routes = APIRouter(prefix="/backends")
     checks: dict[str, asyncio.Task[None]] = {}
 
@@ -29,26 +29,26 @@ def backends_page(fleet: Fleet, notice: str, restart: Callable[[Backend], Awaita
 
     def recheck_attached() -> None:
         """Other people's servers are asked how they are only while someone is looking."""
-        for name, member in fleet.members.items():
-            if member.config.url and (name not in checks or checks[name].done()):
-                checks[name] = asyncio.create_task(recheck(member.backend))
+        for name, configured in pool.backends.items():
+            if configured.config.url and (name not in checks or checks[name].done()):
+                checks[name] = asyncio.create_task(recheck(configured.backend))
 
     @routes.get("/state/all", response_class=HTMLResponse)
     async def state(request: Request) -> str:
         manages = viewer_of(request, "team").may("manage")
         recheck_attached()
-        reports = report_on(fleet)
+        reports = report_on(pool)
         return render("backends/state.html", reports=reports, notice=notice, manages=manages, words=WORDS)
 
     @routes.get("/log/{name}", response_class=PlainTextResponse)
     async def log(request: Request, name: str) -> str:
         viewer_of(request, "manage")
-        return readable(await asyncio.to_thread(fleet.member(name).backend.log))
+        return readable(await asyncio.to_thread(pool.get(name).backend.log))
 
     @routes.post("/restart/{name}", status_code=204)
     async def start_again(request: Request, name: str) -> None:
         viewer_of(request, "manage")
-        await asyncio.shield(restart(fleet.member(name).backend))
+        await asyncio.shield(restart(pool.get(name).backend))
 
     def build(_: gr.Blocks) -> None:
         view(render("backends/page.html"), "backends/page.js")

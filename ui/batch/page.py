@@ -10,10 +10,10 @@ from ui.batch.starting import start_batch
 from ui.batch.views import Selection, shown
 from ui.identity import viewer_of
 from ui.page import Page, view
-from vlmdiff.batches.comparison import CHANGES_SHOWN, compare
-from vlmdiff.batches.junit import junit_xml
-from vlmdiff.batches.service import Batches
-from vlmdiff.batches.summary import every_case, summarise
+from vlmdiff.batches.execution.service import Batches
+from vlmdiff.batches.reports.comparison import CHANGES_SHOWN, compare
+from vlmdiff.batches.reports.junit import junit_xml
+from vlmdiff.batches.reports.summary import every_case, summarise
 
 PAGE_SIZE = 25
 PageNumber = Annotated[int, Query(ge=0, lt=10**6)]
@@ -40,8 +40,8 @@ def batch_page(batches: Batches) -> Page:
 def _listing(routes: APIRouter, batches: Batches) -> None:
     @routes.get("/form")
     def form() -> str:
-        fleet = batches.runner.fleet
-        return shown("form", backends=list(fleet.members), limits=fleet.config.limits)
+        pool = batches.runner.pool
+        return shown("form", backends=list(pool.backends), limits=pool.config.limits)
 
     @routes.get("/frame")
     def frame() -> str:

@@ -12,13 +12,13 @@ from fastapi import Request
 from ui.batch.upload import Upload
 from vlmdiff.batches.batch import Batch, Plan
 from vlmdiff.batches.cases import ReadingOptions, Source
+from vlmdiff.batches.execution.service import Batches
 from vlmdiff.batches.probes import probes
 from vlmdiff.batches.reading.cases_file import SUFFIXES
 from vlmdiff.batches.reading.sources import from_files
-from vlmdiff.batches.service import Batches
-from vlmdiff.config import home
+from vlmdiff.config.file import home
 from vlmdiff.errors import InputError, StorageError
-from vlmdiff.limits import Limits
+from vlmdiff.inputs.limits import Limits
 
 PATIENCE_SECONDS = 15
 """How long the request waits for the reading, so that most mistakes show beside the form."""
@@ -26,7 +26,7 @@ _FORSAKEN_SECONDS = 86_400
 
 
 async def start_batch(request: Request, batches: Batches, author: str) -> Batch:
-    limits = batches.runner.fleet.config.limits
+    limits = batches.runner.pool.config.limits
     upload = Upload(await asyncio.to_thread(_scratch_folder), limits)
 
     def clear(_: object = None) -> None:

@@ -10,9 +10,9 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
-from vlmdiff.batches.reading.bundle import File
+from vlmdiff.batches.reading.files.bundle import File
 from vlmdiff.errors import InputError, StorageError
-from vlmdiff.limits import Limits
+from vlmdiff.inputs.limits import Limits
 
 _FIELDS = 100
 

@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 from pydantic import Field
 
 from ui.rendering import render
-from vlmdiff.batches.causes import rank_causes
-from vlmdiff.batches.marks import DRIFT_EDGES, Outcome
+from vlmdiff.batches.reports.causes import rank_causes
+from vlmdiff.batches.reports.summary import share
+from vlmdiff.batches.results import DRIFT_EDGES, Outcome
 from vlmdiff.batches.scoring import Match
 from vlmdiff.batches.store import BatchQueries, CaseFilter
-from vlmdiff.batches.summary import share
 from vlmdiff.errors import NotFoundError
 from vlmdiff.values import Value
 

@@ -10,9 +10,9 @@ from ui.access.allowance import allowance_of
 from ui.compare.drafts import Draft, Uploads
 from ui.identity import viewer_of
 from vlmdiff.errors import InputError
-from vlmdiff.images import ImagePart, digest, encode, mime_of, preview
-from vlmdiff.openai_format import load_json, parse_body, write_body
-from vlmdiff.runner import Runner
+from vlmdiff.inputs.images import ImagePart, digest, encode, mime_of, preview
+from vlmdiff.inputs.openai_format import load_json, parse_body, write_body
+from vlmdiff.runs.runner import Runner
 
 _STAND_IN = encode(Image.new("RGB", (1, 3), (1, 2, 3)), "PNG")
 _KEPT = {"Cache-Control": "private, max-age=86400", "X-Content-Type-Options": "nosniff"}
@@ -23,13 +23,13 @@ async def read_draft(request: Request) -> Draft:
 
 
 def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
-    router, fleet = APIRouter(), runner.fleet
-    limits = fleet.config.limits
+    router, pool = APIRouter(), runner.pool
+    limits = pool.config.limits
 
     @router.get("/compare/engines")
     async def engines(request: Request) -> list[dict[str, str]]:
         viewer_of(request, "compare")
-        states = {name: member.backend.status() for name, member in fleet.members.items()}
+        states = {name: configured.backend.status() for name, configured in pool.backends.items()}
         return [{"name": name, "state": s.state, "detail": s.detail} for name, s in states.items()]
 
     @router.post("/images")
@@ -78,7 +78,7 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
     async def export_body(request: Request) -> dict[str, Any]:
         viewer, draft = viewer_of(request, "compare"), await read_draft(request)
         conversation, blobs = await asyncio.to_thread(uploads.resolve, viewer, draft.messages)
-        model = fleet.member(fleet.reference_among(fleet.columns())).config.model
+        model = pool.get(pool.reference_among(pool.columns())).config.model
         return write_body(conversation, draft.decoding, blobs, model or "MODEL")
 
     return router

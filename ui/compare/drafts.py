@@ -6,17 +6,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from vlmdiff.conversation import Conversation, Message, Part, Text
-from vlmdiff.decoding import Decoding
+from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import InputError, NotFoundError
-from vlmdiff.fleet import Fleet
-from vlmdiff.images import Blobs, ImagePart, read_image
-from vlmdiff.limits import Limits
-from vlmdiff.request import PASTED_COLUMN, Column, Request
-from vlmdiff.run import Run
-from vlmdiff.store import Store
+from vlmdiff.inputs.conversation import Conversation, Message, Part, Text
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.images import Blobs, ImagePart, read_image
+from vlmdiff.inputs.limits import Limits
+from vlmdiff.runs.store import Store
+from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.schema.request import PASTED_COLUMN, Column, Request
+from vlmdiff.schema.run import Run
 from vlmdiff.values import Value
-from vlmdiff.viewer import Viewer
 
 
 class Draft(Value):
@@ -27,15 +27,15 @@ class Draft(Value):
     parent_id: str | None = None
     notes: tuple[Annotated[Text, Field(max_length=2000)], ...] = Field(default=(), max_length=5)
 
-    def request(self, conversation: Conversation, fleet: Fleet, parent: Run | None) -> Request:
+    def request(self, conversation: Conversation, pool: BackendPool, parent: Run | None) -> Request:
         """A column of the parent run keeps its fixes, and its planted fault."""
         if self.engines == ():
             raise InputError("Pick at least one engine.")
         kept = {
             column.name: column for column in (parent.request.columns if parent else ()) if column.backend
         }
-        names = fleet.members if self.engines is None else self.engines
-        columns = tuple(kept.get(name) or fleet.columns([name])[0] for name in names)
+        names = pool.backends if self.engines is None else self.engines
+        columns = tuple(kept.get(name) or pool.columns([name])[0] for name in names)
         if self.pasted:
             columns += (Column(name=PASTED_COLUMN, pasted=self.pasted),)
         return Request(conversation=conversation, decoding=self.decoding, columns=columns)
@@ -89,10 +89,10 @@ class Uploads:
                 known, converted = read_image(blobs[part.sha256], part.name, self._limits)
                 blobs.update(converted)
                 self._remember(known)
-            return known.but(name=part.name[:200], detail=part.detail, original=part.original)
+            return known.replace(name=part.name[:200], detail=part.detail, original=part.original)
 
         described = (
-            m if isinstance(m.content, str) else m.but(content=tuple(map(checked, m.content)))
+            m if isinstance(m.content, str) else m.replace(content=tuple(map(checked, m.content)))
             for m in messages
         )
         return Conversation(messages=tuple(described)), blobs

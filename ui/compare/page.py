@@ -15,9 +15,9 @@ from ui.identity import viewer_of
 from ui.page import INTERNAL, Page, handler, view
 from ui.rendering import render
 from ui.run.answers import frames
-from vlmdiff.decoding import Decoding
-from vlmdiff.examples import EXAMPLES
-from vlmdiff.runner import Runner
+from vlmdiff.examples.catalog import EXAMPLES
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.runs.runner import Runner
 
 
 class _Tab:
@@ -25,7 +25,7 @@ class _Tab:
 
 
 def compare_page(runner: Runner, notice: str) -> Page:
-    uploads, routes = Uploads(runner.store, runner.fleet.config.limits), APIRouter()
+    uploads, routes = Uploads(runner.store, runner.pool.config.limits), APIRouter()
     for router in (draft_routes(runner, uploads), starting_routes(runner, uploads), run_routes(runner)):
         routes.include_router(router)
 

@@ -13,13 +13,13 @@ from ui.identity import viewer_of
 from ui.report.documents import html_report, markdown_report
 from ui.report.scripts import reproduction_script
 from ui.run.panels import PANELS, render_panel
+from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import NotFoundError
-from vlmdiff.examples import example_request
-from vlmdiff.images import Blobs
-from vlmdiff.reruns import with_fix
-from vlmdiff.run import Origin, Run
-from vlmdiff.runner import Runner
-from vlmdiff.viewer import Viewer
+from vlmdiff.examples.catalog import example_request
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.runs.reruns import with_fix
+from vlmdiff.runs.runner import Runner
+from vlmdiff.schema.run import Origin, Run
 
 
 async def visible_run(runner: Runner, viewer: Viewer, run_id: str) -> Run:
@@ -52,7 +52,7 @@ def starting_routes(runner: Runner, uploads: Uploads) -> APIRouter:
         except NotFoundError:  # deleted since: the draft is still good
             parent = None
         conversation, blobs = await asyncio.to_thread(uploads.resolve, viewer, draft.messages)
-        asked = draft.request(conversation, runner.fleet, parent)
+        asked = draft.request(conversation, runner.pool, parent)
         origin = _origin(viewer, parent, any(column.planted for column in asked.columns))
         return {"id": (await runner.start(asked, blobs, origin, notes=draft.notes)).id}
 
@@ -67,7 +67,7 @@ def starting_routes(runner: Runner, uploads: Uploads) -> APIRouter:
     async def example(request: Request, index: int) -> dict[str, str]:
         viewer = viewer_of(request, "compare")
         allowance_of(request).diagnosis()
-        title, asked, blobs = await asyncio.to_thread(example_request, index, runner.fleet)
+        title, asked, blobs = await asyncio.to_thread(example_request, index, runner.pool)
         return {
             "id": (await runner.start(asked, blobs, Origin(author=viewer.name, example=title), "full")).id
         }

@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from ui.identity import viewer_of
 from ui.page import Page, view
 from ui.rendering import render
-from vlmdiff.findings import VERDICTS, Cause
-from vlmdiff.history import Exporter, ExportFormat, History, NoteText, RunFilter, Tag
+from vlmdiff.runs.history import Exporter, ExportFormat, History, NoteText, RunFilter, Tag
+from vlmdiff.schema.findings import VERDICTS, Cause
 from vlmdiff.values import Value
 
 Place = Annotated[int | None, Query(ge=0, lt=2**31)]

@@ -8,12 +8,12 @@ from ui.rendering import STATIC, render
 from ui.run.answers import render_answers
 from ui.run.panels import panels_of, render_panel
 from ui.run.pictures import inline
-from vlmdiff import privacy
-from vlmdiff.conversation import TextPart
-from vlmdiff.findings import Finding
-from vlmdiff.images import Blobs
-from vlmdiff.parting import parting
-from vlmdiff.run import Result, Run
+from vlmdiff.diff.divergence import describe_divergence
+from vlmdiff.inputs.conversation import TextPart
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.runs import privacy
+from vlmdiff.schema.findings import Finding
+from vlmdiff.schema.run import Result, Run
 
 _PRIVATE_PANELS = ("settings", "experiments")
 _LEFT_OUT = "Images, text and token IDs are left out of this report."
@@ -43,7 +43,7 @@ def html_report(run: Run, blobs: Blobs, private: bool) -> str:
 def markdown_report(run: Run, private: bool) -> str:
     if private:
         run = privacy.private(run)
-    lines = [f"## vlmdiff: {run.verdict}", "", _LEFT_OUT if private else _plain(parting(run)), ""]
+    lines = [f"## vlmdiff: {run.verdict}", "", _LEFT_OUT if private else _plain(describe_divergence(run)), ""]
     if run.origin.example:
         lines += ["This is a built-in example: its fault is planted.", ""]
     lines += ["| column | engine | model | dtype | device | prompt tokens | verdict |", "|---" * 7 + "|"]

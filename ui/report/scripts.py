@@ -7,10 +7,10 @@ import re
 from pathlib import Path
 
 from vlmdiff.errors import NotFoundError
-from vlmdiff.images import Blobs
-from vlmdiff.job import Job
-from vlmdiff.overrides import Overrides
-from vlmdiff.run import Result, Run
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.run import Result, Run
+from vlmdiff.transforms.overrides import Overrides
 
 _BODIES = Path(__file__).parents[1] / "templates" / "report"
 

@@ -9,15 +9,15 @@ from pydantic import Field
 
 from ui.identity import viewer_of
 from ui.rendering import render
+from vlmdiff.auth.viewer import LOCAL, Viewer
 from vlmdiff.errors import NotFoundError
-from vlmdiff.history import Label
-from vlmdiff.images import preview
+from vlmdiff.inputs.images import preview
 from vlmdiff.review.blinding import blind
 from vlmdiff.review.queues import Desk, Queues, Task
 from vlmdiff.review.votes import Ballot
-from vlmdiff.store import Store
+from vlmdiff.runs.history import Label
+from vlmdiff.runs.store import Store
 from vlmdiff.values import Value
-from vlmdiff.viewer import LOCAL, Viewer
 
 _SIDES = {False: 1400, True: 6000}
 """The longest side of an image on the desk, and when zoomed."""
@@ -48,7 +48,7 @@ def reviewer_of(request: Request) -> Viewer:
     viewer, name = viewer_of(request, "review"), request.query_params.get("as")
     if viewer != LOCAL or name is None:
         return viewer
-    return viewer.but(name=_Named.parse({"name": name}, "The reviewer").name)
+    return viewer.replace(name=_Named.parse({"name": name}, "The reviewer").name)
 
 
 def _card(request: Request, task: Task) -> _Card:

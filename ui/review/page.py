@@ -8,11 +8,11 @@ from ui.identity import viewer_of
 from ui.page import Page, view
 from ui.rendering import render
 from ui.review.desk_routes import desk_routes, reviewer_of
+from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.review.queues import Brief, Desk, NewQueue, Queues
 from vlmdiff.review.results import results
 from vlmdiff.review.votes import FLAWS, in_words
-from vlmdiff.store import Store
-from vlmdiff.viewer import LOCAL
+from vlmdiff.runs.store import Store
 
 
 def review_page(queues: Queues, desk: Desk, store: Store) -> Page:

@@ -6,8 +6,8 @@ from typing import Any
 from ui.rendering import render
 from ui.run.panels import panels_of
 from ui.run.text import markdown, marked_answer
-from vlmdiff.parting import parting
-from vlmdiff.run import Run
+from vlmdiff.diff.divergence import describe_divergence
+from vlmdiff.schema.run import Run
 
 
 def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
@@ -19,7 +19,7 @@ def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
         run=run,
         live=live,
         private=private,
-        parting=parting(run) if settled and not private else "",
+        divergence=describe_divergence(run) if settled and not private else "",
         panels=panels_of(run) if settled else {},
         marked=lambda text: marked_answer(reference.text if reference.status == "ok" else text, text),
         markdown=markdown,

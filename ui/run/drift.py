@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ui.run.text import visible
-from vlmdiff.run import Result
+from vlmdiff.schema.run import Result
 
 LOWEST, HIGHEST = -6, 1
 """Powers of ten."""

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from ui.rendering import render
 from ui.run import drift, pictures, tokens
 from ui.run.text import aligned_prompt
-from vlmdiff.alignment import same_model, special_texts
-from vlmdiff.decoding import SETTINGS
-from vlmdiff.images import Blobs
-from vlmdiff.job import Job
-from vlmdiff.run import Result, Run
+from vlmdiff.diff.alignment import same_model, special_texts
+from vlmdiff.inputs.decoding import SETTINGS
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.run import Result, Run
 
 
 class Panel(NamedTuple):
@@ -52,7 +52,7 @@ def _settings(run: Run, _: Blobs) -> dict[str, Any]:
     asked = request.decoding.model_dump(mode="json")
 
     def differs(result: Result, name: str) -> bool:
-        fixes = (fix.but(images=()) for fix in request.column(result.backend).fixes)
+        fixes = (fix.replace(images=()) for fix in request.column(result.backend).fixes)
         wanted = Job(request.conversation, request.decoding, {}).with_overrides(*fixes).decoding
         return name in wanted.departures(result.settings or {})
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from vlmdiff import tiles
-from vlmdiff.boxes import Box, find_boxes
-from vlmdiff.images import Blobs, ImagePart, encode, preview
-from vlmdiff.run import Result, Run
+from vlmdiff.diff import tiles
+from vlmdiff.diff.boxes import Box, find_boxes
+from vlmdiff.inputs.images import Blobs, ImagePart, encode, preview
+from vlmdiff.schema.run import Result, Run
 
 MOST_TILES = 20
 SIDE = 320
@@ -44,31 +44,31 @@ def _picture(levels: tiles.Levels) -> str:
 
 
 def seen_by(reference: Result, result: Result, blobs: Blobs) -> Seen:
-    ours, theirs = reference.pixels, result.pixels
-    if theirs is None:
+    expected, actual = reference.pixels, result.pixels
+    if actual is None:
         return Seen(result)
-    measured = tiles.distance(ours, theirs, blobs) if ours and result is not reference else None
+    measured = tiles.distance(expected, actual, blobs) if expected and result is not reference else None
     pictures, maps, notes = [], [], []
-    if theirs.layout == "opaque":
+    if actual.layout == "opaque":
         notes.append("This model's tensor layout is not known, so it can be compared but not drawn.")
     else:
-        scale = ours if ours and tiles.comparable(ours, theirs) else theirs
-        pictures = [_picture(tiles.levels(theirs, tile, blobs, scale)) for tile in theirs.tiles[:MOST_TILES]]
-        sizes = ", ".join(f"{w}×{h}" for w, h in dict.fromkeys(tiles.shapes(theirs)))
-        shown = f"; the first {MOST_TILES} are shown" if len(theirs.tiles) > MOST_TILES else ""
-        notes.append(f"{len(theirs.tiles)} tile{'s' * (len(theirs.tiles) > 1)} of {sizes}{shown}.")
-    if ours and measured and tiles.same_pixels(ours, theirs, blobs):
+        scale = expected if expected and tiles.comparable(expected, actual) else actual
+        pictures = [_picture(tiles.levels(actual, tile, blobs, scale)) for tile in actual.tiles[:MOST_TILES]]
+        sizes = ", ".join(f"{w}×{h}" for w, h in dict.fromkeys(tiles.shapes(actual)))
+        shown = f"; the first {MOST_TILES} are shown" if len(actual.tiles) > MOST_TILES else ""
+        notes.append(f"{len(actual.tiles)} tile{'s' * (len(actual.tiles) > 1)} of {sizes}{shown}.")
+    if expected and measured and tiles.same_pixels(expected, actual, blobs):
         notes.append("Equal to the reference's, within rounding.")
-    elif ours and measured:
+    elif expected and measured:
         notes.append(
             f"{measured[1]:.1%} of the pixels differ; the mean difference is {measured[0]:.2f} of 255."
         )
         if pictures:
-            found = list(itertools.islice(tiles.differences(ours, theirs, blobs), MOST_TILES))
+            found = list(itertools.islice(tiles.differences(expected, actual, blobs), MOST_TILES))
             largest = max(1.0, *(float(one.max()) for one in found))
             maps = [_picture(np.sqrt(one / largest) * 255) for one in found]
             notes.append(f"In the map, black is equal and white is {largest:.0f} levels apart.")
-    elif ours and result is not reference:
+    elif expected and result is not reference:
         notes.append("The reference's tiles have other sizes, so there is no difference map.")
     return Seen(result, pictures, maps, " ".join(notes))
 

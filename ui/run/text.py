@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from vlmdiff.alignment import Change, changes, words
+from vlmdiff.diff.alignment import Change, changes, words
 
-Mark = Literal["same", "extra", "missing"]
+CaseResult = Literal["same", "extra", "missing"]
 
 _SIGNS = {" ": "·", "\n": "↵", "\t": "→", "\r": "␍"}
 # An answer must not make the reader's browser fetch or open anything.
@@ -18,7 +18,7 @@ _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["
 
 class Stretch(NamedTuple):
     text: str
-    mark: Mark = "same"
+    mark: CaseResult = "same"
     special: bool = False
 
 
@@ -31,23 +31,23 @@ def _escaped(letter: str) -> str:
     return f"\\u{{{ord(letter):x}}}" if hidden else letter
 
 
-def walk(found: Sequence[Change], length: int) -> Iterator[tuple[Mark, slice]]:
+def walk(found: Sequence[Change], length: int) -> Iterator[tuple[CaseResult, slice]]:
     """The other side from start to end. Slices marked `missing` index the reference."""
     at = 0
     for change in found:
-        yield "same", slice(at, change.theirs.start)
-        yield "missing", change.ours
-        yield "extra", change.theirs
-        at = change.theirs.stop
+        yield "same", slice(at, change.candidate.start)
+        yield "missing", change.reference
+        yield "extra", change.candidate
+        at = change.candidate.stop
     yield "same", slice(at, length)
 
 
 def aligned_prompt(reference: str, prompt: str, specials: set[str]) -> list[Stretch]:
-    ours, theirs = words(reference, specials), words(prompt, specials)
+    expected, actual = words(reference, specials), words(prompt, specials)
     stretches = []
-    for mark, part in walk(changes(ours, theirs), len(theirs)):
+    for mark, part in walk(changes(expected, actual), len(actual)):
         plain: list[str] = []
-        for word in [*(ours if mark == "missing" else theirs)[part], None]:
+        for word in [*(expected if mark == "missing" else actual)[part], None]:
             if word is not None and word not in specials:
                 plain.append(word)
                 continue
@@ -60,10 +60,10 @@ def aligned_prompt(reference: str, prompt: str, specials: set[str]) -> list[Stre
 
 
 def marked_answer(reference: str, answer: str) -> list[Stretch]:
-    theirs = words(answer)
-    parts = walk(changes(words(reference), theirs), len(theirs))
+    actual = words(answer)
+    parts = walk(changes(words(reference), actual), len(actual))
     return [
-        Stretch("".join(theirs[part]), mark) for mark, part in parts if mark != "missing" and theirs[part]
+        Stretch("".join(actual[part]), mark) for mark, part in parts if mark != "missing" and actual[part]
     ]
 
 

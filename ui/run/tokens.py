@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from ui.run.text import Mark, visible, walk
-from vlmdiff.alignment import changes, prompt_spans, same_model
-from vlmdiff.parting import split_token
-from vlmdiff.run import Result
-from vlmdiff.trace import Step
+from ui.run.text import CaseResult, visible, walk
+from vlmdiff.diff.alignment import changes, prompt_spans, same_model
+from vlmdiff.diff.divergence import divergent_token
+from vlmdiff.schema.run import Result
+from vlmdiff.schema.trace import Step
 
 BLOCK = 400
 """Chips come in blocks, most of them closed, so that a long prompt costs the browser no layout."""
@@ -17,7 +17,7 @@ class Chip(NamedTuple):
     text: str
     id: str
     position: int
-    mark: Mark = "same"
+    mark: CaseResult = "same"
     kind: str = ""
     first: bool = False
     top: str = ""
@@ -38,12 +38,16 @@ def in_blocks(chips: list[Chip]) -> list[Block]:
 
 
 def prompt_chips(reference: Result, result: Result) -> list[Chip]:
-    theirs = prompt_spans(result)
-    ours = prompt_spans(reference) if reference.prompt_token_ids and same_model(reference, result) else theirs
+    actual = prompt_spans(result)
+    expected = (
+        prompt_spans(reference) if reference.prompt_token_ids and same_model(reference, result) else actual
+    )
     chips: list[Chip] = []
     position, parted = 1, False
-    for mark, part in walk(changes([span.key for span in ours], [span.key for span in theirs]), len(theirs)):
-        owner, spans = (reference, ours) if mark == "missing" else (result, theirs)
+    for mark, part in walk(
+        changes([span.key for span in expected], [span.key for span in actual]), len(actual)
+    ):
+        owner, spans = (reference, expected) if mark == "missing" else (result, actual)
         for span in spans[part]:
             text = f"image × {span.length:,}" if span.image else _piece(owner, span.id)
             kind = "image" if span.image else "special" if span.id in owner.special_ids else ""
@@ -56,7 +60,7 @@ def prompt_chips(reference: Result, result: Result) -> list[Chip]:
 def output_chips(reference: Result, result: Result, others: tuple[Result, ...]) -> list[Chip]:
     """Only the first difference is marked: after it, the two answer different prompts."""
     rivals = others if result is reference else (result,)
-    split = min((at for one in rivals if (at := split_token(reference, one)) is not None), default=None)
+    split = min((at for one in rivals if (at := divergent_token(reference, one)) is not None), default=None)
     steps = result.logprobs or ()
     tokens = result.token_ids or tuple(step.id for step in steps)
     return [

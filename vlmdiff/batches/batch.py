@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from vlmdiff.findings import Depth
+from vlmdiff.schema.findings import Depth
 from vlmdiff.values import Value
 
 BatchState = Literal["reading", "running", "diagnosing", "done", "cancelled", "stopped", "failed"]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from vlmdiff.conversation import Conversation, Text
-from vlmdiff.decoding import Decoding
-from vlmdiff.images import Blobs
+from vlmdiff.inputs.conversation import Conversation, Text
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.images import Blobs
 from vlmdiff.values import Value
 
 _NAMES = {"messages": {"__all__": {"content": {"__all__": {"name"}}}}}
@@ -53,7 +53,7 @@ class ReadingOptions(Value):
     encoding: str | None = None
 
     def applied_to(self, decoding: Decoding) -> Decoding:
-        return decoding.but(**self.model_dump(include={"max_tokens", "temperature"}, exclude_none=True))
+        return decoding.replace(**self.model_dump(include={"max_tokens", "temperature"}, exclude_none=True))
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from PIL import ExifTags, Image, ImageDraw
 
 from vlmdiff.batches.cases import BadRow, Loaded, ReadingOptions, Source
 from vlmdiff.batches.reading.cases_file import CasesFile
-from vlmdiff.images import encode
-from vlmdiff.limits import Limits
+from vlmdiff.inputs.images import encode
+from vlmdiff.inputs.limits import Limits
 
 NAME = "built-in probes"
 _RED, _BLUE, _GREEN, _YELLOW = (220, 30, 30), (30, 30, 220), (30, 170, 30), (220, 220, 30)
@@ -24,7 +24,7 @@ def probes(options: ReadingOptions, limits: Limits) -> Source:
         for label, record in _records().items():
             entry = reader.case(label, record | {"max_tokens": _MAX_TOKENS})
             if isinstance(entry, Loaded):
-                entry = Loaded(entry.case.but(alone=label in _IN_ORDER), entry.blobs)
+                entry = Loaded(entry.case.replace(alone=label in _IN_ORDER), entry.blobs)
             yield entry
 
     return Source(NAME, entries())

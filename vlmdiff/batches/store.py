@@ -5,9 +5,9 @@ from typing import Protocol
 
 from vlmdiff.batches.batch import Batch, BatchState
 from vlmdiff.batches.cases import BadRow, Case, Loaded
-from vlmdiff.batches.marks import Blame, Mark, Outcome
+from vlmdiff.batches.results import CaseFinding, CaseResult, Outcome
 from vlmdiff.batches.scoring import Match
-from vlmdiff.run import Run
+from vlmdiff.schema.run import Run
 from vlmdiff.values import Value
 
 
@@ -16,7 +16,7 @@ class Ended(Value):
 
     case: int
     run_id: str = ""
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[CaseResult, ...] = ()
     problem: str | None = None
 
 
@@ -77,7 +77,7 @@ class Tally(Value):
     kind: str
     outcome: Outcome
     diagnosed: bool
-    blames: tuple[Blame, ...]
+    blames: tuple[CaseFinding, ...]
     count: int
     run_id: str
     """One of them."""
@@ -125,7 +125,7 @@ class CaseRow(Value):
     """None for a bad row, a case still to run, and a run that was deleted."""
     question: str = ""
     outcome: Outcome | None = None
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[CaseResult, ...] = ()
 
 
 class Shift(Value):

@@ -4,19 +4,19 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 
-from vlmdiff.diagnosis.examination import Examination
-from vlmdiff.diagnosis.lab import Lab
-from vlmdiff.diagnosis.sides import cases
-from vlmdiff.findings import Depth, Experiment, Progress, Verdict, worst
-from vlmdiff.fleet import Fleet
-from vlmdiff.images import Blobs
-from vlmdiff.run import Run
+from vlmdiff.diagnosis.column_diagnosis import ColumnDiagnosis
+from vlmdiff.diagnosis.columns import cases
+from vlmdiff.diagnosis.experiments.experimenter import Experimenter
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.schema.findings import Depth, Experiment, Progress, Verdict, worst
+from vlmdiff.schema.run import Run
 
 
-async def diagnose(run: Run, blobs: Blobs, fleet: Fleet, depth: Depth) -> AsyncIterator[Run]:
+async def diagnose(run: Run, blobs: Blobs, pool: BackendPool, depth: Depth) -> AsyncIterator[Run]:
     """Yield the run each time more is known about it."""
     updates: asyncio.Queue[Run | None] = asyncio.Queue()
-    work = asyncio.create_task(_Diagnosis(run, updates.put_nowait).conduct(blobs, fleet, depth))
+    work = asyncio.create_task(_Diagnosis(run, updates.put_nowait).conduct(blobs, pool, depth))
     work.add_done_callback(lambda _: updates.put_nowait(None))
     try:
         while (update := await updates.get()) is not None:
@@ -29,48 +29,48 @@ async def diagnose(run: Run, blobs: Blobs, fleet: Fleet, depth: Depth) -> AsyncI
 class _Diagnosis:
     def __init__(self, run: Run, publish: Callable[[Run], None]) -> None:
         self._run, self._publish = run, publish
-        self._examinations: list[Examination] = []
+        self._columns: list[ColumnDiagnosis] = []
         self._experiments: list[Experiment] = []
         self._depth: Depth | None = None
         self._notes: list[str] = []
         self._began = time.monotonic()
 
-    async def conduct(self, blobs: Blobs, fleet: Fleet, depth: Depth) -> None:
-        for case, obstacle in await cases(self._run, blobs, fleet):
-            examination = Examination(Lab(case, fleet, self._experiments, self._report), obstacle)
-            examination.awaits_replay = depth != "static" and examination.lab.can("score")
-            self._examinations.append(examination)
-            await asyncio.to_thread(examination.observe)
+    async def conduct(self, blobs: Blobs, pool: BackendPool, depth: Depth) -> None:
+        for case, obstacle in await cases(self._run, blobs, pool):
+            column = ColumnDiagnosis(Experimenter(case, pool, self._experiments, self._report), obstacle)
+            column.awaits_replay = depth != "static" and column.experimenter.can("score")
+            self._columns.append(column)
+            await asyncio.to_thread(column.observe)
         self._report(depth="static")
         if depth == "static":
             return
-        for examination in self._examinations:
-            if examination.case.reference:
-                await examination.replay()
+        for column in self._columns:
+            if column.case.reference:
+                await column.replay()
         self._report(depth="replay")
         if depth == "full":
-            for examination in self._examinations:
-                self._notes.append(await examination.investigate(fleet.config.diagnosis.seconds))
+            for column in self._columns:
+                self._notes.append(await column.investigate(pool.config.diagnosis.seconds))
             self._report(depth="full")
 
     def _report(self, activity: str = "", depth: Depth | None = None) -> None:
         self._depth = depth or self._depth
-        run, examined = self._run, self._examinations
+        run, examined = self._run, self._columns
         if self._depth == "static" and run.diagnosis.depth in ("replay", "full"):
             # A stored verdict stands until the replay has been done again.
-            self._publish(run.but(diagnosis=run.diagnosis.but(activity=activity)))
+            self._publish(run.replace(diagnosis=run.diagnosis.replace(activity=activity)))
             return
-        results = tuple(examination.result() for examination in examined)
+        results = tuple(column.result() for column in examined)
         verdicts: list[Verdict] = [result.verdict for result in results if result.verdict]
-        verdicts += ["mismatch" for examination in examined if examination.is_decisive]
+        verdicts += ["mismatch" for column in examined if column.is_decisive]
         # The reference's own faults come last: the first finding is about an engine under test.
-        ordered = sorted(examined, key=lambda examination: examination.case.side.name == run.reference)
+        ordered = sorted(examined, key=lambda column: column.case.candidate.name == run.reference)
         note, seconds = " ".join(filter(None, self._notes)), time.monotonic() - self._began
         self._publish(
-            run.but(
+            run.replace(
                 results=results,
                 verdict=worst(verdicts),
-                findings=tuple(finding for examination in ordered for finding in examination.findings()),
+                findings=tuple(finding for column in ordered for finding in column.findings()),
                 experiments=tuple(self._experiments),
                 diagnosis=Progress(depth=self._depth, activity=activity, note=note, seconds=seconds),
             )

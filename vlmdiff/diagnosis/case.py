@@ -4,22 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
-from vlmdiff.backend import Vocabulary
-from vlmdiff.conversation import Conversation
-from vlmdiff.decoding import Decoding
-from vlmdiff.diagnosis.replay import Replay
-from vlmdiff.findings import Cause, Finding, Status
-from vlmdiff.fleet import Member
-from vlmdiff.images import Blobs
-from vlmdiff.overrides import Overrides
-from vlmdiff.reconstruction import PASTED
-from vlmdiff.run import Result, Run
+from vlmdiff.diagnosis.replay.drift import Replay
+from vlmdiff.inputs.conversation import Conversation
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.runtime.backend import Vocabulary
+from vlmdiff.runtime.pool import ConfiguredBackend
+from vlmdiff.runtime.reconstruction import PASTED
+from vlmdiff.schema.findings import Cause, Finding, Status
+from vlmdiff.schema.run import Result, Run
+from vlmdiff.transforms.overrides import Overrides
 
 Analysis = TypeVar("Analysis")
 
 
 @dataclass(frozen=True)
-class Side:
+class ColumnEvidence:
     result: Result
     who: str
     """Its name in a sentence."""
@@ -28,7 +28,7 @@ class Side:
     """What it was asked. Its backend's overrides are part of what is examined, and so not of this."""
     vocabulary: Vocabulary | None = None
     fixes: dict[str, str] = field(default_factory=dict)
-    member: Member | None = None
+    configured: ConfiguredBackend | None = None
     """None when it cannot be asked again as it was."""
     spelled: bool = False
     """The engine showed IDs and no text, and `result.prompt` is what those IDs spell."""
@@ -56,7 +56,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Lead:
+class Observation:
     """A finding, and what the verdict and the experiments need to know about it."""
 
     finding: Finding
@@ -71,10 +71,10 @@ class Lead:
     cured: Callable[[Result], bool] | None = None
     """Whether the answer after the repair is rid of the symptom. By default, answers must converge."""
 
-    def amended(self, **changes: Any) -> "Lead":
-        return replace(self, finding=self.finding.but(**changes))
+    def amended(self, **changes: Any) -> "Observation":
+        return replace(self, finding=self.finding.replace(**changes))
 
-    def tested(self, experiment: int, proven: bool) -> "Lead":
+    def tested(self, experiment: int, proven: bool) -> "Observation":
         status = "proven" if proven else self.finding.status
         return self.amended(status=status, experiments=(*self.finding.experiments, experiment))
 
@@ -84,7 +84,7 @@ class Hypothesis:
     """Something that an engine may have done to inputs that it does not show."""
 
     cause: Cause
-    deed: str
+    action: str
     """Follows the engine's name, in the past tense."""
     imitation: Overrides = field(default_factory=Overrides)
     rewrite: Callable[[str], str] | None = None
@@ -107,8 +107,8 @@ class Hypothesis:
 class Case:
     run: Run
     blobs: Blobs
-    side: Side
-    reference: Side | None = None
+    candidate: ColumnEvidence
+    reference: ColumnEvidence | None = None
     """None for the reference itself, and when the two cannot be compared."""
     replay: Replay | None = None
     _analyses: dict[object, Any] = field(default_factory=dict)
@@ -121,15 +121,17 @@ class Case:
         return found
 
     def both_saw(self, piece: str) -> bool:
-        return bool(self.reference and self.reference.result.seen(piece) and self.side.result.seen(piece))
+        return bool(
+            self.reference and self.reference.result.seen(piece) and self.candidate.result.seen(piece)
+        )
 
     @property
     def has_images(self) -> bool:
-        return any(self.side.conversation.images())
+        return any(self.candidate.conversation.images())
 
     @property
     def pair(self) -> tuple[str, ...]:
-        return (self.side.name, self.reference.name) if self.reference else (self.side.name,)
+        return (self.candidate.name, self.reference.name) if self.reference else (self.candidate.name,)
 
     @property
     def everyone(self) -> tuple[str, ...]:
@@ -146,12 +148,12 @@ class Case:
         columns: tuple[str, ...] | None = None,
     ) -> Finding:
         return Finding(
-            backend=self.side.name,
+            backend=self.candidate.name,
             cause=cause,
             status=status,
             summary=summary,
             fix=fix,
             evidence=evidence,
             repair=repair,
-            repair_columns=() if repair is None else columns or (self.side.name,),
+            repair_columns=() if repair is None else columns or (self.candidate.name,),
         )

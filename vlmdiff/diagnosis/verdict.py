@@ -2,24 +2,24 @@
 
 import itertools
 
-from vlmdiff.diagnosis import loaders
-from vlmdiff.diagnosis.case import Case, Lead
-from vlmdiff.diagnosis.replay import MARGIN, NOISE, Replay
-from vlmdiff.findings import Verdict
-from vlmdiff.parting import split_token
-from vlmdiff.trace import EVIDENCE
+from vlmdiff.diagnosis.case import Case, Observation
+from vlmdiff.diagnosis.differences import image_loading
+from vlmdiff.diagnosis.replay.drift import MARGIN, NOISE, Replay
+from vlmdiff.diff.divergence import divergent_token
+from vlmdiff.schema.findings import Verdict
+from vlmdiff.schema.trace import EVIDENCE
 
 _ADD_A_REFERENCE = (
     "A transformers backend as the reference would replay the answer and tell noise from a fault."
 )
 
 
-def judge(case: Case, leads: list[Lead], obstacle: str) -> tuple[Verdict, str]:
+def judge(case: Case, observations: list[Observation], obstacle: str) -> tuple[Verdict, str]:
     """`obstacle` says why there is no replay, or no comparison."""
-    side, reference, replay = case.side, case.reference, case.replay
+    candidate, reference, replay = case.candidate, case.reference, case.replay
     measured = _measured(replay) if replay else ""
-    if any(lead.decisive for lead in leads) or _counts_differ(case):
-        same = reference and reference.result.text == side.result.text
+    if any(observation.decisive for observation in observations) or _counts_differ(case):
+        same = reference and reference.result.text == candidate.result.text
         return "mismatch", " ".join(
             filter(None, ["This answer matches all the same." if same else "", measured])
         ) or "See the findings."
@@ -27,7 +27,7 @@ def judge(case: Case, leads: list[Lead], obstacle: str) -> tuple[Verdict, str]:
         return "inconclusive", obstacle
     if replay and replay.level == "fault":
         return _above_the_floor(case, replay, measured)
-    if not side.decoding.greedy:
+    if not candidate.decoding.greedy:
         return "inconclusive", f"Sampling is on. Run again greedy to settle it. {measured}".strip()
     if replay and replay.level == "unsure":
         settle = (
@@ -37,10 +37,10 @@ def judge(case: Case, leads: list[Lead], obstacle: str) -> tuple[Verdict, str]:
         )
         return "inconclusive", f"{measured} That is between noise and a fault. {settle}"
     unseen = _unseen(case)
-    ours, theirs = reference.result, side.result
+    expected, actual = reference.result, candidate.result
     if (
-        ours.text.strip() == theirs.text.strip() if side.pasted else ours.text == theirs.text
-    ) and split_token(ours, theirs) is None:
+        expected.text.strip() == actual.text.strip() if candidate.pasted else expected.text == actual.text
+    ) and divergent_token(expected, actual) is None:
         if _own_logprobs_differ(case):
             return (
                 "inconclusive",
@@ -50,12 +50,12 @@ def judge(case: Case, leads: list[Lead], obstacle: str) -> tuple[Verdict, str]:
     if replay is None:
         return "inconclusive", f"No observed input differs.{unseen} {obstacle or _ADD_A_REFERENCE}"
     if not replay.by_logprobs:
-        more = "" if side.pasted else " Its logprobs would settle it."
+        more = "" if candidate.pasted else " Its logprobs would settle it."
         return (
             "inconclusive",
             f"This model could have produced it, within rounding.{more}",
         )
-    if not _parts_at_a_near_tie(case, replay):
+    if not _diverges_at_a_near_tie(case, replay):
         return (
             "inconclusive",
             f"{measured} But they part at no near-tie. Try without penalties, constraints and stops.",
@@ -71,30 +71,32 @@ def _measured(replay: Replay) -> str:
         if replay.floor
         else ""
     )
-    return f"Drift is {replay.misfit:.2g}{floors}."
+    return f"Drift is {replay.drift:.2g}{floors}."
 
 
 def _counts_differ(case: Case) -> bool:
-    counts = {side.result.prompt_token_count for side in (case.side, case.reference) if side}
+    counts = {
+        candidate.result.prompt_token_count for candidate in (case.candidate, case.reference) if candidate
+    }
     return len(counts - {None, 0}) > 1 and not case.both_saw("prompt_token_ids")
 
 
 def _above_the_floor(case: Case, replay: Replay, measured: str) -> tuple[Verdict, str]:
-    side = case.side
+    candidate = case.candidate
     if not replay.by_logprobs:
-        also = ", or the text was edited" if side.pasted else ""
+        also = ", or the text was edited" if candidate.pasted else ""
         return "mismatch", (
-            f"Greedy decoding of this request cannot give it: one token is {replay.misfit:.2g} below the "
+            f"Greedy decoding of this request cannot give it: one token is {replay.drift:.2g} below the "
             f"likeliest in logprob. An input, the model or the decoding differs{also}."
         )
-    if not side.logprobs_are_raw:
+    if not candidate.logprobs_are_raw:
         return "inconclusive", f"{measured} But it may take logprobs after sampling. Try plain greedy."
     return "mismatch", measured
 
 
 def _unseen(case: Case) -> str:
     pieces = [piece for piece in EVIDENCE if piece != "pixels" and not case.both_saw(piece)]
-    pieces += ["pixels"] if case.has_images and case.once(loaders.pixels_differ) is None else []
+    pieces += ["pixels"] if case.has_images and case.once(image_loading.pixels_differ) is None else []
     return f" Not observed: {', '.join(EVIDENCE[piece] for piece in pieces)}." if pieces else ""
 
 
@@ -102,18 +104,23 @@ def _own_logprobs_differ(case: Case) -> bool:
     """With no replay there is no floor, but no rounding moves logprobs this far."""
     if case.replay or case.reference is None:
         return False
-    pairs = zip(case.reference.result.logprobs or (), case.side.result.logprobs or (), strict=False)
-    tops = ((dict(ours.top), theirs.top) for ours, theirs in itertools.islice(pairs, 64))
-    gaps = [abs(value - ours[token]) for ours, theirs in tops for token, value in theirs if token in ours]
+    pairs = zip(case.reference.result.logprobs or (), case.candidate.result.logprobs or (), strict=False)
+    tops = ((dict(reference.top), candidate.top) for reference, candidate in itertools.islice(pairs, 64))
+    gaps = [
+        abs(value - reference[token])
+        for reference, candidate in tops
+        for token, value in candidate
+        if token in reference
+    ]
     return bool(gaps) and sum(gaps) / len(gaps) > 0.2
 
 
-def _parts_at_a_near_tie(case: Case, replay: Replay) -> bool:
+def _diverges_at_a_near_tie(case: Case, replay: Replay) -> bool:
     assert case.reference is not None
-    ours, theirs = case.reference.result, case.side.result
-    at = split_token(ours, theirs)
-    if at is None or at >= len(replay.scored) or at >= len(ours.token_ids or ()):
+    reference, candidate = case.reference.result, case.candidate.result
+    at = divergent_token(reference, candidate)
+    if at is None or at >= len(replay.scored) or at >= len(reference.token_ids or ()):
         return False
     scored = replay.scored[at]
-    rival = (dict(scored.step.top) | scored.candidates).get((ours.token_ids or ())[at])
+    rival = (dict(scored.step.top) | scored.candidates).get((reference.token_ids or ())[at])
     return rival is not None and abs(rival - scored.step.logprob) <= 2 * MARGIN * NOISE * (replay.floor or 0)

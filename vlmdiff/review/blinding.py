@@ -9,10 +9,10 @@ from itertools import combinations, groupby
 
 from rapidfuzz.distance import Indel, Postfix, Prefix
 
-from vlmdiff.conversation import Role, TextPart
+from vlmdiff.inputs.conversation import Role, TextPart
 from vlmdiff.review.votes import Shown
-from vlmdiff.run import Run
-from vlmdiff.scripts import UNSPACED
+from vlmdiff.schema.run import Run
+from vlmdiff.writing_systems import UNSPACED
 
 _LETTER = (
     rf"[^\s!-/:-@\[-`{{-~\u2010-\u205e\u3001-\u303f\uff01-\uff20{UNSPACED}]"  # `\w` would drop vowel signs

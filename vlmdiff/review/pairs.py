@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from vlmdiff.conversation import Conversation
+from vlmdiff.inputs.conversation import Conversation
 from vlmdiff.review.votes import Vote, agreed
-from vlmdiff.run import Run
+from vlmdiff.schema.run import Run
 
 
 @dataclass(frozen=True)

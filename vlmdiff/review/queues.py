@@ -6,11 +6,11 @@ from typing import Annotated, Protocol
 
 from pydantic import AwareDatetime, Field
 
-from vlmdiff.history import Label, NoteText, RunFilter
+from vlmdiff.auth.viewer import Viewer
 from vlmdiff.review.votes import Ballot, Shown, Vote
-from vlmdiff.run import Run
+from vlmdiff.runs.history import Label, NoteText, RunFilter
+from vlmdiff.schema.run import Run
 from vlmdiff.values import Value
-from vlmdiff.viewer import Viewer
 
 Reviews = Annotated[int, Field(ge=1, le=50)]
 

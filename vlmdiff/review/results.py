@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vlmdiff.accounts import is_named
+from vlmdiff.auth.accounts import is_named
 from vlmdiff.review.queues import Queue, RunVotes
 from vlmdiff.review.votes import Flaw, Outcome, agreed
 

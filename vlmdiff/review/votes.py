@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AwareDatetime, Field, model_validator
 
-from vlmdiff.conversation import Text
-from vlmdiff.history import Label, NoteText
+from vlmdiff.inputs.conversation import Text
+from vlmdiff.runs.history import Label, NoteText
 from vlmdiff.values import Value
 
 Flaw = Literal["wrong", "hallucinated", "cut_off", "repeats", "bad_format"]

@@ -10,8 +10,8 @@ import pytest
 from cli.wiring import build_runner, open_store
 from tests.engines.conformance.engine import Engine
 from tests.engines.support import configs, servers
-from vlmdiff.backend_config import BackendConfig
-from vlmdiff.config import Config
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.file import Config
 
 OTHER_DEFAULTS = {
     "do_sample": True,
@@ -56,7 +56,9 @@ async def runners(model):
 
         async def runner_of(backends):
             runner = await stack.enter_async_context(build_runner(Config(backends=backends), store))
-            await asyncio.gather(*(member.backend.ready() for member in runner.fleet.members.values()))
+            await asyncio.gather(
+                *(configured.backend.ready() for configured in runner.pool.backends.values())
+            )
             return runner
 
         # On one GPU, vLLM measures free memory as it starts, and must not see others taking it.
@@ -67,16 +69,16 @@ async def runners(model):
         attached = {
             "vllm-without-flags": servers.wait_for(vllm),
             "lmdeploy-api-server": servers.wait_for(lmdeploy),
-            "openai": vllm.but(engine="openai"),
-            "openai-without-ids": vllm.but(
+            "openai": vllm.replace(engine="openai"),
+            "openai-without-ids": vllm.replace(
                 engine="openai",
                 options=dict.fromkeys(
                     ("return_token_ids", "return_tokens_as_token_ids", "return_prompt_text"), False
                 ),
             ),
         }
-        for name, member in launched.fleet.members.items():
-            endpoint, variable = member.backend.endpoint, f"KEY_OF_{name.upper()}"
+        for name, configured in launched.pool.backends.items():
+            endpoint, variable = configured.backend.endpoint, f"KEY_OF_{name.upper()}"
             environment.setenv(variable, endpoint.key)
             attached[f"{name}-by-url"] = BackendConfig(
                 engine=name, model=str(model), url=endpoint.url, api_key_env=variable
@@ -86,7 +88,7 @@ async def runners(model):
 
 @pytest.fixture(scope="package")
 def engines(runners):
-    return {name: Engine(runner, name) for runner in runners for name in runner.fleet.members}
+    return {name: Engine(runner, name) for runner in runners for name in runner.pool.backends}
 
 
 @pytest.fixture(params=(*LAUNCHED, *ATTACHED))

@@ -2,9 +2,9 @@
 
 from tests.support.requests import compare
 from tests.support.toy import picture, saved
-from vlmdiff.decoding import Decoding
-from vlmdiff.overrides import Overrides
-from vlmdiff.request import Column
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.schema.request import Column
+from vlmdiff.transforms.overrides import Overrides
 
 RED_SQUARE = saved(picture("red", "square", "top left"))
 BLUE_CIRCLE = saved(picture("blue", "circle", "bottom right"))
@@ -16,7 +16,7 @@ DESCRIPTIONS = ("A red square at the top left.", "A red square in the top left."
 class Engine:
     def __init__(self, runner, name):
         self.runner, self.name = runner, name
-        self.backend = runner.fleet.member(name).backend
+        self.backend = runner.pool.get(name).backend
 
     def column(self, overrides=None):
         return Column(name=self.name, backend=self.name, fixes=(Overrides(**overrides or {}),))

@@ -10,7 +10,7 @@ from PIL import Image
 from tests.engines.conformance.engine import BLUE_CIRCLE, DESCRIBE, RED_SQUARE
 from tests.engines.support.configs import DTYPE, ON_GPU
 from tests.support.requests import compare
-from vlmdiff.trace import EVIDENCE
+from vlmdiff.schema.trace import EVIDENCE
 
 ROUNDING = 0.5 if ON_GPU else 1e-4
 """In logprob: float32 through the stand-ins, bfloat16 on a GPU."""

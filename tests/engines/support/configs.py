@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.engines.support.environments import KEEP_BYTECODE, python
 from tests.support.toy import toy_folder
-from vlmdiff.backend_config import BackendConfig
+from vlmdiff.config.backend import BackendConfig
 
 ON_GPU = os.environ.get("VLMDIFF_TEST_GPU") == "1"
 DTYPE = "bfloat16" if ON_GPU else "float32"

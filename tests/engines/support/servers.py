@@ -14,11 +14,11 @@ from contextlib import contextmanager
 
 import httpx
 
-from backends.process import NO_TELEMETRY
+from backends.launch.process import NO_TELEMETRY
 from tests.engines.support import configs, environments
 from tests.support.paths import ROOT
 from tests.support.server import free_port, wait_until
-from vlmdiff.backend_config import BackendConfig
+from vlmdiff.config.backend import BackendConfig
 
 VLLM_EVIDENCE_FLAGS = ("--enable-scale-out", "--trust-request-mm-kwargs", "--trust-request-chat-template")
 START_SECONDS = 900

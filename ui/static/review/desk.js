@@ -162,8 +162,8 @@ export class Desk {
   }
 
   #leave() {
-    const parting = (url, options) => request(`${url}?${this.who}`, { ...options, keepalive: true }).catch(() => {});
-    if (this.#draftTimer && this.card) parting(`review/tasks/${this.card.token}`, { method: "PUT", json: this.card.ballot() });
-    parting(`${this.queue}/hand`, { method: "DELETE" });
+    const sendOnLeave = (url, options) => request(`${url}?${this.who}`, { ...options, keepalive: true }).catch(() => {});
+    if (this.#draftTimer && this.card) sendOnLeave(`review/tasks/${this.card.token}`, { method: "PUT", json: this.card.ballot() });
+    sendOnLeave(`${this.queue}/hand`, { method: "DELETE" });
   }
 }

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import IO
 
 from vlmdiff.batches.cases import BadRow, Case, Loaded, ReadingOptions
-from vlmdiff.batches.reading import json_records
-from vlmdiff.batches.reading.bundle import File
-from vlmdiff.batches.reading.delimited import csv_records
-from vlmdiff.batches.reading.dialects import to_body
-from vlmdiff.batches.reading.text import open_text
+from vlmdiff.batches.reading.files.bundle import File
+from vlmdiff.batches.reading.files.text import open_text
+from vlmdiff.batches.reading.formats import json_records
+from vlmdiff.batches.reading.formats.delimited import csv_records
+from vlmdiff.batches.reading.formats.dialects import to_body
 from vlmdiff.errors import InputError
-from vlmdiff.limits import Limits
-from vlmdiff.openai_format import ImageFinder, parse_body, printable
+from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.openai_format import ImageFinder, parse_body, printable
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
@@ -38,7 +38,7 @@ class CasesFile:
             if kind := next((kind for start, kind in _OTHER_KINDS.items() if head.startswith(start)), None):
                 raise InputError(f"{file.name} is {kind}.")
             if head.startswith(b"PK\3\4"):
-                from vlmdiff.batches.reading.workbook import xlsx_records  # openpyxl is slow to import
+                from vlmdiff.batches.reading.formats.workbook import xlsx_records
 
                 yield from self._table("row", xlsx_records(stream, file.name, self.limits, notes))
                 return

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from vlmdiff.batches.cases import BadRow, Loaded, ReadingOptions, Source
-from vlmdiff.batches.reading.bundle import Bundle, File
 from vlmdiff.batches.reading.cases_file import SUFFIXES, CasesFile
-from vlmdiff.batches.reading.columns import IMAGE_SUFFIXES
-from vlmdiff.batches.reading.disk import Folder
-from vlmdiff.batches.reading.paths import natural_order
+from vlmdiff.batches.reading.files.bundle import Bundle, File
+from vlmdiff.batches.reading.files.disk import Folder
+from vlmdiff.batches.reading.files.paths import natural_order
+from vlmdiff.batches.reading.formats.columns import IMAGE_SUFFIXES
 from vlmdiff.errors import InputError
-from vlmdiff.limits import Limits
-from vlmdiff.openai_format import printable
+from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.openai_format import printable
 
 
 def from_path(path: Path, options: ReadingOptions, limits: Limits, images: Path | None = None) -> Source:

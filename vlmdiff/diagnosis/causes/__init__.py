@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from vlmdiff.diagnosis.case import Case, Hypothesis, Lead
+from vlmdiff.diagnosis.case import Case, Hypothesis, Observation
 from vlmdiff.diagnosis.causes import (
     chat_template,
     decoding,
@@ -18,7 +18,7 @@ from vlmdiff.diagnosis.causes import (
     truncation,
 )
 
-OBSERVERS: tuple[Callable[[Case], Iterable[Lead]], ...] = (
+OBSERVERS: tuple[Callable[[Case], Iterable[Observation]], ...] = (
     truncation.observe,
     image_order.observe,
     chat_template.observe,
@@ -34,7 +34,7 @@ OBSERVERS: tuple[Callable[[Case], Iterable[Lead]], ...] = (
 )
 """Each looks at the evidence and calls no model. A stale cache shows only in an experiment."""
 
-SUSPECTS: tuple[Callable[[Case], Iterable[Hypothesis]], ...] = (
+HYPOTHESES: tuple[Callable[[Case], Iterable[Hypothesis]], ...] = (
     chat_template.hypotheses,
     image_order.hypotheses,
     truncation.hypotheses,

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vlmdiff import tiles
-from vlmdiff.diagnosis import loaders
-from vlmdiff.diagnosis.case import Case, Hypothesis, Lead, Side
-from vlmdiff.diagnosis.loaders import ACCIDENTS, DEEDS, INTENDED, UNDONE_BY
-from vlmdiff.overrides import Overrides
+from vlmdiff.diagnosis.case import Case, ColumnEvidence, Hypothesis, Observation
+from vlmdiff.diagnosis.differences import image_loading
+from vlmdiff.diagnosis.differences.image_loading import ACCIDENTS, ACTIONS, INTENDED, UNDONE_BY
+from vlmdiff.diff import tiles
+from vlmdiff.transforms.overrides import Overrides
 
 NORMALISE = Overrides(images=("normalise",))
 _SEND_PLAIN = (
@@ -20,12 +20,12 @@ SEND_ORIGINAL = "Pass the engine the original file, and use the same image proce
 _FILTERS = {"nearest": 0, "Lanczos": 1, "bilinear": 2, "bicubic": 3}
 
 
-def observe(case: Case) -> Iterator[Lead]:
-    reference, side = case.reference, case.side
-    ours, theirs = reference and reference.result.pixels, side.result.pixels
-    if not (reference and ours and theirs and case.once(loaders.pixels_differ)):
+def observe(case: Case) -> Iterator[Observation]:
+    reference, candidate = case.reference, case.candidate
+    expected, actual = reference and reference.result.pixels, candidate.result.pixels
+    if not (reference and expected and actual and case.once(image_loading.pixels_differ)):
         return
-    measured = tiles.distance(ours, theirs, case.blobs)
+    measured = tiles.distance(expected, actual, case.blobs)
     evidence = (
         [f"{measured[1]:.1%} of the pixels differ, by {measured[0]:.2f} of 255 on average."]
         if measured
@@ -43,23 +43,23 @@ def observe(case: Case) -> Iterator[Lead]:
             )
         elif step in UNDONE_BY:
             repair = Overrides(images=(UNDONE_BY[step],))
-        yield Lead(
+        yield Observation(
             case.finding("image_pixels", summary, fix, *evidence, repair=repair, columns=columns),
             part="pixels",
         )
-    if len(ours.low) == len(theirs.low) and not np.allclose(
-        [*ours.low, *ours.high], [*theirs.low, *theirs.high], atol=0.03
+    if len(expected.low) == len(actual.low) and not np.allclose(
+        [*expected.low, *expected.high], [*actual.low, *actual.high], atol=0.03
     ):
         ranges = (
             f"{s.who}: black is {p.low[0]:.3g}, white {p.high[0]:.3g}."
-            for s, p in ((reference, ours), (side, theirs))
+            for s, p in ((reference, expected), (candidate, actual))
         )
-        summary = f"{side.who} normalised the pixel values otherwise than {reference.who} did."
+        summary = f"{candidate.who} normalised the pixel values otherwise than {reference.who} did."
         fix = "Give both image processors the same image_mean, image_std and rescale_factor."
-        yield Lead(case.finding("image_pixels", summary, fix, *ranges), part="pixels")
+        yield Observation(case.finding("image_pixels", summary, fix, *ranges), part="pixels")
     elif not named:
         finding = case.finding("image_pixels", unnamed(case), SEND_ORIGINAL, *evidence)
-        yield Lead(
+        yield Observation(
             finding,
             part="pixels",
             follows=("truncation", "image_size", "image_order") if not measured or _reordered(case) else (),
@@ -67,29 +67,34 @@ def observe(case: Case) -> Iterator[Lead]:
 
 
 def _reordered(case: Case) -> bool:
-    return any(ours and theirs and ours.tile != theirs.tile for ours, theirs in case.once(loaders.readings))
+    return any(
+        reference and candidate and reference.tile != candidate.tile
+        for reference, candidate in case.once(image_loading.readings)
+    )
 
 
 def unnamed(case: Case) -> str:
-    return f"{case.side.who} gave the model other pixels than {case.reference and case.reference.who} did."
+    return (
+        f"{case.candidate.who} gave the model other pixels than {case.reference and case.reference.who} did."
+    )
 
 
-def _named(case: Case, reference: Side) -> Iterator[tuple[str, tuple[Side, str]]]:
+def _named(case: Case, reference: ColumnEvidence) -> Iterator[tuple[str, tuple[ColumnEvidence, str]]]:
     """Whichever side departs from how a person sees the image is the one at fault."""
-    for ours, theirs in case.once(loaders.readings):
-        if ours and theirs:
-            sides = (
-                (case.side, theirs.steps, reference, ours.steps),
-                (reference, ours.steps, case.side, theirs.steps),
+    for expected, actual in case.once(image_loading.readings):
+        if expected and actual:
+            columns = (
+                (case.candidate, actual.steps, reference, expected.steps),
+                (reference, expected.steps, case.candidate, actual.steps),
             )
             said = set()
-            for one, steps, other, other_steps in sides:
+            for one, steps, other, other_steps in columns:
                 for at, step in enumerate(steps):
                     if step in other_steps or step in INTENDED or at in said:
                         continue
-                    contrast = "did not" if step in ACCIDENTS else DEEDS[other_steps[at]]
+                    contrast = "did not" if step in ACCIDENTS else ACTIONS[other_steps[at]]
                     said |= set() if step in ACCIDENTS else {at}
-                    yield f"{one.who} {DEEDS[step]}; {other.who} {contrast}.", (one, step)
+                    yield f"{one.who} {ACTIONS[step]}; {other.who} {contrast}.", (one, step)
 
 
 def hypotheses(case: Case) -> Iterator[Hypothesis]:
@@ -97,23 +102,25 @@ def hypotheses(case: Case) -> Iterator[Hypothesis]:
         return
     forced = (
         step
-        for image in case.side.conversation.images()
-        for steps in loaders.choices(image)
+        for image in case.candidate.conversation.images()
+        for steps in image_loading.choices(image)
         for step in steps
     )
     for step in dict.fromkeys(forced):
-        imitation = Overrides(images=loaders.as_steps((step,)))
+        imitation = Overrides(images=image_loading.as_steps((step,)))
         cure = next(
-            cure for cure, of in zip(INTENDED, ("EXIF", "transp", "16-bit"), strict=True) if of in DEEDS[step]
+            cure
+            for cure, of in zip(INTENDED, ("EXIF", "transp", "16-bit"), strict=True)
+            if of in ACTIONS[step]
         )
         yield Hypothesis(
-            "image_pixels", DEEDS[step], imitation, repair=Overrides(images=(cure,)), advice=_SEND_PLAIN
+            "image_pixels", ACTIONS[step], imitation, repair=Overrides(images=(cure,)), advice=_SEND_PLAIN
         )
     yield from subtle()
     for step in ACCIDENTS:
         yield Hypothesis(
             "image_pixels",
-            DEEDS[step],
+            ACTIONS[step],
             Overrides(images=(step,)),
             repair=Overrides(images=(UNDONE_BY.get(step, step),)),
             repair_both=step not in UNDONE_BY,
@@ -126,11 +133,11 @@ def hypotheses(case: Case) -> Iterator[Hypothesis]:
 def subtle() -> Iterator[Hypothesis]:
     """Steps that leave the picture looking the same."""
     for quality in (75, 95, 50, 90, 85, 30, 10):
-        deed = f"re-encoded the image as a JPEG, at a quality of about {quality}"
+        action = f"re-encoded the image as a JPEG, at a quality of about {quality}"
         imitation = Overrides(images=(f"jpeg:{quality}",))
         yield Hypothesis(
             "image_pixels",
-            deed,
+            action,
             imitation,
             advice=SEND_ORIGINAL,
             likely=False,

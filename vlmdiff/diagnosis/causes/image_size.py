@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator
 
-from vlmdiff import tiles
-from vlmdiff.alignment import prompt_spans
-from vlmdiff.diagnosis import loaders, prompts
-from vlmdiff.diagnosis.case import Case, Hypothesis, Lead
-from vlmdiff.findings import Cause
-from vlmdiff.overrides import Overrides
-from vlmdiff.run import Result
+from vlmdiff.diagnosis.case import Case, Hypothesis, Observation
+from vlmdiff.diagnosis.differences import image_loading, prompts
+from vlmdiff.diff import tiles
+from vlmdiff.diff.alignment import prompt_spans
+from vlmdiff.schema.findings import Cause
+from vlmdiff.schema.run import Result
+from vlmdiff.transforms.overrides import Overrides
 
 ADVICE = "Give both engines the same limit on pixels or tiles, and resize nothing before the processor."
 _COMMON_SIDES = (1024, 768, 512, 448, 336, 224)
 
 
-def observe(case: Case) -> Iterator[Lead]:
+def observe(case: Case) -> Iterator[Observation]:
     if case.reference is None:
         return
-    side, ours, theirs = case.side, case.reference.result, case.side.result
+    candidate, expected, actual = case.candidate, case.reference.result, case.candidate.result
     difference = case.once(prompts.difference)
-    shapes = [tiles.shapes(r.pixels) for r in (ours, theirs) if r.pixels and r.pixels.layout != "opaque"]
-    counts = [sorted(_image_tokens(result)) for result in (ours, theirs)] if difference.ids else [[], []]
+    shapes = [tiles.shapes(r.pixels) for r in (expected, actual) if r.pixels and r.pixels.layout != "opaque"]
+    counts = [sorted(_image_tokens(result)) for result in (expected, actual)] if difference.ids else [[], []]
     regrouped = difference.text == [] and any(change.frames_image for change in difference.ids or ())
     if not (
         counts[0] != counts[1] or regrouped or (len(shapes) == 2 and sorted(shapes[0]) != sorted(shapes[1]))
@@ -28,7 +28,7 @@ def observe(case: Case) -> Iterator[Lead]:
         return
     turned = any(
         one and other and one.steps != other.steps and _reshapes(one.steps, other.steps)
-        for one, other in case.once(loaders.readings)
+        for one, other in case.once(image_loading.readings)
     )
     follows: tuple[Cause, ...] = ("image_pixels",) if turned else ()
     if (sum(counts[0]) > sum(counts[1]) and len(counts[0]) > len(counts[1])) or difference.cut:
@@ -39,23 +39,23 @@ def observe(case: Case) -> Iterator[Lead]:
         how = f"in another shape than {case.reference.who} did"
     evidence = [
         f"{who}: {len(found)} × {', '.join(f'{w}×{h}' for w, h in dict.fromkeys(found))} pixels."
-        for who, found in zip((case.reference.who, side.who), shapes, strict=False)
+        for who, found in zip((case.reference.who, candidate.who), shapes, strict=False)
         if len(shapes) == 2
     ]
-    options = _options(ours) or dict.fromkeys(_options(theirs), "(unset)")
+    options = _options(expected) or dict.fromkeys(_options(actual), "(unset)")
     value = ", ".join(f"{name}={value}" for name, value in options.items()) or "the reference's size options"
     finding = case.finding(
         "image_size",
-        f"{side.who} gave the model the image {how}.",
-        side.fix("image_size", ADVICE, value),
+        f"{candidate.who} gave the model the image {how}.",
+        candidate.fix("image_size", ADVICE, value),
         *evidence,
-        repair=Overrides(processor=_options(ours)) if _options(ours) else None,
+        repair=Overrides(processor=_options(expected)) if _options(expected) else None,
     )
-    yield Lead(finding, part="pixels", follows=follows)
+    yield Observation(finding, part="pixels", follows=follows)
 
 
-def _reshapes(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
-    return any(step.endswith(("exif", ":90", ":270", "square")) for step in set(ours) ^ set(theirs))
+def _reshapes(reference: tuple[str, ...], candidate: tuple[str, ...]) -> bool:
+    return any(step.endswith(("exif", ":90", ":270", "square")) for step in set(reference) ^ set(candidate))
 
 
 def _image_tokens(result: Result) -> list[int]:
@@ -68,23 +68,23 @@ def _options(result: Result) -> dict[str, object]:
 
 def shrunk_to(side: int, likely: bool = False) -> Hypothesis:
     change = Overrides(images=(f"max_side:{side}",))
-    deed = f"shrank the image, to about {side:,} pixels on its longer side"
-    return Hypothesis("image_size", deed, change, repair=change, advice=ADVICE, likely=likely)
+    action = f"shrank the image, to about {side:,} pixels on its longer side"
+    return Hypothesis("image_size", action, change, repair=change, advice=ADVICE, likely=likely)
 
 
 def hypotheses(case: Case) -> Iterator[Hypothesis]:
     if not case.has_images:
         return
-    longest = max(max(image.width, image.height) for image in case.side.conversation.images())
+    longest = max(max(image.width, image.height) for image in case.candidate.conversation.images())
     smaller = [side for side in _COMMON_SIDES if side < longest]
     yield from map(shrunk_to, smaller[-3:] or [longest * 3 // 4, max(1, longest // 2)])
     pixels = case.reference and case.reference.result.pixels
     if pixels and pixels.layout == "tiles":
         for option in ("do_image_splitting", "crop_to_patches"):
             for on in (False, True):
-                deed = "split the image into tiles" if on else "did not split the image into tiles"
+                action = "split the image into tiles" if on else "did not split the image into tiles"
                 change = Overrides(processor={option: on})
-                yield Hypothesis("image_size", deed, change, value=f"{option}={not on}")
+                yield Hypothesis("image_size", action, change, value=f"{option}={not on}")
         for across in (1, 2, 3):
             edge = across * pixels.tiles[0].width
             change = Overrides(processor={"do_image_splitting": True, "size": {"longest_edge": edge}})
@@ -98,6 +98,6 @@ def by_area(area: int, larger: bool) -> Hypothesis:
         if larger
         else {"shortest_edge": 1, "longest_edge": area}
     )
-    deed = f"{'enlarged' if larger else 'capped'} the image to about {area:,} pixels"
+    action = f"{'enlarged' if larger else 'capped'} the image to about {area:,} pixels"
     value = f"the reference's {'min' if larger else 'max'}_pixels"
-    return Hypothesis("image_size", deed, Overrides(processor={"size": size}), value=value)
+    return Hypothesis("image_size", action, Overrides(processor={"size": size}), value=value)

@@ -2,28 +2,28 @@
 
 from collections.abc import Iterator
 
-from vlmdiff.diagnosis import choices
-from vlmdiff.diagnosis.case import Case, Lead
-from vlmdiff.diagnosis.prompts import piece
-from vlmdiff.diagnosis.replay import margins
-from vlmdiff.overrides import Overrides
-from vlmdiff.run import Result
+from vlmdiff.diagnosis.case import Case, Observation
+from vlmdiff.diagnosis.differences import sampler
+from vlmdiff.diagnosis.differences.prompts import piece
+from vlmdiff.diagnosis.replay.drift import margins
+from vlmdiff.schema.run import Result
+from vlmdiff.transforms.overrides import Overrides
 
 ADVICE = "Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json."
 _NO_STRAY_STOPS = "Remove the stop token or stop string that the server or its wrapper adds."
 
 
-def observe(case: Case) -> Iterator[Lead]:
-    if lead := _ran_on(case) or _not_let_end(case) or _passed_a_string(case) or _ended_early(case):
-        yield lead
-    elif {"stop", "stop_token_ids"} & case.side.departures.keys():
-        summary = f"{case.side.who} was set to stop at other tokens or strings than those asked for."
-        fix = case.side.fix("stop_tokens", ADVICE, list(case.side.decoding.stop_token_ids))
-        yield Lead(case.finding("stop_tokens", summary, fix))
+def observe(case: Case) -> Iterator[Observation]:
+    if observation := _ran_on(case) or _not_let_end(case) or _passed_a_string(case) or _ended_early(case):
+        yield observation
+    elif {"stop", "stop_token_ids"} & case.candidate.departures.keys():
+        summary = f"{case.candidate.who} was set to stop at other tokens or strings than those asked for."
+        fix = case.candidate.fix("stop_tokens", ADVICE, list(case.candidate.decoding.stop_token_ids))
+        yield Observation(case.finding("stop_tokens", summary, fix))
 
 
-def _ran_on(case: Case) -> Lead | None:
-    side, result, ends = case.side, case.side.result, choices.end_ids(case)
+def _ran_on(case: Case) -> Observation | None:
+    candidate, result, ends = case.candidate, case.candidate.result, sampler.end_ids(case)
     tokens = result.token_ids or ()
     at = next((at for at, token in enumerate(tokens[:-1]) if token in ends), None)
     if at is not None:
@@ -32,12 +32,12 @@ def _ran_on(case: Case) -> Lead | None:
         end, where = spelled, "in its answer"
     else:
         return None
-    name = side.vocabulary.piece(end) if side.vocabulary else piece(case, end)
-    named = f"{name} (ID {end})" if end not in side.decoding.stop_token_ids else f"with ID {end}"
+    name = candidate.vocabulary.piece(end) if candidate.vocabulary else piece(case, end)
+    named = f"{name} (ID {end})" if end not in candidate.decoding.stop_token_ids else f"with ID {end}"
     finding = case.finding(
         "stop_tokens",
-        f"{side.who} ran past the end token {named} {where}.",
-        side.fix("stop_tokens", ADVICE, [end]),
+        f"{candidate.who} ran past the end token {named} {where}.",
+        candidate.fix("stop_tokens", ADVICE, [end]),
         repair=Overrides(stop_token_ids=(end,)),
     )
 
@@ -48,76 +48,87 @@ def _ran_on(case: Case) -> Lead | None:
             and (end not in (after.token_ids or ())[:-1])
         )
 
-    return Lead(finding, imitation=Overrides(ignore_eos=True), cured=cured)
+    return Observation(finding, imitation=Overrides(ignore_eos=True), cured=cured)
 
 
 def _end_in_text(case: Case) -> int | None:
     """For an answer with no IDs: an end token spelled out, or the replay's wish to end."""
-    side, replay = case.side, case.replay
-    if side.result.token_ids or side.vocabulary is None:
+    candidate, replay = case.candidate, case.replay
+    if candidate.result.token_ids or candidate.vocabulary is None:
         return None
-    typed = "".join(message.text for message in side.conversation.messages)
-    for end in sorted(side.vocabulary.end_ids):
-        name = side.vocabulary.piece(end)
-        if name not in typed and side.result.text.partition(name)[2].strip():
+    typed = "".join(message.text for message in candidate.conversation.messages)
+    for end in sorted(candidate.vocabulary.end_ids):
+        name = candidate.vocabulary.piece(end)
+        if name not in typed and candidate.result.text.partition(name)[2].strip():
             return end
-    ours = case.reference and case.reference.result
-    if replay and ours and replay.level == "fault" and side.result.text.strip().startswith(ours.text.strip()):
+    expected = case.reference and case.reference.result
+    if (
+        replay
+        and expected
+        and replay.level == "fault"
+        and candidate.result.text.strip().startswith(expected.text.strip())
+    ):
         wanted = (
             one.step.top[0][0]
             for one, gap in zip(replay.scored, margins(replay.scored), strict=True)
             if gap > 1
         )
         first = next(wanted, None)
-        return first if first in side.vocabulary.end_ids else None
+        return first if first in candidate.vocabulary.end_ids else None
     return None
 
 
-def _not_let_end(case: Case) -> Lead | None:
-    if (detour := choices.held_back_end(case)) is None:
+def _not_let_end(case: Case) -> Observation | None:
+    if (choice := sampler.held_back_end(case)) is None:
         return None
     summary = (
-        f"{case.side.who} was not let end: at position {detour.at + 1} its likeliest token was the end token "
-        f"(ID {detour.passed_over}), and it chose another."
+        f"{case.candidate.who} was not let end: at position {choice.at + 1} its likeliest token was the end token "
+        f"(ID {choice.passed_over}), and it chose another."
     )
-    return Lead(case.finding("stop_tokens", summary, "Turn off ignore_eos and any minimum length."))
+    return Observation(case.finding("stop_tokens", summary, "Turn off ignore_eos and any minimum length."))
 
 
-def _passed_a_string(case: Case) -> Lead | None:
-    side = case.side
-    passed = [stop for stop in side.decoding.stop if side.result.text.partition(stop)[2]]
+def _passed_a_string(case: Case) -> Observation | None:
+    candidate = case.candidate
+    passed = [stop for stop in candidate.decoding.stop if candidate.result.text.partition(stop)[2]]
     if not passed:
         return None
     fix = "Cut the answer at the stop string yourself, or send a stop token ID in its place."
-    summary = f"{side.who} ran past a stop string that was asked for."
-    return Lead(case.finding("stop_tokens", summary, fix, f"The string: {passed[0]!r}"))
+    summary = f"{candidate.who} ran past a stop string that was asked for."
+    return Observation(case.finding("stop_tokens", summary, fix, f"The string: {passed[0]!r}"))
 
 
-def _ended_early(case: Case) -> Lead | None:
-    side, result, ends = case.side, case.side.result, choices.end_ids(case)
-    tokens, ours = result.token_ids or (), case.reference and case.reference.result
-    if result.finish_reason != "stop" or not tokens or tokens[-1] in ends or side.decoding.constrained:
+def _ended_early(case: Case) -> Observation | None:
+    candidate, result, ends = case.candidate, case.candidate.result, sampler.end_ids(case)
+    tokens, expected = result.token_ids or (), case.reference and case.reference.result
+    if result.finish_reason != "stop" or not tokens or tokens[-1] in ends or candidate.decoding.constrained:
         return None
     # A special token may be an end token that none of the model's files lists.
-    if tokens[-1] in result.special_ids and not (ours and tokens[-1] in (ours.token_ids or ())[:-1]):
+    if tokens[-1] in result.special_ids and not (expected and tokens[-1] in (expected.token_ids or ())[:-1]):
         return None
     reason = result.stop_reason
-    if side.decoding.stop and (reason is None or reason in side.decoding.stop):
+    if candidate.decoding.stop and (reason is None or reason in candidate.decoding.stop):
         return None
     # Some servers leave the end token out, so then the next token must be known to be no end.
-    goes_on = ours and (ours.token_ids or ())[: len(tokens)] == tokens and _clearly_goes_on(case, len(tokens))
+    goes_on = (
+        expected
+        and (expected.token_ids or ())[: len(tokens)] == tokens
+        and _clearly_goes_on(case, len(tokens))
+    )
     if reason is None and not goes_on:
         return None
     by_token = reason is None or isinstance(reason, int)
     imitation = Overrides(stop_token_ids=tokens[-1:]) if by_token else Overrides(decoding={"stop": [reason]})
-    summary = f"{side.who} stopped after {len(tokens):,} tokens, at a stop that was not asked for."
+    summary = f"{candidate.who} stopped after {len(tokens):,} tokens, at a stop that was not asked for."
     evidence = f"It stopped at {piece(case, tokens[-1]) if by_token else reason!r}."
-    return Lead(case.finding("stop_tokens", summary, _NO_STRAY_STOPS, evidence), imitation=imitation)
+    return Observation(case.finding("stop_tokens", summary, _NO_STRAY_STOPS, evidence), imitation=imitation)
 
 
 def _clearly_goes_on(case: Case, at: int) -> bool:
     steps = (case.reference.result.logprobs or ()) if case.reference else ()
-    if at >= len(steps) or not (case.replay and case.replay.level == "noise" and case.side.decoding.greedy):
+    if at >= len(steps) or not (
+        case.replay and case.replay.level == "noise" and case.candidate.decoding.greedy
+    ):
         return False
-    top, ends = steps[at].top, choices.end_ids(case)
+    top, ends = steps[at].top, sampler.end_ids(case)
     return top[0][1] - max((value for token, value in top if token in ends), default=top[-1][1]) > 2

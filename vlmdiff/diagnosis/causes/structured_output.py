@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 
-from vlmdiff.diagnosis import choices
-from vlmdiff.diagnosis.case import Case, Lead
-from vlmdiff.overrides import Overrides
-from vlmdiff.parting import split_token
-from vlmdiff.run import Result
+from vlmdiff.diagnosis.case import Case, Observation
+from vlmdiff.diagnosis.differences import sampler
+from vlmdiff.diff.divergence import divergent_token
+from vlmdiff.schema.run import Result
+from vlmdiff.transforms.overrides import Overrides
 
 ADVICE = "Drop response_format, and ask for JSON in the prompt."
 UNCONSTRAINED = Overrides(decoding={"json_mode": False, "json_schema": None})
@@ -15,20 +15,22 @@ _ENDLESS = 8
 """Characters of whitespace at the end of an answer that hit its length limit."""
 
 
-def observe(case: Case) -> Iterator[Lead]:
-    side, result = case.side, case.side.result
-    fix, used = side.fix("structured_output", ADVICE), side.decoding.but(**side.departures)
-    if side.decoding.constrained:
+def observe(case: Case) -> Iterator[Observation]:
+    candidate, result = case.candidate, case.candidate.result
+    fix, used = candidate.fix("structured_output", ADVICE), candidate.decoding.replace(**candidate.departures)
+    if candidate.decoding.constrained:
         if summary := _went_wrong(case):
             finding = case.finding(
                 "structured_output", summary, fix, repair=UNCONSTRAINED, columns=case.everyone
             )
-            yield Lead(finding, cured=(lambda after: not _blank_tail(after)) if _blank_tail(result) else None)
-    elif used.constrained or choices.forced_into_json(case):
+            yield Observation(
+                finding, cured=(lambda after: not _blank_tail(after)) if _blank_tail(result) else None
+            )
+    elif used.constrained or sampler.forced_into_json(case):
         tail = ", and then gave only whitespace up to its length limit" if _blank_tail(result) else ""
-        summary = f"{side.who} forced its answer into JSON, which the request did not ask for{tail}."
+        summary = f"{candidate.who} forced its answer into JSON, which the request did not ask for{tail}."
         imitation = Overrides(decoding={"json_mode": True, "json_schema": used.json_schema})
-        yield Lead(case.finding("structured_output", summary, fix), imitation=imitation)
+        yield Observation(case.finding("structured_output", summary, fix), imitation=imitation)
 
 
 def _blank_tail(result: Result) -> int:
@@ -37,23 +39,31 @@ def _blank_tail(result: Result) -> int:
 
 
 def _went_wrong(case: Case) -> str | None:
-    side, result = case.side, case.side.result
+    candidate, result = case.candidate, case.candidate.result
     if tail := _blank_tail(result):
-        return f"{side.who} ended in {tail:,} characters of whitespace, which JSON mode allows without end."
-    cut_short = result.finish_reason != "stop" or result.stop_reason is not None or side.decoding.stop
-    if not side.pasted and (not _starts_as_json(result.text) if cut_short else not _is_json(result.text)):
-        return f"{side.who} did not keep to the JSON constraint."
-    if case.reference and (at := _grammars_part(case, case.reference.result)) is not None:
-        return f"{side.who}'s JSON grammar differs from {case.reference.who}'s at token {at + 1}."
+        return (
+            f"{candidate.who} ended in {tail:,} characters of whitespace, which JSON mode allows without end."
+        )
+    cut_short = result.finish_reason != "stop" or result.stop_reason is not None or candidate.decoding.stop
+    if not candidate.pasted and (
+        not _starts_as_json(result.text) if cut_short else not _is_json(result.text)
+    ):
+        return f"{candidate.who} did not keep to the JSON constraint."
+    if case.reference and (at := _grammars_diverge(case, case.reference.result)) is not None:
+        return f"{candidate.who}'s JSON grammar differs from {case.reference.who}'s at token {at + 1}."
     return None
 
 
-def _grammars_part(case: Case, ours: Result) -> int | None:
+def _grammars_diverge(case: Case, reference: Result) -> int | None:
     """Where two greedy answers part at no near-tie, though the models agree."""
-    decoding, replay, at = case.side.decoding, case.replay, split_token(ours, case.side.result)
+    decoding, replay, at = (
+        case.candidate.decoding,
+        case.replay,
+        divergent_token(reference, case.candidate.result),
+    )
     if at is None or replay is None or replay.level != "noise" or not decoding.greedy or decoding.penalised:
         return None
-    steps = ours.logprobs or ()
+    steps = reference.logprobs or ()
     known = at < min(len(steps), len(replay.scored))
     return at if known and abs(steps[at].logprob - replay.scored[at].step.logprob) > 1 else None
 

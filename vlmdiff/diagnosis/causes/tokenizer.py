@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from vlmdiff.diagnosis import prompts
-from vlmdiff.diagnosis.case import Case, Lead
+from vlmdiff.diagnosis.case import Case, Observation
+from vlmdiff.diagnosis.differences import prompts
 
 
-def observe(case: Case) -> Iterator[Lead]:
-    side, difference = case.side, case.once(prompts.difference)
+def observe(case: Case) -> Iterator[Observation]:
+    candidate, difference = case.candidate, case.once(prompts.difference)
     if difference.cut or not difference.ids or not case.reference:
         return
 
     def respelled(change: prompts.IdChange) -> bool:
-        ours, theirs = ("".join(prompts.piece(case, span.id) for span in one) for one in change[1:3])
-        return ours == theirs and not change.holds_image
+        expected, actual = ("".join(prompts.piece(case, span.id) for span in one) for one in change[1:3])
+        return expected == actual and not change.holds_image
 
     # With no texts to compare, a newline beside an image is not explained by the image's size.
     framing = [c for c in difference.ids if c.frames_image and (difference.text is not None or c.holds_image)]
@@ -24,11 +24,11 @@ def observe(case: Case) -> Iterator[Lead]:
         return
     evidence = [prompts.described_ids(case, change) for change in changes[:3]]
     if difference.text is None and not all(map(respelled, changes)):
-        summary = f"{side.who}'s prompt IDs spell another prompt than {case.reference.who}'s."
-        fix = side.fix("chat_template", "Use the model's own chat template.")
-        yield Lead(case.finding("chat_template", summary, fix, *evidence), part="prompt")
+        summary = f"{candidate.who}'s prompt IDs spell another prompt than {case.reference.who}'s."
+        fix = candidate.fix("chat_template", "Use the model's own chat template.")
+        yield Observation(case.finding("chat_template", summary, fix, *evidence), part="prompt")
     else:
-        summary = f"{side.who} turned the same text into other tokens than {case.reference.who} did."
-        fix = side.fix("tokenizer", "Load the same tokenizer files in both.")
+        summary = f"{candidate.who} turned the same text into other tokens than {case.reference.who} did."
+        fix = candidate.fix("tokenizer", "Load the same tokenizer files in both.")
         finding = case.finding("tokenizer", summary, fix, *evidence)
-        yield Lead(finding, part="prompt", follows=("chat_template",) if difference.text else ())
+        yield Observation(finding, part="prompt", follows=("chat_template",) if difference.text else ())

@@ -1,0 +1,1 @@
+"""Starting engines: their environments, GPUs and processes."""

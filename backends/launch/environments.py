@@ -1,0 +1,132 @@
+"""The Python that runs an engine: the user's own, or one that uv builds on first use."""
+
+import asyncio
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from backends.failures import NO_GPU, explain_install
+from backends.launch import gpus
+from backends.launch.child import Child
+from backends.launch.locks import locked
+from backends.launch.logs import tail
+from backends.launch.process import Process
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.file import cache_folder
+from vlmdiff.errors import EngineError
+
+COMPLETE = "vlmdiff-complete.txt"
+"""Written last, so that an interrupted build is never taken for an environment."""
+
+
+@dataclass(frozen=True)
+class Package:
+    version: str | None
+    """The default, as pyproject.toml's extras state it. None means vlmdiff's own interpreter."""
+    companions: tuple[str, ...] = ()
+    needs_gpu: bool = False
+
+
+PACKAGES = {
+    "vllm": Package("0.35.0", needs_gpu=True),
+    "lmdeploy": Package("0.18.0", needs_gpu=True),
+    "transformers": Package(
+        None, ("torch", "torchvision", "accelerate", "pillow", "llguidance", "num2words")
+    ),
+}
+
+
+async def interpreter(engine: str, config: BackendConfig, process: Process) -> Sequence[str]:
+    """The start of the command that runs `engine`. A build shows in the process's status and log."""
+    if config.command or config.python:
+        return config.command or (str(config.python),)
+    package = PACKAGES.get(engine, Package(None))
+    version = config.version or package.version
+    if version is None:
+        return (sys.executable,)
+    if package.needs_gpu and not gpus.visible_cards():  # said before gigabytes are downloaded
+        raise EngineError(NO_GPU)
+
+    def report(detail: str) -> None:
+        process.state, process.detail = "installing", detail
+
+    return (str(await official_python(engine, version, process.log_file, report, config.env)),)
+
+
+def python_in(engine: str, version: str) -> Path:
+    folder = cache_folder().absolute() / "environments" / f"{engine}-{version}"
+    return folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def is_built(engine: str, version: str) -> bool:
+    python = python_in(engine, version)
+    return python.exists() and (python.parents[1] / COMPLETE).exists()
+
+
+async def official_python(
+    engine: str,
+    version: str,
+    log_file: Path,
+    report: Callable[[str], None] = print,
+    env: Mapping[str, str] | None = None,
+) -> Path:
+    """An interpreter with that release of the engine, which is installed unless it is there."""
+    python, title = python_in(engine, version), f"{engine} {version}"
+    folder = python.parents[1]
+    if is_built(engine, version):
+        return python
+    report(f"Waiting for another install of {title}")
+    async with locked(folder.with_name(f"{folder.name}.lock")):
+        if is_built(engine, version):
+            return python
+        requirements = [f"{engine}=={version}", *map(_as_ours, PACKAGES[engine].companions)]
+        uv = _Uv(title, log_file, report, folder.parent, env or {})
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        await uv.run("venv", "--python", sys.executable, str(folder))
+        await uv.run("pip", "install", "--compile-bytecode", "--python", str(python), *requirements)
+        (folder / COMPLETE).write_text("\n".join(requirements), "utf-8")
+    return python
+
+
+def _as_ours(package: str) -> str:
+    """With vlmdiff's own torch and Pillow, two releases of an engine differ in nothing else."""
+    return f"{package}=={metadata.version(package).partition('+')[0]}"
+
+
+@dataclass(frozen=True)
+class _Uv:
+    title: str
+    log_file: Path
+    report: Callable[[str], None]
+    cwd: Path
+    """Not the user's folder, where uv would read their project's settings."""
+    env: Mapping[str, str]
+
+    async def run(self, *arguments: str) -> None:
+        env = {"UV_SYSTEM_CERTS": "1", **os.environ, **self.env, "NO_COLOR": "1"}
+        child = Child([find_uv_bin(), *arguments], env, self.log_file, self.cwd)
+        try:
+            while child.exit_code is None:
+                stage = install_stage(tail(self.log_file, child.log_start))
+                self.report(f"Installing {self.title} (first use only): {stage}")
+                await asyncio.sleep(0.25)
+        finally:
+            await child.stop()
+        if child.exit_code:
+            raise EngineError(explain_install(self.title, tail(self.log_file, child.log_start)))
+
+
+def install_stage(log: str) -> str:
+    begun, ended = (len(re.findall(rf"^\s*Download{end} \S", log, re.M)) for end in ("ing", "ed"))
+    if re.search(r"^(Prepared|Installed) \d", log, re.M):
+        return "unpacking and compiling"
+    if begun:
+        return f"{ended} of {begun} large packages downloaded"
+    return "fetching packages" if "Resolved " in log else "choosing package versions"

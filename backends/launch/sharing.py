@@ -1,0 +1,80 @@
+"""A server lends its engines to `run`, `check` and `doctor`, so that no GPU holds a second copy.
+
+For each engine it keeps a record that only its own user can read.
+"""
+
+import hashlib
+import os
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+import vlmdiff
+from backends.endpoint import State
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.file import home
+from vlmdiff.values import Value
+
+_NOT_THE_ENGINE = {"overrides", "timeout", "start_timeout", "concurrency", "gpus", "memory_share"}
+
+
+class Loan(Value):
+    pid: int
+    born: float
+    """With `pid`, the server: process IDs are reused."""
+    port: int
+    key: str | None
+    state: State
+    detail: str
+    log_file: Path
+
+    def is_live(self) -> bool:
+        with suppress(psutil.Error):
+            server = psutil.Process(self.pid)
+            return abs(server.create_time() - self.born) < 2 and server.status() != psutil.STATUS_ZOMBIE
+        return False
+
+
+def identity(name: str, config: BackendConfig) -> str:
+    """Equal for engines that would answer alike. New weights or an edited script make another engine."""
+    files: list[object] = []
+    for source in filter(None, (config.model, config.script)):
+        path = Path(source).absolute()
+        with suppress(OSError):
+            inside = sorted(path.iterdir()) if path.is_dir() else [path]
+            files += [
+                (file, file.stat().st_size, file.stat().st_mtime_ns) for file in inside if file.is_file()
+            ]
+    facts = (socket.gethostname(), vlmdiff.__version__, name, config.model_dump_json(exclude=_NOT_THE_ENGINE))
+    return hashlib.sha256(repr((facts, files)).encode()).hexdigest()[:24]
+
+
+def folder() -> Path:
+    return home() / "engines"
+
+
+def offer(engine: str, loan: Loan) -> Path:
+    folder().mkdir(parents=True, exist_ok=True)
+    handle, scratch = tempfile.mkstemp(dir=folder())  # mode 0600
+    with open(handle, "w", encoding="utf-8") as record:
+        record.write(loan.model_dump_json())
+    return Path(scratch).replace(folder() / f"{engine}-{loan.pid}.json")
+
+
+def find(engine: str = "*") -> Loan | None:
+    """A live server's engine with this identity, unless it has failed."""
+    return next((loan for loan in _live(engine) if loan.state != "failed"), None)
+
+
+def _live(engine: str) -> Iterator[Loan]:
+    for path in sorted(folder().glob(f"{engine}-*.json")):
+        with suppress(OSError, ValueError):
+            loan = Loan.model_validate_json(path.read_bytes())
+            if not loan.is_live():
+                path.unlink()
+            elif loan.pid != os.getpid():
+                yield loan

@@ -1,0 +1,65 @@
+"""LMDeploy's pipeline, in our worker."""
+
+from typing import Any
+
+from backends.worker_backend import WorkerBackend
+from vlmdiff.inputs.decoding import SETTINGS, Support
+from vlmdiff.runtime.backend import Capabilities
+from vlmdiff.schema.trace import EVIDENCE
+
+_ABSENT = Support(how="unsupported", note="LMDeploy has no such penalty.")
+
+
+class LMDeployWorkerBackend(WorkerBackend):
+    capabilities = Capabilities(
+        title="LMDeploy",
+        evidence=dict.fromkeys(EVIDENCE, "")
+        | {
+            "logprobs": "on the PyTorch backend",
+            "pixels": "on the PyTorch backend, and on TurboMind where it runs the vision model itself",
+        },
+        settings=dict.fromkeys((*SETTINGS, "chat_template"), Support())
+        | {
+            "repetition_penalty": Support(
+                how="different",
+                note="LMDeploy's PyTorch backend penalises the answer's tokens only; transformers and vLLM "
+                "count the prompt's too.",
+            ),
+            "presence_penalty": _ABSENT,
+            "frequency_penalty": _ABSENT,
+            "stop": Support(
+                how="emulated", note="LMDeploy matches single tokens only, so vlmdiff matches the text."
+            ),
+            "ignore_eos": Support(
+                how="different", note="LMDeploy bans the end tokens instead of passing them."
+            ),
+            "processor": Support(
+                note="Only min_pixels and max_pixels, or max_dynamic_patch for InternVL-Chat."
+            ),
+        },
+        fixes={
+            "chat_template": "Pass chat_template_config=ChatTemplateConfig('hf', model_path=...), "
+            "since the folder's name can select a built-in template, and send history as plain strings.",
+            "image_order": "Send OpenAI-style messages, not (prompt, images) pairs, or put "
+            "<IMAGE_TOKEN> in the text where each image belongs.",
+            "image_size": "Set it in each image_url part ({value}), or in mm_processor_kwargs={'image': ...} "
+            "for Qwen3-VL and later.",
+            "image_pixels": "LMDeploy ignores EXIF and drops alpha: pass it a PIL image after "
+            "ImageOps.exif_transpose, flattened to RGB.",
+            "tokenizer": "Give pipeline the reference's tokenizer files; LMDeploy adds BOS itself.",
+            "truncation": "Raise session_len in the engine config.",
+            "stale_cache": "Set enable_prefix_caching=False in the engine config.",
+            "model": "Check dtype, model_format, quant_policy and adapters in the engine config, and try the "
+            "other of TurboMind and PyTorch.",
+            "sampling": "Pass GenerationConfig(do_sample=True, top_k=1).",
+            "decoding": "Pass GenerationConfig(do_sample=True, {value}); without do_sample it is dropped.",
+            "stop_tokens": "Pass GenerationConfig(stop_token_ids={value}).",
+            "structured_output": "Drop GenerationConfig's response_format, and ask for JSON in the prompt.",
+            "detokenization": "Pass GenerationConfig({value}), or decode Response.token_ids at once.",
+        },
+    )
+
+    def _settings(self) -> dict[str, Any]:
+        options, cards = self.config.options, len(self.config.gpus or ())
+        spread = {"tp": cards} if cards > 1 and not {"dp", "ep", "cp"} & set(options) else {}
+        return super()._settings() | {"options": spread | options}

@@ -1,0 +1,60 @@
+"""The user's own function, in our worker."""
+
+import ast
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from backends.worker_backend import OVERRIDES, WorkerBackend
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.inputs.decoding import SETTINGS, Support
+from vlmdiff.runtime.backend import Capabilities
+from vlmdiff.schema.trace import EVIDENCE
+
+_UNDECLARED = Support(how="unsupported", note="Not in the script's SETTINGS.")
+_UNREAD = Support(how="unsupported", note="Unknown until the script loads.")
+
+
+class ScriptBackend(WorkerBackend):
+    capabilities = Capabilities(
+        title="the script",
+        evidence=dict.fromkeys(EVIDENCE, "if the script gives it"),
+        settings=dict.fromkeys((*SETTINGS, *OVERRIDES), _UNREAD),
+        fixes={
+            "chat_template": "Build the script's prompt with the model's own template, from every message.",
+            "image_order": "Keep each image at its place among the message's parts in the script.",
+            "image_size": "Give the script's processor the same size options: {value}.",
+            "image_pixels": "Load images in the script as the reference does: orientation, alpha, RGB order.",
+            "tokenizer": "Load the script's tokenizer from the same model, and check add_special_tokens.",
+            "truncation": "Do not truncate the prompt in the script.",
+            "stale_cache": "Key any cache in the script by the image's bytes, not its path or the text.",
+            "model": "Check the weights, revision, dtype, quantisation and adapter that the script loads.",
+            "sampling": "Decode greedily in the script when the temperature is 0.",
+            "decoding": "Pass it on to the script's engine: {value}.",
+            "stop_tokens": "Have the script stop at the token IDs {value}.",
+            "structured_output": "Drop the script's JSON constraint, and ask for JSON in the prompt.",
+            "detokenization": "Decode the whole answer at once in the script, with {value}.",
+        },
+    )
+
+    def __init__(self, name: str, config: BackendConfig) -> None:
+        super().__init__(name, config)
+        # A run chooses its reference before any script has been loaded.
+        self.capabilities = self.capabilities.replace(score=_defines_score(config.script))
+
+    def _greeted(self, state: dict[str, Any]) -> None:
+        declared = {name: Support.model_validate(claim) for name, claim in state["declared"].items()}
+        self.capabilities = self.capabilities.replace(
+            settings=dict.fromkeys(self.capabilities.settings, _UNDECLARED) | declared,
+            score="score" in state["methods"],
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"declarable": list(self.capabilities.settings)}
+
+
+def _defines_score(script: str | None) -> bool:
+    with suppress(OSError, SyntaxError, ValueError):  # the worker reports these
+        body = ast.parse(Path(script or "").read_bytes()).body
+        return any(isinstance(node, ast.FunctionDef) and node.name == "score" for node in body)
+    return False

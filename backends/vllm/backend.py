@@ -1,0 +1,178 @@
+"""vLLM's server, and all the evidence that its flags allow."""
+
+import asyncio
+import json
+import logging
+import time
+from contextlib import aclosing
+
+import httpx
+
+from backends.chat.answer import AnswerReader
+from backends.chat.backend import STREAMING, ChatBackend
+from backends.chat.events import storable
+from backends.chat.exchange import Exchange, read_at_most
+from backends.chat.refusals import REMEMBER_SECONDS, Fields
+from backends.vllm.render import SCALING, Json, ModelFacts, NoPixelsError, read_pixels, read_settings
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.errors import EngineError
+from vlmdiff.inputs.decoding import SETTINGS, TOP_LOGPROBS, Support
+from vlmdiff.inputs.openai_format import write_decoding
+from vlmdiff.runtime.backend import Capabilities, Vocabularies
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.trace import EVIDENCE, EngineInfo, Evidence, observed
+
+log = logging.getLogger(__name__)
+
+LARGEST_RENDER = 400_000_000
+_EVIDENCE_FIELDS = {
+    "logprobs": True,
+    "top_logprobs": TOP_LOGPROBS + 1,  # one place goes to the chosen token, whatever its rank
+    "return_token_ids": True,
+    "return_tokens_as_token_ids": True,
+    "return_prompt_text": True,
+    "spaces_between_special_tokens": False,  # as the tokenizer itself decodes
+}
+_NO_RENDER = "The server has no render route. Start it with --enable-scale-out, or let vlmdiff launch vLLM."
+_FIXES = {
+    "chat_template": "Start vLLM with --chat-template FILE. If it flattens the parts or adds a newline after "
+    "an image, add --chat-template-content-format openai.",
+    "image_order": "Start vLLM with --chat-template-content-format openai, or with --interleave-mm-strings "
+    "if the template takes only strings.",
+    "image_size": "Set {value} in the JSON of --mm-processor-kwargs.",
+    "image_pixels": "vLLM applies EXIF orientation and puts transparency on white (rgba_background_color in "
+    "--media-io-kwargs). For the same pixels everywhere, send an upright RGB PNG.",
+    "tokenizer": "Check --tokenizer, --tokenizer-revision and the request's add_special_tokens.",
+    "truncation": "Raise --max-model-len, and send no truncate_prompt_tokens.",
+    "stale_cache": "Start vLLM with --no-enable-prefix-caching --mm-processor-cache-gb 0.",
+    "model": "Check --revision, --dtype, --quantization and --kv-cache-dtype. For LoRA, the request's model "
+    "must be the adapter's name in --lora-modules.",
+    "sampling": "Send temperature=0.",
+    "decoding": "Send {value} in each request, or start vLLM with --generation-config vllm so that no "
+    "default comes from generation_config.json.",
+    "stop_tokens": "Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json.",
+    "structured_output": "Drop response_format, or set disable_any_whitespace to true, with the backend "
+    "xgrammar, in --structured-outputs-config.",
+    "detokenization": "Send {value} in the request (extra_body, with OpenAI's client).",
+}
+
+
+class VllmBackend(ChatBackend):
+    capabilities = Capabilities(
+        title="vLLM",
+        evidence=dict.fromkeys(EVIDENCE, "")
+        | dict.fromkeys(("pixels", "settings"), "if the server has --enable-scale-out"),
+        settings=dict.fromkeys((*SETTINGS, "ignore_eos"), Support())
+        | {
+            "chat_template": Support(note="If the server has --trust-request-chat-template."),
+            "processor": Support(note="If the server has --trust-request-mm-kwargs."),
+        },
+        fixes=_FIXES,
+    )
+    withheld = {
+        "prompt": "This vLLM does not know return_prompt_text. Upgrade it, or remove url.",
+        "prompt_token_ids": "This vLLM does not know return_token_ids. Upgrade it, or remove url.",
+        "token_ids": "This vLLM does not know return_token_ids. Upgrade it, or remove url.",
+        "logprobs": f"The server gave no logprobs. Start it with --max-logprobs {TOP_LOGPROBS + 1} or more.",
+    }
+
+    def __init__(self, name: str, config: BackendConfig, vocabularies: Vocabularies) -> None:
+        super().__init__(name, config, vocabularies)
+        self._facts: ModelFacts | None = None
+        self._no_render_until = 0.0
+
+    def fields(self, job: Job) -> Fields:
+        overrides = {
+            "chat_template": job.chat_template,
+            "mm_processor_kwargs": self.processor(job),
+            "ignore_eos": job.ignore_eos,
+        }
+        in_use = {name: value for name, value in overrides.items() if value}
+        return STREAMING | _EVIDENCE_FIELDS | self.extra_fields() | write_decoding(job.decoding) | in_use
+
+    async def describe(self, info: EngineInfo) -> EngineInfo:
+        found = await self.get(f"{self.api.removesuffix('/v1')}/version")
+        version = found.get("version") if isinstance(found, dict) else None
+        return info.replace(version=storable(version)[:60] if isinstance(version, str) else None)
+
+    async def prepare(self, job: Job) -> Evidence:
+        exchange = await self.exchange(job)
+        rendered = await self.render(exchange)
+        pixels = await self._pixels(job, exchange, rendered)
+        ids = observed(prompt_token_ids=rendered["token_ids"]).fields
+        provenance = ids["provenance"] | pixels.fields["provenance"]
+        return Evidence(ids | pixels.fields | {"provenance": provenance}, pixels.blobs)
+
+    async def further_evidence(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
+        try:
+            async with asyncio.timeout(exchange.patience):
+                rendered = await self.render(exchange)
+                if tuple(rendered["token_ids"]) != reader.prompt_ids:
+                    raise EngineError("The render route gave another prompt than the one that was answered.")
+                return [await self._settings(job, rendered), await self._pixels(job, exchange, rendered)]
+        except EngineError as error:
+            why = str(error)
+        except TimeoutError:
+            why = f"The render route took more than {exchange.patience:g} s."
+        except Exception:  # the answer stands, whatever a new release does to this route
+            log.warning("Cannot read vLLM's render route", exc_info=True)
+            why = "vlmdiff cannot read this version's render route."
+        return [observed(withheld={"pixels": why, "settings": why})]
+
+    async def render(self, exchange: Exchange) -> Json:
+        """The same body through the same code as the answer, short of the model."""
+        if time.monotonic() < self._no_render_until:
+            raise EngineError(_NO_RENDER)
+        try:
+            async with aclosing(await exchange.post(f"{exchange.url}/render")) as response:
+                data = await read_at_most(response, LARGEST_RENDER)
+        except httpx.HTTPError:
+            raise EngineError("The connection to the render route broke.") from None
+        if response.status_code in (403, 404, 405):
+            self._no_render_until = time.monotonic() + REMEMBER_SECONDS
+            raise EngineError(_NO_RENDER)
+        if response.is_error:
+            raise EngineError(f"The render route answered HTTP {response.status_code}.")
+        if len(data) > LARGEST_RENDER:
+            raise EngineError(
+                f"The pixel tensor is over {LARGEST_RENDER // 10**6} MB. Use fewer or smaller images."
+            )
+        rendered: Json = await asyncio.to_thread(json.loads, data)
+        return rendered
+
+    async def facts(self) -> ModelFacts | None:
+        if self._facts is None and self.vocabulary and self.info.model:
+            where = self.info.model, self.info.revision
+            self._facts = await asyncio.to_thread(ModelFacts.read, *where, self.vocabulary)
+        return self._facts
+
+    async def end_ids(self) -> tuple[int, ...] | None:
+        """Unknown: another machine's copy of the model may lack an end token that ours has."""
+        return None
+
+    async def _settings(self, job: Job, rendered: Json) -> Evidence:
+        settings = read_settings(rendered)
+        stops = settings.pop("stop_token_ids")
+        ends = () if job.ignore_eos else await self.end_ids()
+        if ends is not None:
+            settings["stop_token_ids"] = list(dict.fromkeys((*ends, *stops)))
+        added = [token for token in stops if token not in job.decoding.stop_token_ids]
+        return observed(settings=settings, notes=(f"The server adds the stop tokens {added}.",) * bool(added))
+
+    async def _pixels(self, job: Job, exchange: Exchange, rendered: Json) -> Evidence:
+        if not any(job.conversation.images()):
+            return observed()
+        if (facts := await self.facts()) is None:
+            return observed(withheld={"pixels": "Reading them takes the model's files: name it in model."})
+        asked = exchange.fields.get("mm_processor_kwargs", {})
+        processor = facts.image_processor | ({} if self.config.url else self.config.processor)
+        try:
+            pixels, on_device = await asyncio.to_thread(read_pixels, rendered, processor)
+        except NoPixelsError as error:
+            return observed(withheld={"pixels": str(error)})
+        if on_device and (ignored := sorted(SCALING & asked.keys())):
+            note = f"vLLM normalises this model's images on the device, and ignores {', '.join(ignored)}."
+            return Evidence(
+                pixels.fields | {"support": {"processor": Support(how="different", note=note)}}, pixels.blobs
+            )
+        return pixels

@@ -1,0 +1,102 @@
+"""The `vllm serve` command for a backend."""
+
+import asyncio
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from backends.launch.process import Launch, Process
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.errors import EngineError
+
+EVIDENCE_FLAGS = ("enable_scale_out", "trust_request_mm_kwargs", "trust_request_chat_template")
+_OURS = ("host", "port", "uds", "api_key", "model")
+_SPREADING = ("pipeline_parallel_size", "data_parallel_size")
+_SEVERAL_MACHINES = ("distributed_executor_backend", "nnodes", "data_parallel_address")
+# It reads files, because importing vLLM takes many seconds.
+_INSPECT = """
+import sys
+sys.path = list(filter(None, sys.path))  # not the working folder
+import importlib.metadata, importlib.util, json, pathlib
+root = pathlib.Path(importlib.util.find_spec("vllm").origin).parent
+source = "".join(path.read_text("utf-8") for path in root.glob("entrypoints/**/cli_args.py"))
+versions = {name: importlib.metadata.version(name) for name in ("torch", "transformers", "pillow")}
+print(json.dumps([[flag for flag in sys.argv[1:] if flag in source], versions]))
+"""
+
+
+@dataclass(frozen=True)
+class Installation:
+    flags: Sequence[str] = EVIDENCE_FLAGS
+    """Those of the evidence flags that it has: an older release would not start with the others."""
+    libraries: dict[str, str] = field(default_factory=dict)
+
+
+async def inspect(python: str) -> Installation:
+    """If it cannot be read, the launch itself will say why."""
+    command = [python, "-c", _INSPECT, *EVIDENCE_FLAGS]
+    try:
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, check=True, timeout=30)
+        return Installation(*json.loads(done.stdout))
+    except (OSError, subprocess.SubprocessError, ValueError):
+        return Installation()
+
+
+def launch(
+    config: BackendConfig, interpreter: Sequence[str], installed: Installation, process: Process
+) -> Launch:
+    if not config.model:
+        raise EngineError("Name the model to launch: set model in the config, or pass --model.")
+    if config.model.startswith((".", "/", "~")) and not os.path.exists(config.model):
+        raise EngineError(f"The model folder {config.model} does not exist.")
+    options = _options(config, installed) | {"host": process.host, "port": process.port}
+    arguments = [word for name, value in options.items() for word in _flag(name, value)]
+    # The key is in the environment, since every user of the machine can read a command line.
+    env = {"VLLM_API_KEY": str(process.key), "PYTHONSAFEPATH": "1"}
+    if folder := os.path.dirname(interpreter[0]):  # it compiles kernels with the ninja of its environment
+        env["PATH"] = os.pathsep.join((folder, os.environ.get("PATH", os.defpath)))
+    if "VLLM_HOST_IP" not in os.environ and not any(
+        options.get(name, "mp") != "mp" for name in _SEVERAL_MACHINES
+    ):
+        env["VLLM_HOST_IP"] = "127.0.0.1"
+    return Launch([*interpreter, "-m", "vllm.entrypoints.cli.main", "serve", config.model, *arguments], env)
+
+
+def given_options(config: BackendConfig) -> dict[str, Any]:
+    return {name.lstrip("-").replace("-", "_"): value for name, value in config.options.items()}
+
+
+def _options(config: BackendConfig, installed: Installation) -> dict[str, Any]:
+    given = given_options(config)
+    if taken := [name for name in _OURS if name in given]:
+        raise EngineError(f"Remove {taken[0]} from options: vlmdiff sets it for a server that it launches.")
+    cards = len(config.gpus or ())
+    adapters = bool(given.get("lora_modules"))
+    ours = {
+        "dtype": config.dtype,
+        "revision": config.revision,
+        "trust_remote_code": config.trust_remote_code or None,
+        "attention_backend": config.attention,
+        "mm_processor_kwargs": config.processor or None,
+        "gpu_memory_utilization": config.memory_share,
+        "tensor_parallel_size": cards if cards > 1 and not given.keys() & _SPREADING else None,
+        "enable_lora": adapters or None,
+        "served_model_name": None if adapters else config.served_name,
+        "generation_config": "vllm",  # no default from the model's files
+        **dict.fromkeys(installed.flags, True),
+    }
+    unwanted = {name for name in EVIDENCE_FLAGS if given.get(name) is False}
+    return {k: value for k, value in (ours | given).items() if value is not None and k not in unwanted}
+
+
+def _flag(name: str, value: Any) -> list[str]:
+    head, dot, rest = name.partition(".")  # `--limit-mm-per-prompt.image` keeps its key as it is
+    flag = head.replace("_", "-") + dot + rest
+    if isinstance(value, bool) and not dot:
+        return [f"--{flag}" if value else f"--no-{flag}"]
+    items = value if isinstance(value, list) else [value]
+    words = [item if isinstance(item, str) else json.dumps(item, default=str) for item in items]
+    return [f"--{flag}", *words] if words else []

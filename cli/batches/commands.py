@@ -1,0 +1,105 @@
+"""Commands for batches."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli.options import AsJson, ConfigFile, Model
+
+commands = typer.Typer()
+
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML there.")]
+Against = Annotated[str | None, typer.Option(metavar="BATCH_ID", help="Compare with this earlier batch.")]
+
+
+@commands.command()
+def check(
+    cases: Annotated[
+        Path | None, typer.Argument(help="A JSONL, JSON, CSV or XLSX file, a zip, or a folder of images.")
+    ] = None,
+    builtin: Annotated[bool, typer.Option("--builtin", help="Run the generated probe set.")] = False,
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="For cases that have none.")] = None,
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="For cases that have none.")] = None,
+    images: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Where image paths start. Default: beside CASES.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of CASES. Default: detected.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(metavar="N", help="In place of each case's own.")] = None,
+    temperature: Annotated[
+        float | None, typer.Option(metavar="T", help="In place of each case's own.")
+    ] = None,
+    backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these. Repeatable.")] = None,
+    representatives: Annotated[
+        int, typer.Option(metavar="N", help="How many of each group of like cases get experiments.")
+    ] = 2,
+    replay: Annotated[bool, typer.Option(help="Have the reference score every answer.")] = True,
+    resume: Annotated[str | None, typer.Option(metavar="BATCH_ID", help="Go on with this batch.")] = None,
+    retry_errors: Annotated[bool, typer.Option("--retry-errors", help="With --resume.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Do not pick up an interrupted batch.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the cases as read; run none.")] = False,
+    against: Against = None,
+    junit: Junit = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    model: Model = None,
+) -> None:
+    """Run a batch as a gate. Exits 0 for identical or noise, 1 mismatch, 2 error, 3 inconclusive."""
+    from cli.batches import check as checking
+    from cli.batches import output as batch_output
+    from cli.wiring import read_config
+    from vlmdiff.batches.batch import Plan
+    from vlmdiff.batches.cases import ReadingOptions
+    from vlmdiff.batches.probes import probes
+    from vlmdiff.batches.reading.sources import from_path
+    from vlmdiff.errors import InputError
+
+    if [cases is not None, builtin, resume is not None].count(True) != 1:
+        raise InputError("Give one of: a cases file or folder, --builtin, or --resume BATCH_ID.")
+    if (retry_errors and resume is None) or (dry_run and resume is not None):
+        raise InputError("--retry-errors goes only with --resume, and --dry-run only without it.")
+    settings, notice = read_config(config, model)
+    texts = {"prompt": prompt, "system": system, "encoding": encoding}
+    options = ReadingOptions.parse(texts | {"max_tokens": max_tokens, "temperature": temperature}, "Options")
+    depth = {"depth": "replay" if replay else "static", "representatives": representatives}
+    plan = Plan.parse(depth | {"backends": backend or ()}, "Options")
+    task: checking.Start | checking.Resume
+    if resume is not None:
+        task = checking.Resume(resume, retry_errors)
+    else:
+        source = (
+            from_path(cases, options, settings.limits, images) if cases else probes(options, settings.limits)
+        )
+        if dry_run:
+            raise typer.Exit(batch_output.write_cases(source))
+        task = checking.Start(source, plan, pick_up=not (fresh or builtin))
+    if notice:
+        print(notice, file=sys.stderr)
+    raise typer.Exit(checking.check(settings, task, batch_output.Wanted(as_json, junit, against)))
+
+
+@commands.command()
+def batch(
+    batch_id: Annotated[
+        str | None, typer.Argument(metavar="[BATCH_ID]", help="Or its first characters.")
+    ] = None,
+    against: Against = None,
+    junit: Junit = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Print a stored batch's summary, or list the latest batches."""
+    from cli.batches import output as batch_output
+    from cli.wiring import open_store
+    from vlmdiff.config.file import load_config
+    from vlmdiff.errors import InputError
+
+    if batch_id is None and (against or junit):
+        raise InputError("--against and --junit need a BATCH_ID.")
+    with open_store(load_config(config)) as store:
+        store.heartbeat()  # finds out which processes have died
+        if batch_id is None:
+            batch_output.write_list(store, as_json)
+        else:
+            batch_output.write_batch(store, batch_id, batch_output.Wanted(as_json, junit, against))

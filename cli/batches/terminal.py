@@ -1,0 +1,97 @@
+"""Batches in the terminal."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+
+from cli.runs.terminal import plain
+from vlmdiff.batches.batch import Batch
+from vlmdiff.batches.reports.comparison import Comparison
+from vlmdiff.batches.reports.summary import EngineSummary, Summary, share
+
+_COLOURS = {"mismatch": "red", "error": "red", "inconclusive": "yellow"}
+_CAUSES_SHOWN = 15
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(plain(str(cell)) for cell in row))
+    return table
+
+
+def print_list(batches: Sequence[Batch], console: Console) -> None:
+    rows = (
+        (b.id, f"{b.created_at:%Y-%m-%d %H:%M}", b.name, b.status, f"{b.finished:,} of {b.cases:,}")
+        for b in batches
+    )
+    listed = _table(("Batch", "Started (UTC)", "Name", "State", "Cases"), rows)
+    console.print(listed if batches else "There are no batches yet. Try: vlmdiff check --builtin")
+
+
+def print_summary(summary: Summary, console: Console) -> None:
+    batch = summary.batch
+    console.print(plain(f"Batch {batch.id}, {batch.name}: {batch.finished:,} of {batch.cases:,} cases"))
+    rows = (
+        (engine.backend + " (reference)" * (engine.backend == batch.reference), *_figures(engine))
+        for engine in summary.engines
+    )
+    console.print(_table(("Backend", "Verdicts", "Accuracy", "Latency"), rows))
+    for cause in summary.causes[:_CAUSES_SHOWN]:
+        console.print(plain(f"{cause.backend}, {cause.cause}: {cause.summary}", "bold"))
+        lines = [f"{cause.cases:,} case(s): {cause.basis}.", cause.fix and f"Fix: {cause.fix}"]
+        for line in filter(None, [*lines, f"vlmdiff show {cause.run_id}"]):
+            console.print(Padding(plain(line), (0, 0, 0, 2), expand=False))
+    for line in _remarks(summary):
+        console.print(plain(line), soft_wrap=True)
+    counts = ", ".join(f"{count:,} {outcome}" for outcome, count in summary.outcomes.items())
+    counts += f"; {batch.bad_rows:,} bad row(s)" * bool(batch.bad_rows)
+    console.print(
+        plain(f"\n{summary.verdict}:", f"bold {_COLOURS.get(summary.verdict, 'green')}"), plain(counts)
+    )
+
+
+def _figures(engine: EngineSummary) -> tuple[str, str, str]:
+    accuracy, latency = engine.accuracy, engine.latency
+    verdicts = (f"{outcome} {n:,} ({share(n, engine.cases)})" for outcome, n in engine.outcomes.items())
+    right = accuracy and f"exact {share(accuracy.exact, accuracy.cases)} of {accuracy.cases:,}"
+    return (
+        "\n".join(verdicts),
+        f"{right}\ncontains {share(accuracy.contains, accuracy.cases)}" if accuracy else "",
+        f"median {latency.median:.2f} s\np95 {latency.p95:.2f} s" if latency else "",
+    )
+
+
+def _remarks(summary: Summary) -> Iterable[str]:
+    batch = summary.batch
+    if len(summary.causes) > _CAUSES_SHOWN:
+        yield f"{len(summary.causes) - _CAUSES_SHOWN} rarer causes are left out; --json has them all."
+    for engine in summary.engines:
+        yield from (f"{engine.backend} failed {n:,} case(s): {error}" for error, n in engine.errors.items())
+    yield from (f"Bad row, {row.label}: {row.problem}" for row in summary.bad_rows)
+    if batch.bad_rows > len(summary.bad_rows):
+        yield f"{batch.bad_rows - len(summary.bad_rows):,} more bad rows are left out; --json has them all."
+    yield from filter(None, (*batch.notes, *summary.caveats, batch.note))
+    if batch.status != "done":
+        yield f"State: {batch.status}." + f" Go on with: vlmdiff check --resume {batch.id}" * batch.resumable
+
+
+def print_comparison(comparison: Comparison, console: Console) -> None:
+    console.print(f"\nAgainst batch {comparison.before_id}")
+    moves = ((e.backend, e.cases, e.better, e.worse, e.answers_changed) for e in comparison.engines)
+    console.print(_table(("Backend", "Cases", "Better", "Worse", "Answer changed"), moves))
+    sides = (
+        (f"{engine.backend}, {when}", *_figures(side))
+        for engine in comparison.engines
+        for when, side in (("before", engine.before), ("after", engine.after))
+    )
+    console.print(_table(("Backend", "Verdicts", "Accuracy", "Latency"), sides))
+    if causes := [(row.cause.summary, row.before, row.after) for row in comparison.causes[:_CAUSES_SHOWN]]:
+        console.print(_table(("Cause", "Before", "After"), causes))
+    if changes := [(c.label, c.backend, c.before, c.after, c.run_after) for c in comparison.changes[:10]]:
+        console.print(_table(("First changes", "Backend", "Before", "After", "Run"), changes))
+    for note in comparison.notes:
+        console.print(plain(note))

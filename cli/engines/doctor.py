@@ -1,0 +1,108 @@
+"""`vlmdiff doctor`: the Backends page, in the terminal."""
+
+import asyncio
+import json
+import platform
+import re
+import sys
+from dataclasses import asdict
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+import vlmdiff
+from backends.launch import gpus
+from backends.launch.control import endpoint_of
+from backends.launch.process import Process
+from backends.registry import build_pool
+from vlmdiff.config.file import Config, cache_folder, home
+from vlmdiff.runtime.backend_report import WORDS, BackendReport, report_on
+from vlmdiff.runtime.pool import BackendPool
+
+
+def examine(config: Config, notice: str, start: bool, as_json: bool) -> bool:
+    """Print the report, and return whether all is well."""
+    cards = gpus.visible_cards()
+    reports, logs = asyncio.run(_try(build_pool(config), start))
+    healthy = all(report.status.state != "failed" for report in reports)
+    if as_json:
+        backends = [report.model_dump(mode="json") | {"log": logs.get(report.name)} for report in reports]
+        summary = {"ok": healthy, "notice": notice, "gpus": list(map(asdict, cards)), "backends": backends}
+        print(json.dumps(summary, indent=2))
+        return healthy
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console.print(
+        f"vlmdiff {vlmdiff.__version__} on Python {platform.python_version()}. The config is valid."
+    )
+    console.print(f"Data and logs: {home()}\nEngine environments: {cache_folder()}")
+    for number, card in enumerate(cards):
+        console.print(
+            f"GPU {number}: {card.name}, {card.free / 2**30:.1f} of {card.total / 2**30:.1f} GiB free"
+        )
+    if notice or not cards:
+        console.print(notice or "No NVIDIA GPU was found.")
+    for report in reports:
+        _print_backend(console, report, logs.get(report.name))
+    return healthy
+
+
+async def _try(pool: BackendPool, start: bool) -> tuple[list[BackendReport], dict[str, str]]:
+    try:
+        if start:
+            await _start_aloud(pool)
+        logs: dict[str, str] = {}
+        for name, configured in pool.backends.items():
+            if isinstance(process := endpoint_of(configured.backend), Process):
+                log = process.loan.log_file if process.loan else process.log_file
+                logs |= {name: str(log)} if log.exists() else {}
+        return report_on(pool), logs
+    finally:
+        await pool.close()
+
+
+async def _start_aloud(pool: BackendPool) -> None:
+    for configured in pool.backends.values():
+        if isinstance(process := endpoint_of(configured.backend), Process):
+            process.retries = False  # a failure must still show when the slowest engine is up
+    starting = asyncio.create_task(pool.start())
+    said: dict[str, str] = {}
+    while not (await asyncio.wait([starting], timeout=1))[0]:
+        for name, configured in pool.backends.items():
+            status = configured.backend.status()
+            if said.get(name) != (line := status.detail or status.state):
+                said[name] = line
+                print(f"{name}: {_plain(line)}", file=sys.stderr)
+
+
+def _plain(text: str) -> str:
+    """A server's words must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def _print_backend(console: Console, report: BackendReport, log: str | None) -> None:
+    state = report.status.state.replace("stopped", "not started")
+    title = f"\n{report.name}{' (reference)' * report.is_reference}: {state}"
+    console.print(Text(title, "bold red" if state == "failed" else "bold"))
+    if state == "failed":
+        console.print(f"  {_plain(report.status.detail)}")
+    rows = Table.grid(padding=(0, 2))
+    rows.add_column(no_wrap=True)
+    rows.add_column(overflow="fold")
+    for label, value in [*report.facts, *_support(report)]:
+        rows.add_row(f"  {label}", _plain(value))
+    console.print(rows, soft_wrap=False)
+    if log:
+        console.print(f"  Its log is {log}")
+
+
+def _support(report: BackendReport) -> list[tuple[str, str]]:
+    """Evidence and settings that it treats alike share a line."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for piece, condition in report.evidence.items():
+        groups.setdefault(("Withholds" if condition is None else "Shows", condition or ""), []).append(piece)
+    for how, words in WORDS.items():
+        for setting, support in report.settings.items():
+            if support.how == how:
+                groups.setdefault((words.capitalize(), support.note), []).append(setting)
+    return [(label, ", ".join(names) + f" ({note})" * bool(note)) for (label, note), names in groups.items()]

@@ -1,0 +1,1 @@
+"""`run`, `show` and `report`."""

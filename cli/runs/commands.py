@@ -1,0 +1,78 @@
+"""Commands for one run."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from cli.options import AsJson, ConfigFile, Model
+
+commands = typer.Typer()
+
+RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="The ID, or its first four or more characters.")]
+Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each prompt and its token IDs.")]
+
+
+@commands.command()
+def run(
+    image: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Repeat it for several.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A system message, even an empty one.")
+    ] = None,
+    request: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An OpenAI chat-completions body.")
+    ] = None,
+    max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1)] = None,
+    backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these. Repeatable.")] = None,
+    pasted: Annotated[str | None, typer.Option(metavar="TEXT", help="An answer got elsewhere.")] = None,
+    diagnose: Annotated[bool, typer.Option(help="Run experiments to prove the cause.")] = True,
+    prompts: Prompts = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    model: Model = None,
+) -> None:
+    """Compare the backends on one conversation. Exits 0 when every backend answered, else 2."""
+    from cli.runs import compare as one_run
+    from cli.wiring import read_config
+
+    settings, notice = read_config(config, model)
+    body = one_run.read_input(image or [], prompt, system, request, max_tokens, settings.limits)
+    if notice:
+        print(notice, file=sys.stderr)
+    finished = one_run.compare(settings, body, backend, pasted, "full" if diagnose else "replay")
+    one_run.write(finished, as_json, prompts)
+    raise typer.Exit(0 if finished.answered else 2)
+
+
+@commands.command()
+def show(run_id: RunId, prompts: Prompts = False, as_json: AsJson = False, config: ConfigFile = None) -> None:
+    """Print a stored run."""
+    from cli.runs import compare as one_run
+
+    one_run.write(one_run.stored(config, run_id)[0], as_json, prompts)
+
+
+@commands.command()
+def report(
+    run_id: RunId,
+    form: Annotated[Literal["html", "markdown"], typer.Option("--format")] = "html",
+    private: Annotated[bool, typer.Option("--private", help="Leave out images, text and token IDs.")] = False,
+    script: Annotated[str | None, typer.Option(metavar="COLUMN", help="A script that reproduces it.")] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Write a report on a stored run to standard output."""
+    from cli.runs import compare as one_run
+    from ui.report.documents import html_report, markdown_report
+    from ui.report.scripts import reproduction_script
+    from vlmdiff.errors import InputError
+
+    if script and private:
+        raise InputError("A script holds the images and the text, so it has no private form.")
+    found, blobs = one_run.stored(config, run_id)
+    if script:
+        text = reproduction_script(found, script, blobs)
+    else:
+        text = html_report(found, blobs, private) if form == "html" else markdown_report(found, private)
+    sys.stdout.buffer.write(text.encode())

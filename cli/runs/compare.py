@@ -1,0 +1,95 @@
+"""Reading, running and printing one comparison."""
+
+import asyncio
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from rich.console import Console
+
+from cli.runs.terminal import plain, print_run
+from cli.wiring import build_runner, open_store
+from vlmdiff.config.file import Config, load_config
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.conversation import Conversation, Message, TextPart
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.images import Blobs, read_image
+from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.openai_format import ParsedBody, load_json, parse_body
+from vlmdiff.runs.runner import Runner
+from vlmdiff.schema.findings import Depth
+from vlmdiff.schema.request import PASTED_COLUMN, Column, Request
+from vlmdiff.schema.run import Run
+
+
+def read_input(
+    images: list[Path],
+    prompt: str | None,
+    system: str | None,
+    request: Path | None,
+    max_tokens: int | None,
+    limits: Limits,
+) -> ParsedBody:
+    if request and (images or prompt is not None or system is not None):
+        raise InputError("Give either --request, or --image, --prompt and --system; not both.")
+    if request:
+        body = parse_body(load_json(_read(request), str(request)), limits)
+    elif prompt is None:
+        raise InputError("Give --prompt TEXT, with --image FILE for each image, or --request FILE.")
+    else:
+        read = [read_image(_read(path), path.name, limits) for path in images]
+        question = (*(part for part, _ in read), TextPart.parse({"text": prompt}, "--prompt"))
+        messages = [Message(role="user", content=question)]
+        if system is not None:
+            messages.insert(
+                0, Message(role="system", content=(TextPart.parse({"text": system}, "--system"),))
+            )
+        blobs = {name: data for _, kept in read for name, data in kept.items()}
+        body = ParsedBody(Conversation(messages=tuple(messages)), Decoding(), blobs)
+    settings = body.decoding.model_dump() | ({"max_tokens": max_tokens} if max_tokens else {})
+    return replace(body, decoding=Decoding.parse(settings, "--max-tokens"))
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def compare(
+    config: Config, body: ParsedBody, names: list[str] | None, pasted: str | None, depth: Depth
+) -> Run:
+    async def to_the_end(runner: Runner) -> Run:
+        async with runner:
+            columns = runner.pool.columns(names)
+            if pasted:
+                columns += (Column.parse({"name": PASTED_COLUMN, "pasted": pasted}, "--pasted"),)
+            request = Request(conversation=body.conversation, decoding=body.decoding, columns=columns)
+            run = await runner.start(request, body.blobs, depth=depth, notes=body.notes)
+            with Console(stderr=True).status("Starting") as status:
+                async for run in runner.watch(run.id, 0.3):  # noqa: B020
+                    status.update(plain(_doing(run)))
+            return run
+
+    with open_store(config) as store:
+        return asyncio.run(to_the_end(build_runner(config, store)))
+
+
+def _doing(run: Run) -> str:
+    waiting = (f"{r.backend}: {r.activity or 'answering'}" for r in run.results if r.status == "running")
+    return "; ".join(waiting) or run.diagnosis.activity or "Comparing"
+
+
+def stored(config: Path | None, run_id: str) -> tuple[Run, Blobs]:
+    with open_store(load_config(config)) as store:
+        store.heartbeat()  # marks runs whose process has died
+        run = store.get(run_id)
+        return run, store.blobs(run.blob_names())
+
+
+def write(run: Run, as_json: bool, prompts: bool) -> None:
+    if as_json:
+        sys.stdout.buffer.write(run.model_dump_json().encode() + b"\n")
+    else:
+        print_run(run, Console(highlight=False), prompts)

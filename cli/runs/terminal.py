@@ -1,0 +1,92 @@
+"""A run, side by side in the terminal."""
+
+import re
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from vlmdiff.diff.alignment import first_difference
+from vlmdiff.diff.divergence import describe_divergence
+from vlmdiff.schema.findings import Finding
+from vlmdiff.schema.run import Result, Run
+
+_COLOURS = {"identical": "green", "noise": "green", "inconclusive": "yellow", "mismatch": "red"}
+_NARROWEST_COLUMN = 24
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Never read as markup, and with control characters spelled out: an answer cannot drive the terminal."""
+    spelled = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+    return Text(spelled, style)
+
+
+def print_run(run: Run, console: Console, prompts: bool = False) -> None:
+    console.print(plain(f"Run {run.id}, {run.created_at:%Y-%m-%d %H:%M} UTC", "dim"))
+    for note in run.notes:
+        console.print(plain(note, "dim"))
+    abreast = max(1, console.width // _NARROWEST_COLUMN)
+    for start in range(0, len(run.results), abreast):
+        console.print(_table(run, run.results[start : start + abreast], prompts))
+    console.print(
+        Text.assemble(
+            plain(run.verdict, f"bold {_COLOURS[run.verdict]}"), " ", plain(describe_divergence(run))
+        )
+    )
+    for result in run.results:
+        if result.verdict_reason:
+            console.print(plain(f"{result.backend}: {result.verdict_reason}"))
+    for finding in run.findings:
+        console.print()
+        for line in _finding(run, finding):
+            console.print(line, soft_wrap=True)
+    if run.diagnosis.note:
+        console.print(plain(run.diagnosis.note, "dim"))
+
+
+def _table(run: Run, results: tuple[Result, ...], prompts: bool) -> Table:
+    table = Table(expand=True, show_lines=True)
+    for result in results:
+        role = "reference" if result.backend == run.reference else result.verdict or ""
+        table.add_column(
+            plain(f"{result.backend} ({role})" if role else result.backend), ratio=1, overflow="fold"
+        )
+    table.add_row(*(plain(_engine(result), "dim") for result in results))
+    table.add_row(*(_answer(run, result) for result in results))
+    table.add_row(*(plain(_ending(run, result), "dim") for result in results))
+    for piece in ("prompt", "prompt_token_ids", "token_ids") if prompts else ():
+        table.add_row(*(plain(f"{piece} ({r.source(piece)})\n{getattr(r, piece) or ''!r}") for r in results))
+    return table
+
+
+def _engine(result: Result) -> str:
+    return ", ".join(result.engine.heading) if result.engine else ""
+
+
+def _answer(run: Run, result: Result) -> Text:
+    at = first_difference(run.result(run.reference).text, result.text)
+    answer = plain(result.text[:at]) + plain("" if at is None else result.text[at:], "underline")
+    if result.status != "ok":
+        answer += plain("\n" * bool(result.text) + f"{result.status}: {result.error or ''}", "red")
+    return answer
+
+
+def _ending(run: Run, result: Result) -> str:
+    timings = result.timings
+    facts = [
+        result.prompt_token_count and f"{result.prompt_token_count} prompt tokens",
+        timings.first_token and f"first token {timings.first_token:.2f} s",
+        timings.tokens_per_second and f"{timings.tokens_per_second:.1f} tokens/s",
+        result.finish_reason and f"finish: {result.finish_reason}",
+    ]
+    caveats = (f"{name}: {s.how}. {s.note}" for name, s in result.caveats(run.request.decoding).items())
+    return "\n".join([", ".join(str(fact) for fact in facts if fact), *caveats, *result.notes])
+
+
+def _finding(run: Run, finding: Finding) -> list[Text]:
+    lines = [plain(line, "dim") for line in finding.evidence]
+    lines += [plain(f"Experiment: {run.experiments[index].outcome}", "dim") for index in finding.experiments]
+    lines += [plain(f"Fix: {finding.fix}")] if finding.fix else []
+    heading = plain(f"[{finding.status.replace('_', ' ')}] {finding.cause}: {finding.summary}", "bold")
+    lines += [line for consequence in finding.consequences for line in _finding(run, consequence)]
+    return [heading, *(Text("  ") + line for line in lines)]

@@ -1,0 +1,1 @@
+"""`serve`, `users`, `backup` and `space`."""

@@ -1,0 +1,75 @@
+"""What must hold before a server starts, and what to say about the place where it runs."""
+
+import errno
+import os
+import socket
+from pathlib import Path
+
+import psutil
+
+from ui.access.network import is_loopback
+from vlmdiff.config.file import Config, home
+from vlmdiff.errors import InputError
+
+_NEEDS_ACCESS = """on {host} other people could reach vlmdiff, so it needs an access mode. Start it with
+
+    VLMDIFF_ACCESS=accounts        (for Docker: -e VLMDIFF_ACCESS=accounts)
+
+and make an account with `vlmdiff users add NAME --role admin`. The other modes are proxy, huggingface and
+public; `--access MODE` or `mode` under [access] in the config does the same. See docs/access.md."""
+_ZERO_GPU = (
+    "This Space is on ZeroGPU, which lends a GPU only for the length of one call in the app's own process. "
+    "vlmdiff keeps each engine loaded in a process of its own, so it cannot use that GPU, and launched "
+    "engines run on the CPU. Pick CPU or dedicated GPU hardware in the Space's settings."
+)
+_EPHEMERAL = "This Space has no bucket, so its runs are lost when it restarts."
+
+
+def on_zero_gpu() -> bool:
+    return os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
+
+
+def check_access(config: Config, host: str) -> None:
+    access = config.access
+    if access.mode == "local" and not is_loopback(host):
+        raise InputError(_NEEDS_ACCESS.format(host=host or "every address"))
+    if access.organization and access.mode != "huggingface":
+        raise InputError(f'access.organization needs the mode "huggingface", not "{access.mode}".')
+    if access.proxy_secret_env and not os.environ.get(access.proxy_secret_env, "").strip():
+        raise InputError(f"Set {access.proxy_secret_env}, which access.proxy_secret_env names.")
+
+
+def notices(config: Config) -> list[str]:
+    """For the terminal and the page."""
+    kept = config.bucket or config.database_url or "SPACE_ID" not in os.environ
+    return [*([_ZERO_GPU] if on_zero_gpu() else []), *([] if kept else [_EPHEMERAL])]
+
+
+def network_disk_warning(config: Config) -> str | None:
+    folder = home().resolve()
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    kind = max(mounts, key=lambda mount: len(Path(mount.mountpoint).parts)).fstype if mounts else ""
+    remote = kind.startswith(("nfs", "cifs", "smb", "fuse")) and kind not in (
+        "fuseblk",
+        "fuse.fuse-overlayfs",
+    )
+    if remote and not config.database_url:
+        return (
+            f"{folder} is on a network or FUSE mount ({kind}), where SQLite can be corrupted. Put "
+            "VLMDIFF_HOME on a local disk and name the mount as bucket.folder, or use database_url."
+        )
+    return None
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address[:2], family=family, backlog=2048)
+    except (socket.gaierror, UnicodeError):
+        raise InputError(f"--host {host} is not an address, or a name that this machine knows.") from None
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InputError(f"Port {port} is in use. Stop what is on it, or pass another --port.") from None
+        raise InputError(f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener

@@ -1,0 +1,1 @@
+"""Retention, and copies in a bucket."""

@@ -1,0 +1,174 @@
+"""Handing a queue's runs to reviewers, several at once, and taking their votes."""
+
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+import sqlalchemy as sa
+
+from storage.db.database import Database
+from storage.review.rows import DECIDED, ballot_columns, read_queue, settle, task_row
+from storage.runs.rows import read_run, searchable
+from storage.schema.review import review_bookmarks as bookmarks
+from storage.schema.review import review_items as items
+from storage.schema.review import review_tasks as tasks
+from vlmdiff.auth.viewer import Viewer
+from vlmdiff.errors import InputError, NotFoundError
+from vlmdiff.review.blinding import shuffled
+from vlmdiff.review.queues import Hand, Queue, Task
+from vlmdiff.review.votes import Ballot
+
+ABANDONED_SECONDS = 300
+"""A run returns to the queue when its holder's page has been silent for this long."""
+IN_HAND = 2
+"""The run on the screen, and the next."""
+
+_TASKS = sa.select(tasks, items.c.run_seq).join(items)
+
+
+class SqlDesk:
+    def __init__(self, database: Database, clock: Callable[[], float] = time.time) -> None:
+        self.database, self._clock = database, clock
+
+    def _now(self) -> float:
+        return round(self._clock(), 6)  # as an export writes it
+
+    def hand(self, reviewer: Viewer, queue_id: str, known: Collection[str] = ()) -> Hand:
+        with self.database.write() as connection:
+            queue, now = read_queue(connection, reviewer, queue_id, lock=True), self._now()
+            mine = _of(queue, reviewer.name, "held")
+            held = connection.execute(tasks.update().where(mine).values(at=now)).rowcount
+            _lapse(connection, queue, tasks.c.at < now - ABANDONED_SECONDS)
+            dealt: dict[str, Task] = {}
+            for _ in range(IN_HAND - held):
+                if _resume(connection, queue, reviewer.name, now):
+                    continue
+                if not (task := self._deal(connection, queue, reviewer.name, now)):
+                    break
+                dealt[task.token] = task
+            rows = connection.execute(_TASKS.where(mine).order_by(tasks.c.id)).all()
+            voted = sa.select(sa.func.count()).where(_of(queue, reviewer.name, "voted"))
+            return Hand(
+                tokens=tuple(row.token for row in rows),
+                new=tuple(dealt.get(r.token) or _task(connection, r) for r in rows if r.token not in known),
+                voted=connection.execute(voted).scalar_one(),
+                held_by_others=0 if rows else _held_by_others(connection, queue, reviewer.name),
+            )
+
+    def _deal(self, connection: sa.Connection, queue: Queue, name: str, now: float) -> Task | None:
+        theirs = (bookmarks.c.queue_id == queue.id) & (bookmarks.c.reviewer == name)
+        bookmark = connection.scalar(sa.select(bookmarks.c.position).where(theirs)) or 0
+        had = sa.exists().where(tasks.c.item_id == items.c.id, tasks.c.reviewer == name)
+        ahead = sa.select(items).where(
+            items.c.queue_id == queue.id, items.c.open, items.c.position > bookmark
+        )
+        item = connection.execute(
+            ahead.where(~had).order_by(items.c.position).limit(1).with_for_update()
+        ).first()
+        if item is None:
+            return None
+        run = read_run(connection, item.run_seq)
+        shown = shuffled(run)
+        row = task_row(queue.id, item.id, name, shown)
+        connection.execute(tasks.insert(), row | {"state": "held", "at": now})
+        place = {"position": item.position}
+        moved = self.database.insert(bookmarks).values(queue_id=queue.id, reviewer=name, **place)
+        connection.execute(moved.on_conflict_do_update(index_elements=["queue_id", "reviewer"], set_=place))
+        settle(connection, queue, item.id)
+        return Task(str(row["token"]), run, shown, Ballot())
+
+    def leave(self, reviewer: Viewer, queue_id: str) -> None:
+        with self.database.write() as connection:
+            queue = read_queue(connection, reviewer, queue_id, lock=True)
+            _lapse(connection, queue, tasks.c.reviewer == reviewer.name)
+
+    def task(self, reviewer: Viewer, token: str) -> Task:
+        with self.database.read() as connection:
+            row = _row(connection, reviewer, token)
+            read_queue(connection, reviewer, row.queue_id)
+            return _task(connection, row)
+
+    def save(self, reviewer: Viewer, token: str, ballot: Ballot) -> None:
+        """A vote on a run that has meanwhile gone to someone else still counts: the work was done."""
+        with self.database.write() as connection:
+            queue = read_queue(connection, reviewer, _row(connection, reviewer, token).queue_id, lock=True)
+            row = _row(connection, reviewer, token)  # again, now that nobody can change it
+            if problem := ballot.problem(len(row.shown)):
+                raise InputError(problem)
+            if row.state in ("held", "lapsed"):
+                _change(connection, queue, row, **ballot_columns(ballot, self._now()))
+            elif ballot.choice and ballot != Ballot.model_validate_json(row.ballot):  # a retry is harmless
+                raise InputError(
+                    "You have already voted on this run, perhaps in another tab. Reload to go on."
+                )
+
+    def undo(self, reviewer: Viewer, queue_id: str) -> Task:
+        with self.database.write() as connection:
+            queue = read_queue(connection, reviewer, queue_id, lock=True)
+            row = _latest(connection, queue, reviewer.name)
+            if row is None:
+                raise InputError("There is nothing to undo.")
+            if row.revealed:
+                raise InputError("You have seen who wrote those answers, so that vote is final.")
+            draft = Ballot.model_validate_json(row.ballot).replace(choice=None, best=None)
+            _change(connection, queue, row, state="held", at=self._now(), **ballot_columns(draft, 0))
+            return _task(connection, _row(connection, reviewer, row.token))
+
+    def reveal(self, reviewer: Viewer, queue_id: str) -> Task:
+        with self.database.write() as connection:
+            queue = read_queue(connection, reviewer, queue_id, lock=True)
+            row = _latest(connection, queue, reviewer.name)
+            if row is None or row.state != "voted":
+                raise InputError("Names are shown only for a run that you have just voted on.")
+            _change(connection, queue, row, revealed=True)
+            return _task(connection, row)
+
+
+def _of(queue: Queue, name: str, state: str) -> sa.ColumnElement[bool]:
+    return (tasks.c.queue_id == queue.id) & (tasks.c.state == state) & (tasks.c.reviewer == name)
+
+
+def _row(connection: sa.Connection, reviewer: Viewer, token: str) -> Any:
+    theirs = _TASKS.where(tasks.c.token == searchable(token), tasks.c.reviewer == reviewer.name)
+    if row := connection.execute(theirs).first():
+        return row
+    raise NotFoundError("That run is no longer in the queue, or was not handed to you. Reload to go on.")
+
+
+def _task(connection: sa.Connection, row: Any) -> Task:
+    shown = tuple(map(tuple, row.shown))
+    return Task(row.token, read_run(connection, row.run_seq), shown, Ballot.model_validate_json(row.ballot))
+
+
+def _change(connection: sa.Connection, queue: Queue, row: Any, **columns: object) -> None:
+    connection.execute(tasks.update().where(tasks.c.id == row.id).values(**columns))
+    settle(connection, queue, row.item_id)
+
+
+def _lapse(connection: sa.Connection, queue: Queue, which: sa.ColumnElement[bool]) -> None:
+    held = sa.select(tasks.c.id, tasks.c.item_id).where(tasks.c.queue_id == queue.id, tasks.c.state == "held")
+    for row in connection.execute(held.where(which)).all():
+        _change(connection, queue, row, state="lapsed")
+
+
+def _resume(connection: sa.Connection, queue: Queue, name: str, now: float) -> bool:
+    """Someone who comes back carries on with what they left, if it still needs them."""
+    needed = sa.exists().where(items.c.id == tasks.c.item_id, items.c.open)
+    left = sa.select(tasks.c.id, tasks.c.item_id).where(_of(queue, name, "lapsed"), needed)
+    if row := connection.execute(left.order_by(tasks.c.id).limit(1)).first():
+        _change(connection, queue, row, state="held", at=now)
+    return row is not None
+
+
+def _latest(connection: sa.Connection, queue: Queue, name: str) -> Any:
+    theirs = _TASKS.where(tasks.c.queue_id == queue.id, DECIDED, tasks.c.reviewer == name)
+    return connection.execute(theirs.order_by(tasks.c.at.desc(), tasks.c.id.desc()).limit(1)).first()
+
+
+def _held_by_others(connection: sa.Connection, queue: Queue, name: str) -> int:
+    mine = tasks.alias()
+    done = sa.exists().where(
+        mine.c.item_id == tasks.c.item_id, mine.c.reviewer == name, mine.c.state != "lapsed"
+    )
+    held = sa.select(sa.func.count(tasks.c.item_id.distinct())).where(tasks.c.queue_id == queue.id)
+    return connection.execute(held.where(tasks.c.state == "held", ~done)).scalar_one()

@@ -1,0 +1,105 @@
+"""Making, listing and deleting review queues."""
+
+import secrets
+from datetime import UTC, datetime
+from itertools import groupby
+
+import sqlalchemy as sa
+
+from storage.db.database import Database
+from storage.review import rows as review_rows
+from storage.schema.review import review_items as items
+from storage.schema.review import review_queues as queues
+from storage.schema.review import review_tasks as tasks
+from storage.schema.runs import results, runs
+from storage.search.matching import matching
+from vlmdiff.auth.viewer import Viewer
+from vlmdiff.errors import ForbiddenError, InputError
+from vlmdiff.review.queues import Brief, NewQueue, Queue, QueueProgress, RunVotes
+from vlmdiff.runs.history import RunFilter
+
+
+class SqlQueues:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def create(self, viewer: Viewer, new: NewQueue) -> Queue:
+        viewer.require("team")
+        made = {"id": secrets.token_hex(8), "created_by": viewer.name, "created_at": datetime.now(UTC)}
+        queue = Queue.parse(new.model_dump(exclude={"only_differing", "source"}) | made, "The queue")
+        with self.database.write() as connection:
+            connection.execute(queues.insert(), review_rows.queue_row(queue))
+            # Shuffled: neighbours in a batch often share a fault, and a reviewer would learn its look.
+            position = sa.func.row_number().over(order_by=sa.func.random())
+            chosen = _reviewable(connection, new.source, new.only_differing)
+            rows = chosen.add_columns(sa.literal(queue.id), position, sa.true())
+            connection.execute(items.insert().from_select(["run_seq", "queue_id", "position", "open"], rows))
+            if not (size := _count(connection, sa.select(items.c.id).where(items.c.queue_id == queue.id))):
+                what = "answers that differ" if new.only_differing else "a finished answer"
+                raise InputError(f"No run that matches has {what}, so there is nothing to review.")
+            connection.execute(queues.update().where(queues.c.id == queue.id).values(last_position=size))
+        return queue
+
+    def count(self, source: RunFilter) -> tuple[int, int]:
+        with self.database.read() as connection:
+            differing, every = (_count(connection, _reviewable(connection, source, d)) for d in (True, False))
+        return differing, every
+
+    def listed(self, viewer: Viewer) -> list[QueueProgress]:
+        with self.database.read() as connection:
+            documents = connection.scalars(sa.select(queues.c.document).order_by(queues.c.created_at.desc()))
+            every = [Queue.model_validate_json(document) for document in documents]
+            return [_progress(connection, viewer, q) for q in every if review_rows.is_for(viewer, q)]
+
+    def progress(self, viewer: Viewer, queue_id: str) -> QueueProgress:
+        with self.database.read() as connection:
+            return _progress(connection, viewer, review_rows.read_queue(connection, viewer, queue_id))
+
+    def change(self, viewer: Viewer, queue_id: str, brief: Brief) -> None:
+        viewer.require("team")
+        with self.database.write() as connection:
+            queue = review_rows.read_queue(connection, viewer, queue_id, lock=True).replace(**dict(brief))
+            this = queues.update().where(queues.c.id == queue.id)
+            connection.execute(this.values(document=queue.model_dump_json()))
+
+    def delete(self, viewer: Viewer, queue_id: str) -> None:
+        viewer.require("team")
+        with self.database.write() as connection:
+            queue = review_rows.read_queue(connection, viewer, queue_id, lock=True)
+            voted = sa.exists().where(tasks.c.queue_id == queue.id, tasks.c.state == "voted")
+            if not viewer.may("manage") and (
+                queue.created_by != viewer.name or connection.scalar(voted.select())
+            ):
+                raise ForbiddenError("Only an admin can delete a queue that has votes, or is someone else's.")
+            connection.execute(queues.delete().where(queues.c.id == queue.id))
+
+    def votes(self, queue_id: str) -> list[RunVotes]:
+        query = (
+            sa.select(tasks, runs.c.id.label("run_id"), runs.c.question)
+            .select_from(tasks.join(items).join(runs))
+            .where(tasks.c.queue_id == queue_id, review_rows.DECIDED)
+            .order_by(runs.c.seq, tasks.c.reviewer)
+        )
+        with self.database.read() as connection:
+            by_run = groupby(connection.execute(query), lambda row: (row.run_id, row.question))
+            return [RunVotes(*run, tuple(map(review_rows.vote_of, rows))) for run, rows in by_run]
+
+
+def _reviewable(connection: sa.Connection, source: RunFilter, only_differing: bool) -> sa.Select[int]:
+    answered = sa.exists().where(results.c.run_seq == runs.c.seq, results.c.status == "ok")
+    ended = matching(connection, source).query.where(runs.c.state != "running")
+    return ended.where(runs.c.answers_differ if only_differing else answered)
+
+
+def _count(connection: sa.Connection, query: sa.Select[int]) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(query.subquery())).scalar_one()
+
+
+def _progress(connection: sa.Connection, viewer: Viewer, queue: Queue) -> QueueProgress:
+    voted = sa.select(tasks.c.item_id).where(tasks.c.queue_id == queue.id, tasks.c.state == "voted")
+    return QueueProgress(
+        queue,
+        runs=_count(connection, sa.select(items.c.id).where(items.c.queue_id == queue.id)),
+        complete=_count(connection, voted.group_by(tasks.c.item_id).having(sa.func.count() >= queue.reviews)),
+        mine=_count(connection, voted.where(tasks.c.reviewer == viewer.name)),
+    )

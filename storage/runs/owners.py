@@ -1,0 +1,59 @@
+"""Which processes sharing the database are still alive."""
+
+import os
+import secrets
+import socket
+import time
+from contextlib import suppress
+
+import psutil
+import sqlalchemy as sa
+
+from storage.db.database import Database
+from storage.schema.runs import owners
+
+SILENT_SECONDS = 45
+"""How long a process on another machine may go without a heartbeat."""
+
+
+def _machine() -> str:
+    """Containers can share a host name and still number their processes apart."""
+    with suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+class Owner:
+    """This process."""
+
+    def __init__(self, database: Database) -> None:
+        self.id = secrets.token_hex(8)
+        self._database = database
+        self._row = {"id": self.id, "machine": _machine(), "pid": os.getpid()}
+        self._started_at = psutil.Process().create_time()
+
+    def beat(self, connection: sa.Connection) -> None:
+        now = time.time()
+        row = self._database.insert(owners).values(**self._row, started_at=self._started_at, heartbeat=now)
+        connection.execute(row.on_conflict_do_update(index_elements=["id"], set_={"heartbeat": now}))
+
+    def bury_the_dead(self, connection: sa.Connection) -> None:
+        """Afterwards, work whose owner has no row is abandoned."""
+        dead = [row.id for row in connection.execute(sa.select(owners)) if not self._lives(row)]
+        if dead:
+            connection.execute(owners.delete().where(owners.c.id.in_(dead)))
+
+    def _lives(self, owner: sa.Row[tuple[object, ...]]) -> bool:
+        if owner.machine != self._row["machine"]:
+            return bool(time.time() - owner.heartbeat < SILENT_SECONDS)
+        try:
+            process = psutil.Process(owner.pid)
+            same = abs(process.create_time() - owner.started_at) < 2  # a reused ID started later
+            return bool(same and process.status() != psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return False
+        except psutil.AccessDenied:
+            return True
+
+    def leave(self, connection: sa.Connection) -> None:
+        connection.execute(owners.delete().where(owners.c.id == self.id))

@@ -1,0 +1,172 @@
+"""The domain's Store, in SQL."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from storage.db.database import Database
+from storage.runs import rows as run_rows
+from storage.runs.owners import Owner
+from storage.schema import runs as tables
+from storage.schema.runs import runs
+from vlmdiff.errors import NotFoundError, StorageError
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.schema.run import Result, Run
+
+Indexer = Callable[[sa.Connection, int, Run], None]
+"""Keeps derived rows in step with a run, in the transaction that writes it."""
+
+
+class RunStore:
+    def __init__(self, database: Database, indexers: Iterable[Indexer] = ()) -> None:
+        self.database = database
+        self.owner = Owner(database)
+        self.indexers = list(indexers)
+
+    def create(self, run: Run, blobs: Blobs) -> None:
+        documents = run_rows.pack(run)
+        with self.database.write() as connection:
+            self.insert(connection, run, documents, blobs)
+
+    def insert(self, connection: sa.Connection, run: Run, documents: dict[str, bytes], blobs: Blobs) -> int:
+        """`create`, inside the caller's transaction. Returns the run's `seq`."""
+        row = runs.insert().values(**run_rows.run_columns(run), owner=self._owner_of(connection, run))
+        seq: int = connection.execute(row.returning(runs.c.seq)).scalar_one()
+        self._write_parts(connection, seq, run, documents, blobs)
+        return seq
+
+    def save(self, run: Run, blobs: Blobs) -> None:
+        documents = run_rows.pack(run)
+        with self.database.write() as connection:
+            self._update(connection, self._locked(connection, run.id), run, documents, blobs)
+
+    def _update(
+        self, connection: sa.Connection, seq: int, run: Run, documents: dict[str, bytes], blobs: Blobs
+    ) -> None:
+        columns = run_rows.run_columns(run) | {"owner": self._owner_of(connection, run)}
+        connection.execute(runs.update().where(runs.c.seq == seq).values(**columns, cancel_requested=False))
+        self._write_parts(connection, seq, run, documents, blobs)
+
+    def _write_parts(
+        self, connection: sa.Connection, seq: int, run: Run, documents: dict[str, bytes], blobs: Blobs
+    ) -> None:
+        run_rows.write_parts(connection, seq, run, documents)
+        self._keep(connection, seq, {name: blobs[name] for name in run.blob_names() & blobs.keys()})
+        for index in self.indexers:
+            index(connection, seq, run)
+
+    def _keep(self, connection: sa.Connection, seq: int, blobs: Blobs) -> None:
+        run_rows.put_blobs(self.database, connection, blobs)
+        run_rows.link_blobs(self.database, connection, seq, blobs)
+
+    def _owner_of(self, connection: sa.Connection, run: Run) -> str | None:
+        if run.state in ("done", "interrupted"):
+            return None
+        self.owner.beat(connection)
+        return self.owner.id
+
+    def save_result(self, run_id: str, result: Result, blobs: Blobs) -> None:
+        body, results, documents = run_rows.pack_result(result), tables.results, tables.documents
+        with self.database.write() as connection:
+            seq = self._locked(connection, run_id)
+            row = results.update().where(results.c.run_seq == seq, results.c.backend == result.backend)
+            if result.status == "running":  # a late checkpoint must not undo the ending
+                row = row.where(results.c.status == "running")
+            if connection.execute(row.values(**run_rows.result_columns(result))).rowcount:
+                part = documents.update().where(
+                    documents.c.run_seq == seq, documents.c.part == result.backend
+                )
+                connection.execute(part.values(body=body))
+                self._keep(connection, seq, blobs)
+
+    def detach(self, connection: sa.Connection, seq: int) -> None:
+        """Take a run out of its batch, inside the caller's transaction."""
+        run = run_rows.read_run(connection, seq)
+        run = run.replace(origin=run.origin.replace(batch_id=None, case=None))
+        self._update(connection, seq, run, run_rows.pack(run), {})
+
+    def claim(self, run_id: str) -> bool:
+        with self.database.write() as connection:
+            seq = self._locked(connection, run_id)
+            if connection.scalar(sa.select(runs.c.owner).where(runs.c.seq == seq)) is not None:
+                return False
+            run = run_rows.read_run(connection, seq).replace(state="diagnosing")
+            self._update(connection, seq, run, run_rows.pack(run), {})
+            return True
+
+    def get(self, run_id: str) -> Run:
+        with self.database.read() as connection:
+            return run_rows.read_run(connection, self.seq_of(connection, run_id))
+
+    @staticmethod
+    def seq_of(connection: sa.Connection, run_id: str) -> int:
+        found: list[int] = []
+        if re.fullmatch(r"[0-9a-f]{4,32}", run_id):
+            prefixed = runs.c.id.between(run_id, run_id.ljust(32, "f"))
+            found = list(connection.scalars(sa.select(runs.c.seq).where(prefixed).limit(2)))
+        if len(found) != 1:
+            problem = "More than one run has an ID that starts with" if found else "There is no run"
+            raise NotFoundError(f"{problem} {run_id[:40]!r}.")
+        return found[0]
+
+    @staticmethod
+    def _locked(connection: sa.Connection, run_id: str) -> int:
+        seq: int | None = connection.scalar(
+            sa.select(runs.c.seq).where(runs.c.id == run_id).with_for_update()
+        )
+        if seq is None:
+            raise NotFoundError(f"There is no run {run_id[:40]!r}.")
+        return seq
+
+    def blobs(self, names: Iterable[str]) -> dict[str, bytes]:
+        wanted, blobs = set(names), tables.blobs
+        with self.database.read() as connection:
+            rows = connection.execute(
+                sa.select(blobs.c.sha256, blobs.c.data).where(blobs.c.sha256.in_(wanted))
+            )
+            found = {name: bytes(data) for name, data in rows}
+        if wanted - found.keys():
+            raise NotFoundError("An image is no longer stored. Add it again.")
+        return found
+
+    def add_upload(self, author: str, blobs: Blobs) -> None:
+        with self.database.write() as connection:
+            run_rows.put_blobs(self.database, connection, blobs)
+            for name in blobs:
+                now = {"created_at": time.time()}
+                row = self.database.insert(tables.uploads).values(author=author, sha256=name, **now)
+                connection.execute(row.on_conflict_do_update(index_elements=["author", "sha256"], set_=now))
+
+    def holds_blob(self, author: str, name: str) -> bool:
+        uploads, links = tables.uploads, tables.run_blobs
+        uploaded = sa.exists().where(uploads.c.author == author, uploads.c.sha256 == name)
+        used = sa.exists().where(
+            links.c.sha256 == name, links.c.run_seq == runs.c.seq, runs.c.author == author
+        )
+        with self.database.read() as connection:
+            return bool(connection.scalar(sa.select(uploaded | used)))
+
+    def request_cancel(self, run_id: str) -> None:
+        with self.database.write() as connection:
+            in_flight = runs.update().where(runs.c.id == run_id, runs.c.owner.is_not(None))
+            connection.execute(in_flight.values(cancel_requested=True))
+
+    def heartbeat(self) -> list[str]:
+        with self.database.write() as connection:
+            self.owner.beat(connection)
+            self.owner.bury_the_dead(connection)
+            # `> ""` and not IS NOT NULL, so that the index is used.
+            abandoned = (runs.c.owner > "") & runs.c.owner.not_in(sa.select(tables.owners.c.id))
+            for seq in connection.scalars(sa.select(runs.c.seq).where(abandoned).with_for_update()).all():
+                run = run_rows.read_run(connection, seq).interrupted()
+                self._update(connection, seq, run, run_rows.pack(run), {})
+            mine = sa.select(runs.c.id).where(runs.c.owner == self.owner.id, runs.c.cancel_requested)
+            return list(connection.scalars(mine))
+
+    def close(self) -> None:
+        with suppress(StorageError), self.database.write() as connection:
+            self.owner.leave(connection)
+        self.database.close()

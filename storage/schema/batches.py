@@ -1,0 +1,81 @@
+"""The tables of batches. A change here needs a migration."""
+
+import sqlalchemy as sa
+
+from storage.schema.runs import metadata
+
+
+def _case_key(table: str) -> tuple[sa.schema.SchemaItem, ...]:
+    return (
+        sa.Column("batch_id", sa.String(32), primary_key=True),
+        sa.Column("case_index", sa.Integer, primary_key=True),
+        sa.ForeignKeyConstraint(
+            ["batch_id", "case_index"], [f"{table}.batch_id", f"{table}.case_index"], ondelete="CASCADE"
+        ),
+    )
+
+
+batches = sa.Table(
+    "batches",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("created_at", sa.Double, nullable=False, index=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("author", sa.Text, nullable=False),
+    sa.Column("plan", sa.JSON, nullable=False),
+    sa.Column("reference", sa.Text, nullable=False),
+    sa.Column("setup", sa.String(64), nullable=False),
+    sa.Column("fingerprint", sa.String(64), nullable=False),
+    sa.Column("state", sa.String(16), nullable=False, index=True),
+    sa.Column("owner", sa.String(32)),  # the process at work on it, if any
+    sa.Column("cases", sa.Integer, nullable=False),
+    sa.Column("finished", sa.Integer, nullable=False),
+    sa.Column("bad_rows", sa.Integer, nullable=False),
+    sa.Column("seconds_left", sa.Double),
+    sa.Column("note", sa.Text, nullable=False),
+    sa.Column("notes", sa.JSON, nullable=False),
+)
+
+cases = sa.Table(
+    "batch_cases",
+    metadata,
+    sa.Column("batch_id", sa.ForeignKey("batches.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("case_index", sa.Integer, primary_key=True),
+    sa.Column("label", sa.Text, nullable=False),
+    sa.Column("key", sa.String(32)),  # pairs it with the same case in another batch
+    sa.Column("problem", sa.Text),  # for a bad row
+)
+
+# A case that has not ended. Its row goes in the transaction that writes its marks: hence exactly once.
+pending = sa.Table(
+    "batch_pending", metadata, *_case_key("batch_cases"), sa.Column("body", sa.LargeBinary, nullable=False)
+)
+
+pending_blobs = sa.Table(
+    "batch_pending_blobs",
+    metadata,
+    *_case_key("batch_pending"),
+    sa.Column("sha256", sa.ForeignKey("blobs.sha256"), primary_key=True, index=True),
+)
+
+marks = sa.Table(
+    "batch_marks",
+    metadata,
+    *_case_key("batch_cases"),
+    sa.Column("backend", sa.Text, primary_key=True),
+    sa.Column("run_seq", sa.ForeignKey("runs.seq", ondelete="CASCADE"), nullable=False, index=True),
+    sa.Column("position", sa.Integer, nullable=False),
+    sa.Column("outcome", sa.String(16), nullable=False),
+    sa.Column("overall", sa.String(16), nullable=False),
+    sa.Column("group", sa.String(16), nullable=False),
+    sa.Column("kind", sa.String(16), nullable=False),
+    sa.Column("diagnosed", sa.Boolean, nullable=False),
+    sa.Column("blames", sa.Text, nullable=False),  # JSON
+    sa.Column("error", sa.Text, nullable=False),
+    sa.Column("engine", sa.Text, nullable=False),
+    sa.Column("answer", sa.String(16), nullable=False),
+    sa.Column("match", sa.Integer),
+    sa.Column("drift_band", sa.Integer),
+    sa.Column("first_token", sa.Double),
+    sa.Column("seconds", sa.Double),
+)

@@ -1,0 +1,1 @@
+"""The History page's queries and their index."""

@@ -1,0 +1,131 @@
+"""The domain's History, in SQL."""
+
+import secrets
+import time
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from storage.db.database import Database
+from storage.runs.deletion import delete_runs
+from storage.runs.rows import read_run, searchable
+from storage.schema.history import notes, tags
+from storage.schema.runs import runs
+from storage.search import listing
+from storage.search.index import index_run
+from storage.search.matching import Matching, every_match, matching
+from vlmdiff.auth.viewer import Viewer
+from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
+from vlmdiff.runs.history import ListedRun, Listing, RunFilter
+
+PAGE = 25
+MOST_PER_RUN = 50
+"""Of notes, and of tags."""
+
+
+def _only_author(viewer: Viewer) -> str | None:
+    viewer.require("compare")
+    return None if viewer.may("team") else viewer.name
+
+
+def _visible(connection: sa.Connection, viewer: Viewer, wanted: RunFilter) -> Matching:
+    if (author := _only_author(viewer)) is None:
+        return matching(connection, wanted)
+    # The condition is what keeps others' runs out. The filter only lets the index find theirs quickly.
+    if wanted.tag:
+        viewer.require("team")
+    return matching(connection, wanted.replace(person=wanted.person or author), runs.c.author == author)
+
+
+class SqlHistory:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def page(
+        self, viewer: Viewer, wanted: RunFilter, before: int | None = None, after: int | None = None
+    ) -> Listing:
+        with self.database.read() as connection:
+            found = _visible(connection, viewer, wanted)
+            if after is not None:  # the previous page is the one that starts PAGE runs further up
+                above = found.take(connection, PAGE + 1, after=after)
+                before = above[-1] if len(above) > PAGE else None
+            seqs = found.take(connection, PAGE + 1, before)
+            listed = listing.listed_runs(connection, seqs[:PAGE])
+            return Listing(
+                runs=listed if viewer.may("team") else tuple(replace(r, tags=(), notes=()) for r in listed),
+                older=seqs[PAGE - 1] if len(seqs) > PAGE else None,
+                newer=before - 1 if before else None,
+            )
+
+    def choices(self, viewer: Viewer) -> dict[str, dict[str, str]]:
+        with self.database.read() as connection:
+            offered = listing.choices(connection, _only_author(viewer))
+        return offered if viewer.may("team") else offered | {"tag": {}}
+
+    def count(self, viewer: Viewer, wanted: RunFilter) -> tuple[int, int]:
+        with self.database.read() as connection:
+            found = _visible(connection, viewer, wanted).query
+            count, last = connection.execute(
+                found.with_only_columns(sa.func.count(), sa.func.max(runs.c.seq))
+            ).one()
+        return count, (last or 0) + 1
+
+    def tag(self, viewer: Viewer, run_id: str, tag: str, present: bool) -> ListedRun:
+        with self.database.write() as connection:
+            seq = _locked(connection, viewer, run_id)
+            connection.execute(tags.delete().where(tags.c.run_seq == seq, tags.c.tag == tag))
+            if present:
+                _add(connection, tags, seq, tag=tag)
+            return _changed(connection, seq)
+
+    def add_note(self, viewer: Viewer, run_id: str, text: str) -> ListedRun:
+        if not text.strip():
+            raise InputError("The note is empty.")
+        with self.database.write() as connection:
+            seq = _locked(connection, viewer, run_id)
+            note = {"id": secrets.token_hex(8), "author": viewer.name, "text": searchable(text)}
+            _add(connection, notes, seq, created_at=round(time.time(), 3), **note)
+            return _changed(connection, seq)
+
+    def delete_note(self, viewer: Viewer, run_id: str, note_id: str) -> ListedRun:
+        with self.database.write() as connection:
+            seq = _locked(connection, viewer, run_id)
+            this = (notes.c.run_seq == seq) & (notes.c.id == searchable(note_id))
+            author = connection.scalar(sa.select(notes.c.author).where(this))
+            if author not in (None, viewer.name) and not viewer.may("manage"):
+                raise ForbiddenError("Only its author or an admin can delete a note.")
+            connection.execute(notes.delete().where(this))
+            return _changed(connection, seq)
+
+    def delete(self, viewer: Viewer, run_id: str) -> None:
+        viewer.require("manage")
+        with self.database.write() as connection:
+            seq = _locked(connection, viewer, run_id)
+        delete_runs(self.database, [seq])
+
+    def delete_matching(self, viewer: Viewer, wanted: RunFilter, before: int) -> int:
+        viewer.require("manage")
+        if not wanted.in_use():
+            raise InputError("Set a filter first: this would delete the whole log.")
+        return delete_runs(self.database, every_match(self.database, wanted, runs.c.seq < before))
+
+
+def _locked(connection: sa.Connection, viewer: Viewer, run_id: str) -> int:
+    query = sa.select(runs.c.seq, runs.c.author).where(runs.c.id == searchable(run_id))
+    run = connection.execute(query.with_for_update()).first()
+    if run is None or not viewer.sees_runs_by(run.author):
+        raise NotFoundError(f"There is no run {run_id[:40]!r}.")
+    viewer.require("team")  # notes and tags are the team's, even on a visitor's own run
+    return int(run.seq)
+
+
+def _add(connection: sa.Connection, table: sa.Table, seq: int, **values: object) -> None:
+    count = connection.execute(sa.select(sa.func.count()).where(table.c.run_seq == seq)).scalar_one()
+    if count >= MOST_PER_RUN:
+        raise InputError(f"A run can have {MOST_PER_RUN} {table.name}. Remove one first.")
+    connection.execute(table.insert().values(run_seq=seq, **values))
+
+
+def _changed(connection: sa.Connection, seq: int) -> ListedRun:
+    index_run(connection, seq, read_run(connection, seq))
+    return listing.listed_runs(connection, [seq])[0]

@@ -1,0 +1,62 @@
+"""The log as a stream of bytes, in each export format."""
+
+import json
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from storage.db.database import Database
+from storage.schema.review import review_items, review_tasks
+from storage.schema.runs import runs
+from storage.transfer.csv_export import csv_chunks
+from storage.transfer.records import Record, read_records
+from vlmdiff.inputs.conversation import Message, TextPart
+from vlmdiff.inputs.images import data_url
+from vlmdiff.review.pairs import preference_pairs
+from vlmdiff.runs.history import ExportFormat, RunFilter
+
+_VOTED = sa.exists().where(
+    review_items.c.run_seq == runs.c.seq,
+    review_tasks.c.item_id == review_items.c.id,
+    review_tasks.c.state == "voted",
+)
+
+
+def export(
+    database: Database,
+    kind: ExportFormat,
+    wanted: RunFilter,
+    *,
+    semicolons: bool = False,
+    images: bool = True,
+) -> Iterator[bytes]:
+    """Oldest run first. `semicolons` is for CSV, and `images` for JSONL."""
+    if kind == "csv":
+        return csv_chunks(read_records(database, wanted, images=False), semicolons)
+    if kind == "pairs":
+        voted = read_records(database, wanted, _VOTED, images=True)
+        return (line for record in voted for line in _pair_lines(record, wanted.queue))
+    return (record.line() for record in read_records(database, wanted, images=images))
+
+
+def _pair_lines(record: Record, queue_id: str | None) -> Iterator[bytes]:
+    """TRL's conversational preference format with an explicit prompt, as its vision datasets have it."""
+    reviews = (review for review in record.annotations.reviews if queue_id in (None, review.queue.id))
+    for pair in preference_pairs(record.run, [vote for review in reviews for vote in review.votes]):
+        fields = {
+            "prompt": [_message(message) for message in pair.prompt.messages],
+            "chosen": [_message(Message(role="assistant", content=pair.chosen))],
+            "rejected": [_message(Message(role="assistant", content=pair.rejected))],
+            "images": [data_url(image, record.blobs) for image in pair.prompt.images()],
+            "run_id": record.run.id,
+        }
+        yield json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+
+
+def _message(message: Message) -> dict[str, object]:
+    """Always a list of parts: a dataset's column cannot be a string in one row and a list in the next."""
+    parts = [
+        {"type": "text", "text": p.text} if isinstance(p, TextPart) else {"type": "image"}
+        for p in message.parts
+    ]
+    return {"role": message.role, "content": parts}

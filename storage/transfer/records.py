@@ -1,0 +1,118 @@
+"""A run with everything kept about it: one line of a JSONL export."""
+
+import base64
+import binascii
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from storage.db.database import Database
+from storage.review import rows as review_rows
+from storage.runs import rows as run_rows
+from storage.schema import runs as tables
+from storage.search import listing
+from storage.search.matching import every_match
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.images import Blobs, digest
+from vlmdiff.review.queues import Reviewed
+from vlmdiff.runs.history import Note, RunFilter, Tag
+from vlmdiff.schema.run import Run
+from vlmdiff.values import Value
+
+
+class Annotations(Value):
+    """What people added. `notes` is the run's own key, for what vlmdiff has to say."""
+
+    tags: tuple[Tag, ...] = ()
+    user_notes: tuple[Note, ...] = ()
+    reviews: tuple[Reviewed, ...] = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    run: Run
+    annotations: Annotations
+    blobs: Blobs
+
+    def line(self) -> bytes:
+        """ASCII, so that no shell, editor or line splitter can mangle it."""
+        blobs = {name: base64.b64encode(data).decode() for name, data in sorted(self.blobs.items())}
+        fields = (
+            self.run.model_dump(mode="json") | self.annotations.model_dump(mode="json") | {"blobs": blobs}
+        )
+        return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+
+
+def read_records(
+    database: Database, wanted: RunFilter, *conditions: sa.ColumnElement[bool], images: bool
+) -> Iterator[Record]:
+    """One at a time, so that memory does not grow with the log and a slow reader holds no lock."""
+    for seq in every_match(database, wanted, *conditions):
+        with database.read() as connection:
+            record = _read(connection, seq, images)
+        if record:
+            yield record
+
+
+def _read(connection: sa.Connection, seq: int, images: bool) -> Record | None:
+    runs, blobs, links = tables.runs, tables.blobs, tables.run_blobs
+    present = sa.select(runs.c.seq).where(runs.c.seq == seq).with_for_update(read=True, key_share=True)
+    if connection.scalar(present) is None:  # deleted since its page was listed
+        return None
+    annotations = Annotations(
+        tags=listing.tags_of(connection, [seq])[seq],
+        user_notes=listing.notes_of(connection, [seq])[seq],
+        reviews=review_rows.reviews_of(connection, seq),
+    )
+    linked = sa.select(blobs.c.sha256, blobs.c.data).join(links).where(links.c.run_seq == seq)
+    held = {name: bytes(data) for name, data in connection.execute(linked)} if images else {}
+    return Record(run_rows.read_run(connection, seq), annotations, held)
+
+
+def parse_record(fields: Any) -> Record:
+    if not isinstance(fields, dict) or "results" not in fields:
+        raise InputError("It is not a run from `vlmdiff export --format jsonl`.")
+    added = {key: fields.pop(key) for key in Annotations.model_fields if key in fields}
+    blobs = _decoded(fields.pop("blobs", {}))
+    record = Record(Run.parse(fields, "The run"), Annotations.parse(added, "The run"), blobs)
+    if problem := next(_problems(record), None):
+        raise InputError(f"The run {problem}.")
+    return record
+
+
+def _decoded(blobs: Any) -> Blobs:
+    try:
+        decoded = {name: base64.b64decode(text, validate=True) for name, text in blobs.items()}
+    except (AttributeError, TypeError, ValueError, binascii.Error):
+        raise InputError('Its "blobs" are not base64 by SHA-256.') from None
+    if damaged := next((name for name, data in decoded.items() if digest(data) != name), None):
+        raise InputError(f"The image {damaged[:12]!r} is damaged: its bytes have another SHA-256.")
+    return decoded
+
+
+def _problems(record: Record) -> Iterator[str]:
+    """What the rest of vlmdiff relies on, and the types alone do not promise."""
+    run, origin = record.run, record.run.origin
+    names = [column.name for column in run.request.columns]
+    if not re.fullmatch(r"[0-9a-f]{16,32}", run.id):
+        yield "has an ID that is not 16 to 32 hexadecimal digits"
+    if run.created_at.tzinfo is None or not 1970 < run.created_at.year < 9999:
+        yield "has a created_at without a time zone, or out of range"
+    if names != [result.backend for result in run.results] or len(set(names) - {""}) != len(names):
+        yield "does not have one result for each of its columns"
+    if run.reference not in names or any(finding.backend not in names for finding in run.findings):
+        yield "has a reference or a finding that is not one of its columns"
+    if any("\0" in name or len(name) > 200 for name in [*names, origin.author]):
+        yield "has a column or author whose name is too long, or holds a NUL"
+    if not re.fullmatch(r"[\w-]{0,32}", origin.batch_id or "") or not 0 <= (origin.case or 0) < 2**31:
+        yield "has a batch ID or case number that is out of range"
+    answered = {result.backend for result in run.results if result.status == "ok"}
+    if record.annotations.reviews and not answered:
+        yield "is in a review queue but has no answer"
+    for vote in (vote for review in record.annotations.reviews for vote in review.votes):
+        if not all(columns and set(columns) <= answered for columns in vote.shown):
+            yield "has a vote on an answer that it does not hold"

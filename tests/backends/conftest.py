@@ -1,0 +1,43 @@
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from backends.launch import process
+
+GIB = 2**30
+
+
+@pytest.fixture(autouse=True)
+def _quick_supervision(monkeypatch):
+    monkeypatch.setattr(process, "POLL_SECONDS", 0.03)
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    """`cards(80, (80, 20))` has the driver report an idle 80 GiB card, and one with 20 GiB free."""
+
+    def install(*sizes):
+        memory = [size if isinstance(size, tuple) else (size, size) for size in sizes]
+
+        def handle(index):
+            if index >= len(memory):
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_INVALID_ARGUMENT)
+            return index
+
+        driver = {
+            "nvmlInit": lambda: None,
+            "nvmlShutdown": lambda: None,
+            "nvmlDeviceGetCount": lambda: len(memory),
+            "nvmlDeviceGetHandleByIndex": handle,
+            "nvmlDeviceGetName": lambda i: "Simulated card",
+            "nvmlDeviceGetUUID": lambda i: f"GPU-{i}abc-def",
+            "nvmlDeviceGetMemoryInfo": lambda i: SimpleNamespace(
+                total=memory[i][0] * GIB, free=memory[i][1] * GIB
+            ),
+        }
+        for name, function in driver.items():
+            monkeypatch.setattr(pynvml, name, function)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    return install

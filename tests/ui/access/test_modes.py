@@ -1,0 +1,227 @@
+"""Each access mode's gate, in front of a bare app that says who it takes you for."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx
+import pytest
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+
+from storage.accounts import AccountStore
+from storage.runs.usage import StoredUsage
+from tests.support.team import PASSWORD, bearer
+from ui.access.account_routes import AccountPages
+from ui.access.gatekeeper import Gatekeeper
+from ui.access.network import address_of
+from ui.access.people import People
+from ui.identity import viewer_of
+from vlmdiff.auth.quotas import Quotas
+from vlmdiff.config.server import AccessConfig, RetentionConfig
+from vlmdiff.errors import ForbiddenError
+
+PAGE = {"accept": "text/html"}
+
+
+@pytest.fixture
+def gate(store):
+    """`gate(mode=...)` is a client. Nothing goes over a network: `peer` is only what the app is told."""
+
+    def make(peer="127.0.0.1", url="http://localhost", **settings):
+        config, app = AccessConfig(**settings), FastAPI()
+        people = People(config, AccountStore(store.database))
+        app.include_router(AccountPages(people, RetentionConfig()).routes)
+        app.add_exception_handler(ForbiddenError, lambda *_: JSONResponse({}, 403))
+
+        @app.api_route("/who", methods=["GET", "POST"])
+        def who(request: Request):
+            viewer = viewer_of(request)
+            return {"is": f"{viewer.name} {viewer.role}", "at": address_of(request, config)}
+
+        guarded = Gatekeeper(app, people, Quotas(config.visitors, StoredUsage(store.database)), [])
+        return httpx.AsyncClient(transport=httpx.ASGITransport(guarded, client=(peer, 1)), base_url=url)
+
+    return make
+
+
+async def who(client, headers=None, method="GET"):
+    response = await client.request(method, "/who", headers=headers)
+    return response.json().get("is", response.status_code)
+
+
+@pytest.mark.parametrize(
+    ("method", "headers", "expected"),
+    [
+        ("POST", {"origin": "http://localhost"}, "local admin"),
+        ("GET", {"host": "[::1]:7860"}, "local admin"),
+        ("GET", {"sec-fetch-site": "cross-site", "sec-fetch-mode": "navigate"}, "local admin"),
+        ("GET", {"host": "rebound.example:7860"}, 403),
+        ("GET", {"host": "rebound.example", "x-forwarded-host": "localhost"}, 403),
+        ("GET", {"host": "[broken"}, 403),
+        ("GET", {"x-forwarded-for": "203.0.113.9"}, 403),
+        ("GET", {"sec-fetch-site": "cross-site", "sec-fetch-mode": "no-cors"}, 403),
+        ("POST", {"sec-fetch-site": "same-site", "sec-fetch-mode": "navigate"}, 403),
+        ("POST", {"origin": "http://localhost:3000"}, 403),
+        ("POST", {"origin": "null"}, 403),
+    ],
+)
+async def test_with_no_log_in_only_this_machines_own_pages_get_in(gate, method, headers, expected):
+    assert await who(gate(), headers, method) == expected
+
+
+async def test_a_listed_host_name_gets_in_with_no_log_in(gate):
+    assert await who(gate(hosts=["Box.example"]), {"host": "box.example:7860"}) == "local admin"
+
+
+@pytest.mark.parametrize(("root", "path"), [("/x/y", "/who"), ("/x/y", "/x/y/who"), ("/who", "/who")])
+async def test_a_proxy_may_take_the_sub_path_off_or_leave_it_on(gate, root, path):
+    assert (await gate(root_path=root).get(path)).json()["is"] == "local admin"
+
+
+async def test_a_proxys_header_counts_only_from_the_proxy(gate, monkeypatch):
+    monkeypatch.setenv("SHARED", "between-us")
+    settings = {"mode": "proxy", "trusted_proxies": ["10.0.0.0/24"], "roles": {"Boss@example.com": "admin"}}
+    boss, proxied = {"x-forwarded-user": "boss@Example.com"}, gate("10.0.0.2", **settings)
+    assert await who(proxied, boss) == "boss@example.com admin"
+    assert await who(proxied, {"x-forwarded-user": "Zoë".encode()}) == "zoë member"
+    assert await who(proxied, [("x-forwarded-user", "a"), ("x-forwarded-user", "b")]) == 401
+    assert await who(proxied) == 401
+    assert await who(gate("10.0.1.2", **settings), boss | {"x-forwarded-for": "10.0.0.2"}) == 401
+    careful = gate("10.0.0.2", **settings, proxy_secret_env="SHARED")
+    assert await who(careful, boss) == 401
+    assert await who(careful, boss | {"x-proxy-secret": "between-us"}) == "boss@example.com admin"
+
+
+@pytest.mark.parametrize(
+    ("peer", "forwarded", "expected"),
+    [
+        ("203.0.113.9", "198.51.100.1", "203.0.113.9"),
+        ("127.0.0.1", "198.51.100.1, 203.0.113.9", "203.0.113.9"),
+        ("::ffff:127.0.0.1", "2001:db8::5", "2001:db8::/64"),
+    ],
+)
+async def test_an_address_cannot_be_made_up(gate, visitor, peer, forwarded, expected):
+    response = await gate(peer, mode="public").get("/who", headers=visitor | {"x-forwarded-for": forwarded})
+    assert response.json()["at"] == expected
+
+
+async def test_a_visitors_cookie_works_inside_a_spaces_frame(gate, monkeypatch):
+    monkeypatch.setenv("SPACE_HOST", "space.example")
+    client = gate(url="https://space.example", mode="public")
+    assert await who(client) == 401
+    first = await client.get("/who", headers=PAGE)
+    assert {"HttpOnly", "Secure", "SameSite=None", "Partitioned"} < set(
+        first.headers["set-cookie"].split("; ")
+    )
+    assert await who(client) == first.json()["is"] != await who(gate(mode="public"), PAGE)
+
+
+async def log_in(client, name="ann", password=PASSWORD, **more):
+    return await client.post("/account/login", data={"name": name, "password": password, **more})
+
+
+async def test_a_session_follows_its_account_until_log_out(gate, store):
+    accounts, client = AccountStore(store.database), gate(mode="accounts")
+    accounts.add("ann", "member", PASSWORD)
+    sent = await client.get("/who?run=7", headers=PAGE)
+    assert sent.headers["location"] == "./account/login?then=who%3Frun%3D7"
+    assert (await log_in(client, "Ann ", then="who?run=7")).headers["location"] == "../who?run=7"
+    assert (await log_in(client, then="//other.example")).headers["location"] == "../"
+    accounts.set_role("ann", "annotator")
+    assert await who(client) == "ann annotator"
+    copied = {"cookie": f"vlmdiff_session={client.cookies['vlmdiff_session']}"}
+    await client.post("/account/logout")
+    assert await who(client, copied) == 401
+
+
+async def test_a_token_acts_as_its_owner_until_the_password_changes(gate, store):
+    AccountStore(store.database).add("ann", "member", PASSWORD)
+    client, program = gate(mode="accounts"), gate(mode="accounts")
+    await log_in(client)
+    token = bearer(re.search(r"vlmdiff_[\w-]{40,}", (await client.post("/account/token")).text)[0])
+    assert await who(program, token) == "ann member"
+    assert await who(gate(mode="proxy"), token) == 401
+    assert (await program.post("/account/token", headers=token)).status_code == 403
+    await client.post("/account/password", data={"password": PASSWORD, "new": "another long one"})
+    assert (await who(program, token), await who(client)) == (401, "ann member")
+
+
+async def test_after_five_wrong_passwords_even_the_right_one_must_wait(gate, store, monkeypatch):
+    monkeypatch.setattr(
+        AccountStore, "verify", lambda _, name, password: name if password == PASSWORD else None
+    )
+    client = gate(mode="accounts")
+    assert [(await log_in(client, password="wrong")).status_code for _ in range(5)] == [401] * 5
+    assert (await log_in(client)).status_code == 429
+
+
+class Provider(BaseHTTPRequestHandler):
+    """A mock of Hugging Face's OpenID endpoints. A code is `NAME.CHALLENGE`."""
+
+    def do_GET(self):
+        if self.path == "/userinfo":
+            name = self.headers["authorization"].removeprefix("Bearer token-of-")
+            orgs = [{"preferred_username": "Acme"}] if name == "insider" else []
+            self.reply({"sub": f"id-{name}", "preferred_username": name, "orgs": orgs})
+        else:
+            root = f"http://{self.headers['host']}"
+            self.reply(
+                {f"{name}_endpoint": f"{root}/{name}" for name in ("authorization", "token", "userinfo")}
+            )
+
+    def do_POST(self):
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"])).decode()))
+        name, challenge = form["code"].split(".")
+        proof = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest()).decode()
+        good = self.headers["authorization"] == "Basic " + base64.b64encode(b"app:secret").decode()
+        granted = {"access_token": f"token-of-{name}", "token_type": "bearer"}
+        self.reply(granted if good and proof.rstrip("=") == challenge else {"error": "invalid_grant"})
+
+    def reply(self, data):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(data).encode())
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Provider) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("OPENID_PROVIDER_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("OAUTH_CLIENT_ID", "app")
+        monkeypatch.setenv("OAUTH_CLIENT_SECRET", "secret")
+        yield
+        server.shutdown()
+
+
+async def through_the_hub(client, name, **tampered):
+    sent = await client.get("/account/huggingface", headers={"x-forwarded-proto": "http"})
+    asked = dict(parse_qsl(urlsplit(sent.headers["location"]).query))
+    assert asked["redirect_uri"] == "http://localhost/account/callback"
+    back = {"state": asked["state"], "code": f"{name}.{asked['code_challenge']}", **tampered}
+    await client.get(asked["redirect_uri"], params=back)
+    return await who(client)
+
+
+async def test_hugging_face_lets_in_only_the_organisation(gate, provider):
+    def acme():
+        return gate(mode="huggingface", organization="acme")
+
+    assert await through_the_hub(acme(), "insider") == "hf:insider member"
+    assert await through_the_hub(acme(), "outsider") == 401
+    assert await through_the_hub(acme(), "insider", state="forged") == 401
+    assert await through_the_hub(acme(), "insider", code="insider.stolen") == 401
+
+
+async def test_with_no_organisation_an_unnamed_hub_user_is_only_a_visitor(gate, provider):
+    boss, outsider = (gate(mode="huggingface", roles={"boss": "admin"}) for _ in range(2))
+    assert await through_the_hub(boss, "Boss") == "hf:boss admin"
+    assert re.fullmatch(r"hf:outsider:\w+ visitor", await through_the_hub(outsider, "outsider"))
+    later = gate(mode="huggingface", organization="acme")
+    later.cookies = outsider.cookies
+    assert await who(later) == 401

@@ -1,0 +1,1 @@
+"""Running a batch: starting, pacing, cancelling and resuming it."""

@@ -1,0 +1,51 @@
+"""Moving a source's cases into the database, a few at a time. This blocks."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from threading import Event
+
+from vlmdiff.batches.batch import Batch
+from vlmdiff.batches.cases import BadRow, Loaded, Source
+from vlmdiff.batches.store import BatchStore
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.limits import Limits
+
+_CASES_AT_ONCE, _BYTES_AT_ONCE = 100, 8_000_000
+
+
+def take_in(batch: Batch, source: Source, store: BatchStore, limits: Limits, closing: Event) -> None:
+    fingerprint = hashlib.sha256(batch.plan.model_dump_json().encode())
+    rows, usable, first_bad = 0, False, None
+    for chunk in _chunks(source.entries):
+        rows += len(chunk)
+        if rows > limits.cases:
+            limits.enforce("cases", limits.cases + 1, source.name, "cases or more")
+        for entry in chunk:
+            if isinstance(entry, Loaded):
+                usable = True
+                fingerprint.update(entry.case.model_dump_json().encode())
+            else:
+                first_bad = first_bad or entry
+                fingerprint.update(entry.label.encode())
+        if closing.is_set() or not store.add(batch.id, chunk):
+            raise InputError("Reading was stopped before its end. Start the batch again.")
+    if not usable:
+        reason = f" The first problem is at {first_bad.label}: {first_bad.problem}" if first_bad else ""
+        raise InputError(f"{source.name} has no case that can be run.{reason}")
+    store.seal(batch.id, fingerprint.hexdigest(), source.notes)
+
+
+def _chunks(entries: Iterable[Loaded | BadRow]) -> Iterator[list[Loaded | BadRow]]:
+    chunk: list[Loaded | BadRow] = []
+    size = 0
+    for entry in entries:
+        chunk.append(entry)
+        if isinstance(entry, Loaded):
+            size += sum(map(len, entry.blobs.values())) + sum(
+                len(m.text) for m in entry.case.conversation.messages
+            )
+        if len(chunk) == _CASES_AT_ONCE or size > _BYTES_AT_ONCE:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

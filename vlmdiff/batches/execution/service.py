@@ -1,0 +1,194 @@
+"""Starting, cancelling and resuming batches. Any number of processes may share the database."""
+
+import asyncio
+import logging
+import secrets
+import threading
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from vlmdiff.batches.batch import Batch, Plan
+from vlmdiff.batches.cases import Source
+from vlmdiff.batches.execution.intake import take_in
+from vlmdiff.batches.execution.pacing import Window
+from vlmdiff.batches.execution.work import Work
+from vlmdiff.batches.results import short_digest
+from vlmdiff.batches.store import BatchQueries, BatchStore
+from vlmdiff.errors import InputError, StorageError, VlmdiffError
+from vlmdiff.inputs.openai_format import printable
+from vlmdiff.runs.runner import Runner
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 2
+CLOSING_SECONDS = 5
+_NOT_PART_OF_A_SETUP = {"timeout", "start_timeout", "concurrency", "api_key_env", "gpus", "memory_share"}
+
+
+class Batches:
+    """Use it with `async with`, inside the runner's."""
+
+    def __init__(self, runner: Runner, store: BatchStore, queries: BatchQueries) -> None:
+        self.runner, self.store, self.queries = runner, store, queries
+        self._window = Window(
+            max(configured.backend.concurrency for configured in runner.pool.backends.values())
+        )
+        self._work: dict[str, Work] = {}
+        self._tasks: dict[asyncio.Task[None], str] = {}
+        self._closing = threading.Event()
+
+    async def __aenter__(self) -> "Batches":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closing.set()
+        for work in self._work.values():
+            work.stop()
+        if self._tasks:  # with a full disk, winding down would never end
+            for task in (await asyncio.wait(self._tasks, timeout=CLOSING_SECONDS))[1]:
+                task.cancel()
+
+    async def create(self, name: str, plan: Plan, author: str) -> Batch:
+        """An empty batch, to be filled by `read`."""
+        pool = self.runner.pool
+        columns = pool.columns(list(dict.fromkeys(plan.backends)) or None)
+        pool.config.limits.enforce("columns", len(columns), "The batch", "backends")
+        names = tuple(column.name for column in columns)
+        batch = Batch(
+            id=secrets.token_hex(8),
+            name=printable(name[:200]),
+            author=author,
+            created_at=datetime.now(UTC),
+            plan=plan.replace(backends=names),
+            reference=pool.reference_among(columns),
+            setup=self._setup(names),
+        )
+        await asyncio.to_thread(self.store.create, batch)
+        return batch
+
+    async def read(self, batch: Batch, source: Source) -> Batch:
+        """If this raises, the batch is left as failed, with the reason."""
+        limits = self.runner.pool.config.limits
+        try:
+            await asyncio.to_thread(take_in, batch, source, self.store, limits, self._closing)
+        except Exception as error:
+            why = str(error) if isinstance(error, VlmdiffError) else "The cases could not be read."
+            with suppress(StorageError):
+                await asyncio.to_thread(self.store.abort, batch.id, why)
+            raise
+        return await asyncio.to_thread(self.store.get, batch.id)
+
+    def begin(self, batch: Batch, source: Source) -> asyncio.Task[None]:
+        """Read and then run, whether or not anyone waits. The task ends with the reading."""
+
+        async def read_and_run() -> None:
+            self.run(await self.read(batch, source))
+
+        return self._keep(batch.id, read_and_run())
+
+    def run(self, batch: Batch) -> None:
+        """Work on a batch that this process owns."""
+        if batch.id in self._work or self._closing.is_set():
+            return
+        work = self._work[batch.id] = Work(batch, self.runner, self.store, self.queries, self._window)
+        self._keep(batch.id, work.do()).add_done_callback(lambda _: self._work.pop(batch.id))
+
+    def _keep(self, batch_id: str, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def forget(task: asyncio.Task[None]) -> None:
+            del self._tasks[task]
+            if not task.cancelled() and (error := task.exception()) and not isinstance(error, VlmdiffError):
+                log.error("Batch %s failed", batch_id, exc_info=error)
+
+        task = asyncio.create_task(job)
+        self._tasks[task] = batch_id
+        task.add_done_callback(forget)
+        return task
+
+    def _tasks_of(self, batch_id: str) -> list[asyncio.Task[None]]:
+        return [task for task, serves in self._tasks.items() if serves == batch_id]
+
+    async def cancel(self, batch_id: str) -> None:
+        """Finished cases stay, and the rest can be resumed."""
+        await asyncio.to_thread(self.store.cancel, batch_id)
+        if work := self._work.get(batch_id):
+            work.stop()
+            if tasks := self._tasks_of(batch_id):
+                await asyncio.wait(tasks)
+
+    async def resume(self, batch_id: str, retry_errors: bool = False) -> Batch:
+        """On the backends as they are configured now."""
+        batch = await asyncio.to_thread(self.store.get, batch_id)
+        if batch.state in ("reading", "failed"):
+            raise InputError("The cases of this batch were not read to their end. Start it again.")
+        reference = self.runner.pool.reference_among(self.runner.pool.columns(batch.plan.backends))
+        if reference != batch.reference:
+            raise InputError(
+                f"The reference was {batch.reference} and is now {reference}. Start a new batch."
+            )
+        await asyncio.to_thread(self.store.reopen, batch.id, self._setup(batch.plan.backends), retry_errors)
+        batch = await asyncio.to_thread(self.store.get, batch.id)
+        await self._adopt(batch)
+        return batch
+
+    async def delete(self, batch_id: str) -> None:
+        await self.cancel(batch_id)
+        await asyncio.to_thread(self.store.delete, batch_id)
+
+    async def watch(self, batch_id: str, interval: float = 0.5) -> AsyncIterator[Batch]:
+        """The batch as it stands, until it ends. If the process at work on it dies, this one takes over."""
+        while True:
+            batch = await asyncio.to_thread(self.store.get, batch_id)
+            await self._adopt(batch)
+            yield batch
+            if tasks := self._tasks_of(batch.id):
+                await asyncio.wait(tasks, timeout=interval)
+            elif batch.under_way:
+                await asyncio.sleep(interval)
+            else:
+                return
+
+    async def look_after(self) -> None:
+        """For ever: take over batches whose process has died."""
+        while True:
+            try:
+                for batch in await asyncio.to_thread(self.store.under_way):
+                    await self._adopt(batch)
+            except VlmdiffError as error:
+                log.warning("%s", error)
+            await asyncio.sleep(LOOK_SECONDS)
+
+    async def _adopt(self, batch: Batch) -> None:
+        """Claiming is allowed for a batch that is already ours, in case its release could not be written."""
+        if not batch.under_way or self._tasks_of(batch.id):
+            return
+        if batch.state == "reading":
+            if not batch.attended:
+                why = "vlmdiff stopped while it was reading the cases. Start the batch again."
+                await asyncio.to_thread(self.store.abort, batch.id, why)
+        elif self.can_take_over(batch) and await asyncio.to_thread(self.store.claim, batch.id):
+            self.run(await asyncio.to_thread(self.store.get, batch.id))
+
+    def at_work_on(self, batch_id: str) -> bool:
+        return batch_id in self._work
+
+    def waiting_for(self, batch: Batch) -> list[str]:
+        """Engines that are still being installed or started."""
+        names = batch.plan.backends if self.at_work_on(batch.id) else ()
+        statuses = {name: self.runner.pool.get(name).backend.status() for name in names}
+        return [
+            f"{name}: {status.detail or status.state}"
+            for name, status in statuses.items()
+            if status.state in ("installing", "starting")
+        ]
+
+    def can_take_over(self, batch: Batch) -> bool:
+        names = batch.plan.backends
+        return self.runner.pool.backends.keys() >= set(names) and self._setup(names) == batch.setup
+
+    def _setup(self, names: Sequence[str]) -> str:
+        pool = self.runner.pool
+        configs = (pool.get(name).config.public().items() for name in names)
+        kept = [[item for item in config if item[0] not in _NOT_PART_OF_A_SETUP] for config in configs]
+        return short_digest(kept, pool.reference_among(pool.columns(names)))

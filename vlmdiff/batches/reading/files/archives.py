@@ -1,0 +1,60 @@
+"""Zip archives. They are read where they lie: nothing is unpacked to disk."""
+
+import stat
+import zipfile
+from collections.abc import Iterator
+from typing import IO
+
+from vlmdiff.batches.reading.files.paths import is_absolute
+from vlmdiff.batches.reading.files.text import likeliest_encoding
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.limits import Limits
+
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_HARMLESS_BYTES = 50_000_000
+"""An archive smaller than this unpacked may be as tightly packed as it likes."""
+
+
+def open_archive(file: IO[bytes], name: str, limits: Limits) -> zipfile.ZipFile:
+    """Stated sizes can be relied on, because zipfile reads no member past its own."""
+    packed = file.seek(0, 2)
+    try:
+        archive = zipfile.ZipFile(file)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
+        raise InputError(f"{name} is cut short or damaged. Save or download it again.") from None
+    members = archive.infolist()
+    unpacked = sum(member.file_size for member in members)
+    limits.enforce("upload_files", len(members), name, "files")
+    limits.enforce("archive_megabytes", unpacked / 1e6, f"Unpacked, {name}", "MB")
+    if unpacked > _HARMLESS_BYTES:
+        limits.enforce("archive_ratio", unpacked // packed, f"Unpacked, {name}", "times its packed size")
+    for member in members:
+        if problem := _problem(member):
+            raise InputError(f"{name} is refused: {member.filename[:200]!r} {problem}.")
+    return archive
+
+
+def _problem(member: zipfile.ZipInfo) -> str | None:
+    if is_absolute(member.filename) or ".." in member.filename.replace("\\", "/").split("/"):
+        return "lies outside the archive's folder"
+    if stat.S_ISLNK(member.external_attr >> 16):
+        return "is a link, which could lead outside the archive's folder"
+    if member.flag_bits & _ENCRYPTED:
+        return "needs a password"
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack unbounded
+        return "is packed by a method other than Deflate"
+    return None
+
+
+def named_members(archive: zipfile.ZipFile) -> Iterator[tuple[str, zipfile.ZipInfo]]:
+    """Windows writes names in its local code page, and macOS in UTF-8 without saying so."""
+    members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+    unmarked = {m: m.filename.encode("cp437", "replace") for m in members if not m.flag_bits & _UTF8_NAME}
+    sample = b"\n".join(name for name in unmarked.values() if not name.isascii())
+    try:
+        sample.decode()
+        encoding = "utf-8"
+    except UnicodeDecodeError:
+        encoding = likeliest_encoding(sample) or "cp437"
+    for member in members:
+        yield unmarked[member].decode(encoding, "replace") if member in unmarked else member.filename, member

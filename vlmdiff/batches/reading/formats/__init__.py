@@ -1,0 +1,1 @@
+"""Turning JSON, CSV and XLSX into records, and records into requests."""

@@ -1,0 +1,56 @@
+"""CSV and its relatives, with whichever separator gives a header."""
+
+import csv
+from collections import deque
+from collections.abc import Iterator
+from typing import IO
+
+from vlmdiff.batches.reading.formats.dialects import Record
+from vlmdiff.batches.reading.formats.json_records import lines
+from vlmdiff.batches.reading.formats.tables import Header, Row, find_header, no_header, table_records
+from vlmdiff.inputs.limits import Limits
+
+_SEPARATORS = ",;\t|"
+
+
+def csv_records(
+    text: IO[str], name: str, limits: Limits, notes: list[str]
+) -> Iterator[tuple[int, Record | str]]:
+    csv.field_size_limit(int(limits.case_megabytes * 1e6))  # a cell may hold a whole image
+
+    def rows(separator: str, padded: bool = False) -> Iterator[Row]:
+        text.seek(0)
+        return _rows(lines(text, limits), separator, padded)
+
+    headers = {separator: found for separator in _SEPARATORS if (found := find_header(rows(separator)))}
+    if not headers:
+        raise no_header(name)
+    separator = max(headers, key=lambda separator: headers[separator].merit())
+    header: Header = headers[separator]
+    padded = any(cell.startswith(" ") for cell in header.row.cells[1:])  # typed as "image, prompt"
+    yield from table_records(rows(separator, padded), header, notes)
+
+
+def _rows(source: Iterator[str], separator: str, padded: bool) -> Iterator[Row]:
+    """A row with broken quotes costs only its first line: those that it swallowed are read again."""
+    again: deque[str] = deque()
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(source, ""):
+            taken.append(line)
+            yield line
+
+    number = 1
+    while True:
+        try:
+            for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=padded, strict=True):
+                yield Row(number, [] if cells == ["```"] else cells)  # the fence around text from a chat
+                number += len(taken)
+                taken.clear()
+            return
+        except csv.Error:
+            yield Row(number, [], 'Its quotes do not pair up. Write a quote inside quoted text as "".')
+            again.extendleft(reversed(taken[1:]))
+            number += 1
+            taken.clear()

@@ -1,0 +1,120 @@
+"""Two batches over the same cases: before and after."""
+
+from collections import Counter
+
+from vlmdiff.batches.reports.causes import RankedCause
+from vlmdiff.batches.reports.summary import Accuracy, EngineSummary, Summary
+from vlmdiff.batches.results import Outcome
+from vlmdiff.batches.scoring import Match
+from vlmdiff.batches.store import BatchQueries, Change, Shift
+from vlmdiff.errors import InputError
+from vlmdiff.values import Value
+
+CHANGES_SHOWN = 50
+SEVERITY: dict[Outcome, int] = {
+    "answered": 0,
+    "identical": 0,
+    "noise": 0,
+    "inconclusive": 1,
+    "mismatch": 2,
+    "error": 3,
+}
+
+
+class EngineComparison(Value):
+    """Counted over the cases that both batches have. Latency is of each whole batch."""
+
+    backend: str
+    cases: int
+    better: int
+    worse: int
+    answers_changed: int
+    before: EngineSummary
+    after: EngineSummary
+
+
+class CauseComparison(Value):
+    cause: RankedCause
+    before: int
+    after: int
+
+
+class Comparison(Value):
+    before_id: str
+    after_id: str
+    engines: tuple[EngineComparison, ...]
+    causes: tuple[CauseComparison, ...]
+    changes: tuple[Change, ...]
+    more_changes: bool
+    notes: tuple[str, ...]
+
+
+def compare(before: Summary, after: Summary, queries: BatchQueries, offset: int = 0) -> Comparison:
+    ids = before.batch.id, after.batch.id
+    earlier = {engine.backend: engine for engine in before.engines}
+    pairs = [(earlier[engine.backend], engine) for engine in after.engines if engine.backend in earlier]
+    if not pairs:
+        raise InputError("The two batches have no backend of the same name, so nothing can be paired.")
+    if not (shifts := queries.shifts(*ids)):
+        raise InputError("The two batches have no finished case in common.")
+    engines = tuple(_engine(old, new, [s for s in shifts if s.backend == new.backend]) for old, new in pairs)
+    changes = queries.changes(*ids, CHANGES_SHOWN + 1, offset)
+    return Comparison(
+        before_id=ids[0],
+        after_id=ids[1],
+        engines=engines,
+        causes=_causes(before, after, {engine.backend for engine in engines}),
+        changes=tuple(changes[:CHANGES_SHOWN]),
+        more_changes=len(changes) > CHANGES_SHOWN,
+        notes=_notes(before, after, engines[0].cases),
+    )
+
+
+def _engine(before: EngineSummary, after: EngineSummary, shifts: list[Shift]) -> EngineComparison:
+    return EngineComparison(
+        backend=after.backend,
+        cases=sum(shift.count for shift in shifts),
+        better=sum(s.count for s in shifts if SEVERITY[s.after] < SEVERITY[s.before]),
+        worse=sum(s.count for s in shifts if SEVERITY[s.after] > SEVERITY[s.before]),
+        answers_changed=sum(shift.count for shift in shifts if not shift.same_answer),
+        before=_over(before, [(s.before, s.match_before, s.count) for s in shifts]),
+        after=_over(after, [(s.after, s.match_after, s.count) for s in shifts]),
+    )
+
+
+def _over(engine: EngineSummary, shared: list[tuple[Outcome, Match | None, int]]) -> EngineSummary:
+    outcomes: Counter[Outcome] = Counter()
+    matches: Counter[Match] = Counter()
+    for outcome, match, count in shared:
+        outcomes[outcome] += count
+        if match is not None:
+            matches[match] += count
+    ordered = {outcome: outcomes[outcome] for outcome in SEVERITY if outcome in outcomes}
+    return engine.replace(cases=outcomes.total(), outcomes=ordered, accuracy=Accuracy.of(matches), drift={})
+
+
+def _causes(before: Summary, after: Summary, backends: set[str]) -> tuple[CauseComparison, ...]:
+    old, new = (
+        {(c.backend, c.key): c for c in side.causes if c.backend in backends} for side in (before, after)
+    )
+    rows = (
+        CauseComparison(
+            cause=cause, before=old[key].cases if key in old else 0, after=new[key].cases if key in new else 0
+        )
+        for key, cause in (old | new).items()
+    )
+    return tuple(sorted(rows, key=lambda row: -abs(row.after - row.before)))
+
+
+def _notes(before: Summary, after: Summary, shared: int) -> tuple[str, ...]:
+    old, new = before.batch, after.batch
+    unpaired = sorted(set(old.plan.backends) ^ set(new.plan.backends))
+    notes = {
+        f"The batches have {old.cases:,} and {new.cases:,} cases. Verdicts and accuracy are over the "
+        f"{shared:,} that both finished; causes and latency are over all.": shared
+        < max(old.cases, new.cases),
+        f"In only one of the batches: {', '.join(unpaired)}.": bool(unpaired),
+        f"The reference changed from {old.reference} to {new.reference}.": old.reference != new.reference,
+        "The batches were judged to different depths.": old.plan.depth != new.plan.depth,
+    }
+    return tuple(note for note, applies in notes.items() if applies)

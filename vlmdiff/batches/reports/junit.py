@@ -1,0 +1,53 @@
+"""A batch as JUnit XML: one test for each case or bad row."""
+
+import re
+from collections.abc import Iterable, Iterator
+from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.sax.saxutils import quoteattr
+
+from vlmdiff.batches.reports.summary import Summary
+from vlmdiff.batches.results import CaseResult
+from vlmdiff.batches.store import CaseRow
+
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_TAGS = {"mismatch": "failure", "error": "error", "inconclusive": "skipped"}
+
+
+def junit_xml(summary: Summary, rows: Iterable[CaseRow]) -> Iterator[str]:
+    batch, outcomes = summary.batch, summary.outcomes
+    attributes = {
+        "name": f"vlmdiff {batch.name}",
+        "id": batch.id,
+        "timestamp": f"{batch.created_at:%Y-%m-%dT%H:%M:%S}",
+        "tests": batch.cases + batch.bad_rows,
+        "failures": outcomes.get("mismatch", 0),
+        "errors": outcomes.get("error", 0) + batch.bad_rows + batch.cases - sum(outcomes.values()),
+        "skipped": outcomes.get("inconclusive", 0),
+    }
+    listed = " ".join(f"{name}={quoteattr(str(value))}" for name, value in attributes.items())
+    yield _legal(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n<testsuite {listed}>\n')
+    for row in rows:
+        yield _legal(tostring(_test(row, batch.name), "unicode")) + "\n"
+    yield "</testsuite>\n</testsuites>\n"
+
+
+def _test(row: CaseRow, suite: str) -> Element:
+    seconds = max((mark.seconds or 0 for mark in row.marks), default=0)
+    test = Element("testcase", classname=suite, name=row.label, time=f"{seconds:.3f}")
+    if row.outcome is None:
+        SubElement(test, "error", message=row.problem or "It was not run, or its run was deleted.")
+    elif tag := _TAGS.get(row.outcome):
+        lines = [_line(mark) for mark in row.marks if mark.outcome in _TAGS or mark.blames]
+        fixes = [f"Fix for {m.backend}: {blame.fix}" for m in row.marks for blame in m.blames if blame.fix]
+        detail = SubElement(test, tag, message=" ".join(lines) or row.outcome, type=row.outcome)
+        detail.text = "\n".join([*lines, *fixes, f"vlmdiff show {row.run_id}"])
+    return test
+
+
+def _line(mark: CaseResult) -> str:
+    found = (f"{blame.summary} ({blame.cause}, {blame.status})" for blame in mark.blames)
+    return " ".join(filter(None, (f"{mark.backend}: {mark.outcome}.", mark.error, *found)))
+
+
+def _legal(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", text)

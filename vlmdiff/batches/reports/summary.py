@@ -1,0 +1,115 @@
+"""What a batch found."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from vlmdiff.batches.batch import Batch
+from vlmdiff.batches.reports.causes import RankedCause, rank_causes
+from vlmdiff.batches.results import OUTCOMES, Outcome
+from vlmdiff.batches.scoring import Match
+from vlmdiff.batches.store import BatchQueries, CaseFilter, CaseRow, Latency, Tally
+from vlmdiff.values import Value
+
+BAD_ROWS_SHOWN = 20
+
+
+class Accuracy(Value):
+    cases: int
+    """Those with an expected answer, which the engine answered."""
+    exact: int
+    contains: int
+    """Includes the exact ones."""
+
+    @classmethod
+    def of(cls, matches: dict[Match, int]) -> "Accuracy | None":
+        exact = matches.get(Match.EXACT, 0)
+        contains = exact + matches.get(Match.CONTAINS, 0)
+        return cls(cases=sum(matches.values()), exact=exact, contains=contains) if matches else None
+
+
+class EngineSummary(Value):
+    backend: str
+    engines: tuple[str, ...]
+    cases: int
+    outcomes: dict[Outcome, int]
+    accuracy: Accuracy | None
+    latency: Latency | None
+    drift: dict[int, dict[Outcome, int]]
+    errors: dict[str, int]
+
+
+class Summary(Value):
+    batch: Batch
+    verdict: Outcome
+    outcomes: dict[Outcome, int]
+    """Of whole runs."""
+    deleted: int
+    """Cases whose run has since been deleted."""
+    engines: tuple[EngineSummary, ...]
+    causes: tuple[RankedCause, ...]
+    bad_rows: tuple[CaseRow, ...]
+    """The first few."""
+
+    @property
+    def caveats(self) -> list[str]:
+        mixed = (engine for engine in self.engines if len(engine.engines) > 1)
+        caveats = [f"{e.backend} changed during the batch: {', '.join(e.engines)}." for e in mixed]
+        if self.deleted:
+            caveats.append(f"The runs of {self.deleted:,} case(s) were deleted, and no longer count.")
+        if len(self.engines) == 1:
+            caveats.append("With one backend there is nothing to compare its answers with.")
+        return caveats
+
+
+def share(part: int, whole: int) -> str:
+    """Never rounded to all or to none."""
+    if 0 < part < whole:
+        return f"{min(max(100 * part / whole, 0.1), 99.9):.1f}%".replace(".0%", "%")
+    return "100%" if part else "0%"
+
+
+def summarise(batch: Batch, queries: BatchQueries) -> Summary:
+    tallies, outcomes = queries.tallies(batch.id), _in_order(queries.overall(batch.id))
+    deleted = max(batch.finished - sum(outcomes.values()), 0)
+    return Summary(
+        batch=batch,
+        verdict=_verdict(batch, outcomes, deleted),
+        outcomes=outcomes,
+        deleted=deleted,
+        engines=tuple(_engine(batch, name, tallies, queries) for name in batch.plan.backends),
+        causes=tuple(rank_causes(tallies)),
+        bad_rows=tuple(queries.cases(batch.id, CaseFilter(bad_rows=True), BAD_ROWS_SHOWN)),
+    )
+
+
+def _verdict(batch: Batch, outcomes: dict[Outcome, int], deleted: int) -> Outcome:
+    """A gate must not pass on cases that it did not see."""
+    if batch.bad_rows or batch.state in ("cancelled", "stopped", "failed"):
+        return "error"
+    unseen: list[Outcome] = ["inconclusive"] if deleted or batch.finished < batch.cases else []
+    return max([*outcomes, *unseen], key=OUTCOMES.index, default="inconclusive")
+
+
+def _engine(batch: Batch, backend: str, tallies: list[Tally], queries: BatchQueries) -> EngineSummary:
+    outcomes: Counter[Outcome] = Counter()
+    for tally in tallies:
+        outcomes[tally.outcome] += tally.count * (tally.backend == backend)
+    figures = queries.figures(batch.id, backend)
+    return EngineSummary(
+        backend=backend,
+        cases=outcomes.total(),
+        outcomes=_in_order(outcomes),
+        accuracy=Accuracy.of(figures.matches),
+        **figures.model_dump(exclude={"matches"}),
+    )
+
+
+def _in_order(counts: dict[Outcome, int]) -> dict[Outcome, int]:
+    return {outcome: counts[outcome] for outcome in OUTCOMES if counts.get(outcome)}
+
+
+def every_case(batch_id: str, queries: BatchQueries) -> Iterator[CaseRow]:
+    last = -1
+    while rows := queries.cases_after(batch_id, last, 500):
+        yield from rows
+        last = rows[-1].case

@@ -1,0 +1,129 @@
+"""What a batch keeps of each answer, so that a summary never has to open a run."""
+
+import hashlib
+import math
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import Literal
+
+from vlmdiff.batches.scoring import Match, match
+from vlmdiff.inputs.images import DEEP_MODES, ImagePart
+from vlmdiff.schema.findings import Cause, Status, Verdict
+from vlmdiff.schema.request import Request
+from vlmdiff.schema.run import Result, Run
+from vlmdiff.values import Value
+
+Outcome = Literal["answered", Verdict, "error"]
+"""`answered` is the reference's: it has no verdict of its own."""
+OUTCOMES: tuple[Outcome, ...] = ("answered", "identical", "noise", "inconclusive", "mismatch", "error")
+"""From best to worst."""
+DRIFT_EDGES = tuple(2 ** (half / 2) for half in range(-4, 13))
+"""In floors. Band 0 is everything under the first edge."""
+
+
+def short_digest(*things: object) -> str:
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:16]
+
+
+class CaseFinding(Value):
+    """A finding, without what is particular to one run."""
+
+    cause: Cause
+    status: Status
+    summary: str
+    fix: str
+
+    @property
+    def key(self) -> str:
+        """One cause covers several faults, which the sentence tells apart. Its figures vary by case."""
+        return short_digest(self.cause, re.sub(r"\d+([.,]\d+)*", "#", self.summary))
+
+
+class CaseResult(Value):
+    backend: str
+    outcome: Outcome
+    overall: Outcome
+    """The whole run's."""
+    group: str
+    """Shared by cases that look alike to this engine before any experiment."""
+    diagnosed: bool
+    blames: tuple[CaseFinding, ...]
+    error: str
+    engine: str
+    answer: str
+    """A digest."""
+    match: Match | None
+    drift_band: int | None
+    first_token: float | None
+    seconds: float | None
+
+    @property
+    def kind(self) -> str:
+        """With the group, all that decides which causes the case is counted under."""
+        return short_digest(self.outcome, self.diagnosed, sorted((b.key, b.status) for b in self.blames))
+
+
+def marks(run: Run) -> list[CaseResult]:
+    traits = _traits(run.request)
+    return [_mark(run, result, traits) for result in run.results]
+
+
+def _mark(run: Run, result: Result, traits: list[str]) -> CaseResult:
+    ok, expected, engine = result.status == "ok", run.origin.expected, result.engine
+    unjudged: Outcome = "answered" if result.backend == run.reference else "inconclusive"
+    outcome = (result.verdict or unjudged) if ok else "error"
+    blames = tuple(
+        CaseFinding(cause=f.cause, status=f.status, summary=f.summary, fix=f.fix)
+        for f in run.findings
+        if f.backend == result.backend and f.status != "ruled_out"
+    )
+    floors = result.drift.floors if result.drift else None
+    return CaseResult(
+        backend=result.backend,
+        outcome=outcome,
+        overall=run.verdict if run.answered else "error",
+        group=short_digest(outcome, sorted(blame.key for blame in blames), traits),
+        diagnosed=run.diagnosis.depth == "full",
+        blames=blames,
+        error="" if ok else (result.error or f"The answer was {result.status}.")[:500],
+        engine=" ".join(filter(None, (engine.engine, engine.version))) if engine and ok else "",
+        answer=short_digest(result.text),
+        match=match(result.text, expected) if ok and expected is not None else None,
+        drift_band=None if floors is None else bisect_right(DRIFT_EDGES, floors),
+        first_token=result.timings.first_token if ok else None,
+        seconds=result.timings.total if ok else None,
+    )
+
+
+def _traits(request: Request) -> list[str]:
+    """What a fault may depend on. A server that hides its inputs shows nothing else before experiments."""
+    conversation, decoding = request.conversation, request.decoding
+    images = list(conversation.images())
+    traits = {
+        f"{min(len(images), 2)} images": True,
+        "text first": any(
+            isinstance(part, ImagePart) and not isinstance(before, ImagePart)
+            for message in conversation.messages
+            for before, part in zip(message.parts, message.parts[1:], strict=False)
+        ),
+        "history": any(message.role == "assistant" for message in conversation.messages),
+        "system": conversation.system is not None,
+        "empty system": conversation.system == "",
+        "sampled": not decoding.greedy,
+        "constrained": decoding.constrained,
+    }
+    own = {trait for image in images for trait in _image_traits(image)}
+    return sorted(own | {trait for trait, holds in traits.items() if holds})
+
+
+def _image_traits(image: ImagePart) -> Iterable[str]:
+    traits = {
+        "rotated": image.orientation != 1,
+        "transparent": image.transparent,
+        "deep": image.mode in DEEP_MODES,
+        "not RGB": image.mode not in ("RGB", "RGBA"),
+        "large": image.width * image.height > 4e6,
+        "thin": abs(math.log(max(image.width, 1) / max(image.height, 1))) > math.log(4),
+    }
+    return (trait for trait, holds in traits.items() if holds)

@@ -1,0 +1,1 @@
+"""vlmdiff.toml and its tables."""

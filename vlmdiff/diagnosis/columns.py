@@ -1,0 +1,103 @@
+"""From a run to its cases: each column, beside the reference where the two can be compared."""
+
+import itertools
+from collections import Counter
+
+from vlmdiff.diagnosis.case import Case, ColumnEvidence
+from vlmdiff.diff.alignment import prompt_spans, same_model
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.runtime.backend import Vocabulary
+from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.run import Result, Run
+
+_ALONE = (
+    "With one column, only its own prompt, stopping and decoding are checked. "
+    "A transformers backend beside it would compare inputs, and replay the answer."
+)
+
+
+async def cases(run: Run, blobs: Blobs, pool: BackendPool) -> list[tuple[Case, str]]:
+    """Each with the reason why it has no reference, if it has none."""
+    columns = [await _evidence(run, result, pool) for result in run.results]
+    reference = next(candidate for candidate in columns if candidate.name == run.reference)
+    found = []
+    for candidate in columns:
+        obstacle = (
+            (_ALONE if len(columns) == 1 else "")
+            if candidate is reference
+            else _obstacle(run, reference, candidate)
+        )
+        found.append(
+            (Case(run, blobs, candidate, None if obstacle or candidate is reference else reference), obstacle)
+        )
+    return found
+
+
+def _obstacle(run: Run, reference: ColumnEvidence, candidate: ColumnEvidence) -> str:
+    if candidate.result.status != "ok":
+        return "It did not finish its answer."
+    if reference.result.status != "ok":
+        return "The reference did not finish its answer, so there is nothing to compare with."
+    if not same_model(reference.result, candidate.result):
+        return "It is another model, so the answers are compared as text only."
+    conversation = run.request.conversation
+    if conversation.for_column(candidate.name) != conversation.for_column(reference.name):
+        return "It follows its own history, so the answers are compared as text only."
+    return ""
+
+
+async def _evidence(run: Run, result: Result, pool: BackendPool) -> ColumnEvidence:
+    column = run.request.column(result.backend)
+    backends = {c.name: pool.backends.get(c.backend or "") for c in run.request.columns if not c.as_pasted}
+    titles = {
+        name: configured.backend.capabilities.title for name, configured in backends.items() if configured
+    }
+    configured, title = backends.get(column.name), titles.get(column.name, "")
+    unique = Counter(titles.values())[title] == 1 and " " not in title
+    fixes = (fix.replace(images=()) for fix in column.fixes)
+    asked = Job(run.request.conversation.for_column(column.name), run.request.decoding, {}).with_overrides(
+        *fixes
+    )
+    engine = result.engine if result.engine and result.engine.model else run.result(run.reference).engine
+    vocabulary = await pool.vocabularies.get(engine.model, engine.revision) if engine else None
+    spelled = None if result.seen("prompt") else _spelled(run, result, vocabulary)
+    return ColumnEvidence(
+        result.replace(prompt=spelled, provenance=result.provenance | {"prompt": "engine"})
+        if spelled
+        else result,
+        title if unique else column.name,
+        asked.conversation,
+        asked.decoding,
+        vocabulary,
+        configured.backend.capabilities.fixes if configured else {},
+        configured if configured and configured.config.public() == result.config else None,
+        spelled=bool(spelled),
+    )
+
+
+def _spelled(run: Run, result: Result, vocabulary: Vocabulary | None) -> str | None:
+    """The prompt IDs as text, for a model that gives each image one span of tokens."""
+    reference = run.result(run.reference)
+    images = sum(1 for _ in run.request.conversation.images())
+    if not (
+        vocabulary
+        and result.seen("prompt_token_ids")
+        and reference.seen("prompt")
+        and result is not reference
+    ):
+        return None
+
+    def spell(trace: Result) -> str:
+        marker = vocabulary.piece(reference.image_token_ids[0]) if reference.image_token_ids else ""
+        stretches = itertools.groupby(prompt_spans(trace), lambda span: span.image)
+        return "".join(
+            marker if image else vocabulary.decode([span.id for span in spans], False)
+            for image, spans in stretches
+        )
+
+    # Only where the same way of spelling gives the reference's own text back.
+    faithful = (
+        spell(reference) == reference.prompt and sum(span.image for span in prompt_spans(reference)) == images
+    )
+    return spell(result) if faithful else None

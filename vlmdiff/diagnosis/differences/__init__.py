@@ -1,0 +1,1 @@
+"""What the evidence shows, with no model call."""

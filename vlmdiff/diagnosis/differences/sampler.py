@@ -1,0 +1,83 @@
+"""Whether each token of a greedy answer is the one that the engine's own logprobs call for."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from vlmdiff.diagnosis.case import Case
+from vlmdiff.diagnosis.replay.drift import looks_like_json, margins, usable_steps
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.schema.trace import Step
+
+_TIE = 1e-3
+"""Rounding keeps an engine's own logprobs in order, so a greedy choice is the top one or ties with it."""
+_PENALISED_TIE = 0.3
+"""A penalty is applied to logits that may be in bfloat16, and that we know only from the replay."""
+
+
+class NonGreedyChoice(NamedTuple):
+    """At position `at`, `passed_over` scored higher than the token that was chosen."""
+
+    at: int
+    passed_over: int
+    margin: float
+
+
+def non_greedy_choices(
+    steps: Sequence[Step], decoding: Decoding, prompt: Iterable[int] = (), normalisers: Sequence[float] = ()
+) -> list[NonGreedyChoice]:
+    """A repetition penalty acts on logits, and needs `normalisers` to get them from logprobs."""
+    in_prompt, so_far, found = set(prompt), Counter[int](), []
+
+    def score(token: int, logprob: float, at: int) -> float:
+        logit, penalty = logprob + (normalisers[at] if normalisers else 0), decoding.repetition_penalty
+        if token in in_prompt or so_far[token]:
+            logit = logit / penalty if logit > 0 else logit * penalty
+        return (
+            logit
+            - decoding.frequency_penalty * so_far[token]
+            - decoding.presence_penalty * bool(so_far[token])
+        )
+
+    for at, step in enumerate(steps):
+        best, token = max(((score(t, value, at), t) for t, value in step.top if t >= 0), default=(None, 0))
+        margin = 0 if best is None else best - score(step.id, step.logprob, at)
+        if margin > (_PENALISED_TIE if decoding.penalised else _TIE):
+            found.append(NonGreedyChoice(at, token, margin))
+        so_far[step.id] += 1
+    return found
+
+
+def unexplained(case: Case) -> list[NonGreedyChoice]:
+    """Detours where nothing that was asked for, or seen in the settings, calls for any."""
+    candidate = case.candidate
+    decoding = candidate.decoding.replace(**candidate.departures)
+    if not decoding.greedy or decoding.penalised or decoding.constrained:
+        return []
+    return non_greedy_choices(usable_steps(candidate.result), decoding)
+
+
+def end_ids(case: Case) -> frozenset[int]:
+    """The tokens at which this answer should end."""
+    candidate = case.candidate
+    ends = set(candidate.decoding.stop_token_ids) | (
+        candidate.vocabulary.end_ids if candidate.vocabulary else set()
+    )
+    expected = case.reference and case.reference.result
+    if expected and expected.token_ids and expected.finish_reason == "stop" and expected.stop_reason is None:
+        ends |= {expected.token_ids[-1]} & set(expected.special_ids)
+    return frozenset(ends)
+
+
+def held_back_end(case: Case) -> NonGreedyChoice | None:
+    found = case.once(unexplained)
+    return found[0] if found and found[0].passed_over in end_ids(case) else None
+
+
+def forced_into_json(case: Case) -> bool:
+    """The model, by the engine's logprobs or by a replay that fits them, would have begun otherwise."""
+    candidate, replay, found = case.candidate, case.replay, case.once(unexplained)
+    if not (looks_like_json(candidate.result.text) and candidate.decoding.greedy):
+        return False
+    fits = replay and replay.by_logprobs and replay.level == "noise"
+    return bool((found and found[0].at <= 1) or (replay and fits and max(margins(replay.scored[:2])) > 1))

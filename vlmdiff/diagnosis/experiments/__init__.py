@@ -1,0 +1,1 @@
+"""Model calls that locate a cause and prove it."""

@@ -1,0 +1,1 @@
+"""Scoring an engine's answer on the reference, to tell rounding noise from a fault."""

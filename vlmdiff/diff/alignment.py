@@ -1,0 +1,92 @@
+"""Lining up two prompts or answers."""
+
+import itertools
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from vlmdiff.schema.trace import Trace
+
+_MOST_WORK = 4e9
+"""Past this product of lengths, all between the common start and the common end is one change."""
+_SHORTEST_IMAGE = 16
+"""Where the image token is not known, so long a run of one ID is taken for an image."""
+
+
+class Change(NamedTuple):
+    """Where the reference has `ours`, the other has `theirs`. Either can be empty."""
+
+    reference: slice
+    candidate: slice
+
+
+class Span(NamedTuple):
+    """One prompt token, or a run of image tokens. Engines fill those with different IDs."""
+
+    id: int
+    length: int = 1
+    image: bool = False
+
+    @property
+    def key(self) -> int:
+        return -self.length if self.image else self.id
+
+
+def first_difference(reference: Sequence[object], candidate: Sequence[object]) -> int | None:
+    pairs = itertools.zip_longest(reference, candidate)
+    return next((index for index, (one, other) in enumerate(pairs) if one != other), None)
+
+
+def changes(reference: Sequence[Hashable], candidate: Sequence[Hashable]) -> list[Change]:
+    start = first_difference(reference, candidate)
+    if start is None:
+        return []
+    end = first_difference(reference[start:][::-1], candidate[start:][::-1]) or 0
+    left, right = reference[start : len(reference) - end], candidate[start : len(candidate) - end]
+    if len(left) * len(right) > _MOST_WORK:
+        return [Change(slice(start, len(reference) - end), slice(start, len(candidate) - end))]
+    numbers: dict[Hashable, int] = {}  # RapidFuzz compares hashes, and hash(-1) is hash(-2)
+    coded = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (left, right))
+    found = []
+    for same, group in itertools.groupby(Indel.opcodes(*coded), lambda edit: edit.tag == "equal"):
+        if not same:
+            edits = list(group)
+            found.append(
+                Change(
+                    slice(start + edits[0].src_start, start + edits[-1].src_end),
+                    slice(start + edits[0].dest_start, start + edits[-1].dest_end),
+                )
+            )
+    return found
+
+
+def words(text: str, specials: Iterable[str] = ()) -> list[str]:
+    """Special tokens, Latin words and single other characters. They join back into `text`."""
+    whole = [re.escape(special) for special in sorted(set(specials), key=len, reverse=True) if special]
+    return re.findall("|".join([*whole, r"[0-9A-Za-zÀ-ɏ]+", "."]), text, re.DOTALL)
+
+
+def special_texts(*traces: Trace) -> set[str]:
+    marked = ((trace, token) for trace in traces for token in (*trace.special_ids, *trace.image_token_ids))
+    return {trace.pieces[token] for trace, token in marked if trace.pieces.get(token)}
+
+
+def prompt_spans(trace: Trace) -> list[Span]:
+    spans = []
+    for token, run in itertools.groupby(trace.prompt_token_ids or ()):
+        length = sum(1 for _ in run)
+        image = token in trace.image_token_ids if trace.image_token_ids else length >= _SHORTEST_IMAGE
+        spans += [Span(token, length, True)] if image else [Span(token)] * length
+    return spans
+
+
+def same_model(one: Trace, other: Trace) -> bool:
+    """Whether token IDs can be taken to mean the same. A model that is not named is assumed to be."""
+    models = {trace.engine.model for trace in (one, other) if trace.engine and trace.engine.model}
+    if len(models) < 2:
+        return True
+    # A fine-tune, a quantised copy or a copy in another folder has another name and the same tokens.
+    shared = one.pieces.keys() & other.pieces.keys()
+    return len(shared) >= 8 and all(one.pieces[token] == other.pieces[token] for token in shared)

@@ -1,0 +1,46 @@
+"""One line on whether and where the answers part."""
+
+from vlmdiff.diff.alignment import first_difference, same_model
+from vlmdiff.schema.run import Result, Run
+
+
+def divergent_token(reference: Result, result: Result) -> int | None:
+    """The first output position where the two differ, when both have IDs of one vocabulary."""
+    if not (reference.token_ids and result.token_ids and same_model(reference, result)):
+        return None
+    at = first_difference(reference.token_ids, result.token_ids)
+    # Some servers leave out the token that stopped the answer.
+    only_the_end = at == min(len(reference.token_ids), len(result.token_ids))
+    return None if only_the_end and reference.text == result.text else at
+
+
+def describe_divergence(run: Run) -> str:
+    answered = [result for result in run.results if result.status == "ok"]
+    if len(answered) < 2:
+        return "There is no second answer to compare with." if answered else "No engine finished an answer."
+    reference = next((result for result in answered if result.backend == run.reference), answered[0])
+    parts = [line for result in answered if (line := _where(reference, result))]
+    if parts:
+        return " ".join(parts)
+    return (
+        "Both answers are the same." if len(answered) == 2 else f"All {len(answered)} answers are the same."
+    )
+
+
+def _where(reference: Result, result: Result) -> str | None:
+    who = f"{result.backend} diverges from {reference.backend}"
+    if (at := divergent_token(reference, result)) is not None:
+        return f"{who} at token {at + 1}: {_token(result, at)} against {_token(reference, at)}."
+    if (at := first_difference(reference.text, result.text)) is not None:
+        actual, expected = (_quoted(one.text[at : at + 12]) for one in (result, reference))
+        return f"{who} at character {at + 1}: {actual} against {expected}."
+    return None
+
+
+def _token(result: Result, at: int) -> str:
+    tokens = (result.token_ids or ())[at : at + 1]
+    return _quoted("".join(result.pieces.get(token) or f"ID {token}" for token in tokens))
+
+
+def _quoted(text: str) -> str:
+    return repr(text) if text else "the end"

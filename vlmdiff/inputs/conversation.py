@@ -1,0 +1,80 @@
+"""A conversation, exactly as it was given."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.images import ImagePart
+from vlmdiff.inputs.limits import Limits
+from vlmdiff.values import Value
+
+
+def _whole_characters(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"character {error.start + 1} is half of a surrogate pair (a cut emoji?)") from None
+    return text
+
+
+Text = Annotated[str, AfterValidator(_whole_characters)]
+Role = Literal["system", "user", "assistant"]
+
+
+class TextPart(Value):
+    type: Literal["text"] = "text"
+    text: Text
+
+
+Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+
+
+class Message(Value):
+    role: Role
+    content: Text | tuple[Part, ...]
+    """A string and a list of parts are different inputs: templates can render them differently."""
+    by_column: dict[str, Text] = {}
+    """What each column answered, when each follows its own history."""
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (TextPart(text=self.content),) if isinstance(self.content, str) else self.content
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, TextPart))
+
+
+class Conversation(Value):
+    messages: tuple[Message, ...]
+
+    def images(self) -> Iterator[ImagePart]:
+        return (part for message in self.messages for part in message.parts if isinstance(part, ImagePart))
+
+    @property
+    def system(self) -> str | None:
+        """None when there is no system message, which differs from an empty one."""
+        return self.messages[0].text if self.messages and self.messages[0].role == "system" else None
+
+    @property
+    def question(self) -> str:
+        """The last thing the user wrote."""
+        return next((m.text for m in reversed(self.messages) if m.role == "user" and m.text), "")
+
+    def for_column(self, name: str) -> "Conversation":
+        return Conversation(
+            messages=tuple(
+                Message(role=m.role, content=m.by_column.get(name, m.content)) for m in self.messages
+            )
+        )
+
+    def check(self, limits: Limits) -> None:
+        if not any(message.role == "user" for message in self.messages):
+            raise InputError("The conversation has no user message. Write one, or add an image.")
+        subject = "The conversation"
+        limits.enforce("messages", len(self.messages), subject, "messages")
+        limits.enforce("images", sum(1 for _ in self.images()), subject, "images")
+        longest = (max([len(m.text), *map(len, m.by_column.values())]) for m in self.messages)
+        limits.enforce("characters", sum(longest), subject, "characters")

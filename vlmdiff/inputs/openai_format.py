@@ -1,0 +1,188 @@
+"""Reading and writing OpenAI chat-completions request bodies."""
+
+import base64
+import binascii
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+from typing import Any
+from urllib.parse import unquote
+
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.conversation import Conversation, Message, Part, TextPart
+from vlmdiff.inputs.decoding import SETTINGS, Decoding
+from vlmdiff.inputs.images import Blobs, ImagePart, data_url, read_image
+from vlmdiff.inputs.limits import Limits
+
+ImageFinder = Callable[[str], bytes]
+"""Supplies the bytes for an image path, where a caller has files that the user handed over."""
+
+_TRANSPORT = {"model", "messages", "stream", "stream_options", "logprobs", "top_logprobs", "user"}
+
+
+@dataclass
+class ParsedBody:
+    conversation: Conversation
+    decoding: Decoding
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    """Fields of the body that are not sent on."""
+
+
+def load_json(source: str | bytes, what: str = "The request") -> Any:
+    """`json.loads` reads UTF-8, UTF-16 and UTF-32 bytes, with or without a BOM."""
+    try:
+        return json.loads(source.removeprefix("\ufeff") if isinstance(source, str) else source)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{what} is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno})."
+        ) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{what} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{what} is nested too deeply or holds a number too long to read.") from None
+
+
+def parse_body(body: object, limits: Limits, find_image: ImageFinder | None = None) -> ParsedBody:
+    """Only data URLs are read, unless `find_image` is given. Nothing is ever fetched."""
+    if not isinstance(body, dict) or not isinstance(body.get("messages"), list):
+        raise InputError('The request must be a JSON object with a "messages" list.')
+    limits.enforce("messages", len(body["messages"]), "The conversation", "messages")
+    reader = _MessageReader(limits, find_image)
+    messages = tuple(reader.message(raw, f"messages[{i}]") for i, raw in enumerate(body["messages"]))
+    conversation = Conversation(messages=messages)
+    conversation.check(limits)
+    decoding, unused = _decoding(body)
+    unused += sorted(reader.unused)
+    listed = printable(", ".join(unused))
+    notes = (f"Fields of the request that are not sent on: {listed}.",) if unused else ()
+    return ParsedBody(conversation, decoding, reader.blobs, notes)
+
+
+class _MessageReader:
+    def __init__(self, limits: Limits, find_image: ImageFinder | None) -> None:
+        self.limits, self.find_image = limits, find_image
+        self.blobs: dict[str, bytes] = {}
+        self.unused: set[str] = set()
+        self.images = 0
+
+    def message(self, raw: object, where: str) -> Message:
+        if not isinstance(raw, dict):
+            raise InputError(f'{where} must be an object with "role" and "content".')
+        self.unused |= {f"messages.{key}" for key in raw if raw[key] and key not in ("role", "content")}
+        content = raw.get("content")
+        if isinstance(content, list):
+            content = tuple(self.part(part, f"{where}.content[{i}]") for i, part in enumerate(content))
+        elif isinstance(content, str):
+            TextPart.parse({"text": content}, where)
+        else:
+            raise InputError(f"{where}.content must be a string or a list of parts.")
+        return Message.parse({"role": raw.get("role"), "content": content}, where)
+
+    def part(self, raw: object, where: str) -> Part:
+        if not isinstance(raw, dict) or raw.get("type") not in ("text", "image_url"):
+            raise InputError(f'{where} must be an object whose "type" is "text" or "image_url".')
+        if raw["type"] == "text":
+            return TextPart.parse({"text": raw.get("text")}, where)
+        image = raw.get("image_url")
+        image = image if isinstance(image, dict) else {"url": image}
+        if not isinstance(image.get("url"), str):
+            raise InputError(f"{where}.image_url.url must be a string.")
+        self.images += 1
+        self.limits.enforce("images", self.images, "The conversation", "images or more")
+        self.unused |= {f"image_url.{key}" for key in image if key not in ("url", "detail")}
+        url = image["url"]
+        name = "" if is_data_url(url) else _file_name(url)
+        label = f"The image {name!r}" if name else f"The image at {where}"
+        part, blobs = read_image(self.image_bytes(url, where), label, self.limits)
+        self.blobs |= blobs
+        return ImagePart.parse(part.model_dump() | {"name": name, "detail": image.get("detail")}, where)
+
+    def image_bytes(self, url: str, where: str) -> bytes:
+        if not is_data_url(url):
+            if self.find_image:
+                return self.find_image(url)
+            raise InputError(
+                f"{where} points to {url[:200]!r}. vlmdiff never fetches a URL or opens a path from a "
+                "request: attach the file itself, or embed it as a base64 data URL."
+            )
+        payload = "".join(unquote(url.partition(",")[2]).split()).rstrip("=")
+        try:
+            return base64.b64decode(payload + "=" * (-len(payload) % 4), altchars=b"-_", validate=True)
+        except (binascii.Error, ValueError):
+            raise InputError(f"{where} is a data URL whose base64 is cut short or damaged.") from None
+
+
+def is_data_url(url: str) -> bool:
+    return url[:5].lower() == "data:"
+
+
+def _file_name(path: str) -> str:
+    return printable(PureWindowsPath(path.strip()).name[:200])  # which splits at either slash
+
+
+def printable(text: str) -> str:
+    """For a name from outside, which may hold bytes that are no character."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def _decoding(body: dict[str, Any]) -> tuple[Decoding, list[str]]:
+    extra = body.get("extra_body")
+    merged = body | (extra if isinstance(extra, dict) else {})
+    given = {key: value for key, value in merged.items() if value is not None and key != "extra_body"}
+    if "max_completion_tokens" in given:
+        given["max_tokens"] = given.pop("max_completion_tokens")
+    if isinstance(given.get("stop"), str):
+        given["stop"] = [given["stop"]]
+    if given.get("top_k") == -1:  # vLLM's spelling of "off"
+        given["top_k"] = 0
+    given |= _response_format(given.pop("response_format", {"type": "text"}))
+    decoding = Decoding.parse({key: given[key] for key in SETTINGS if key in given}, "Decoding settings")
+    return decoding, sorted(set(given) - set(SETTINGS) - _TRANSPORT)
+
+
+def _response_format(raw: object) -> dict[str, Any]:
+    match raw:
+        case {"type": "text"}:
+            return {}
+        case {"type": "json_object"}:
+            return {"json_mode": True}
+        case {"type": "json_schema", "json_schema": {"schema": dict() as schema}}:
+            return {"json_schema": schema}
+    raise InputError(
+        'response_format must have the type "text", "json_object", or "json_schema" with json_schema.schema.'
+    )
+
+
+def write_messages(conversation: Conversation, blobs: Blobs | None) -> list[dict[str, Any]]:
+    """Without `blobs`, each image's URL names its SHA-256 in place of its bytes, for logs."""
+
+    def write(part: Part) -> dict[str, Any]:
+        if isinstance(part, TextPart):
+            return {"type": "text", "text": part.text}
+        url = f"sha256:{part.sha256}" if blobs is None else data_url(part, blobs)
+        detail = {"detail": part.detail} if part.detail else {}
+        return {"type": "image_url", "image_url": {"url": url, **detail}}
+
+    return [
+        {"role": m.role, "content": m.content if isinstance(m.content, str) else list(map(write, m.content))}
+        for m in conversation.messages
+    ]
+
+
+def write_decoding(decoding: Decoding) -> dict[str, Any]:
+    """Every setting, in the spelling that OpenAI and vLLM share."""
+    fields = decoding.model_dump(mode="json", exclude={"json_mode", "json_schema"})
+    if decoding.json_schema is not None:
+        schema = {"name": "answer", "schema": decoding.json_schema}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+    elif decoding.json_mode:
+        fields["response_format"] = {"type": "json_object"}
+    return fields
+
+
+def write_body(
+    conversation: Conversation, decoding: Decoding, blobs: Blobs | None, model: str
+) -> dict[str, Any]:
+    return {"model": model, "messages": write_messages(conversation, blobs), **write_decoding(decoding)}

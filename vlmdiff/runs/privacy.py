@@ -1,0 +1,64 @@
+"""A run without its images and text, or anything that they could be rebuilt from."""
+
+from typing import Any
+
+from vlmdiff.inputs.conversation import Conversation
+from vlmdiff.inputs.decoding import Decoding, Support
+from vlmdiff.schema.findings import Experiment, Finding, Progress
+from vlmdiff.schema.request import Column, Request
+from vlmdiff.schema.run import Origin, Result, Run
+
+_MAY_HOLD_TEXT = {"stop", "json_schema"}
+
+
+def private(run: Run) -> Run:
+    """Built from a list of what is safe, so that a field added later is left out."""
+    request = run.request
+    return Run(
+        id=run.id,
+        created_at=run.created_at,
+        state=run.state,
+        origin=Origin(author="", example=run.origin.example),
+        request=Request(
+            conversation=Conversation(messages=()),
+            decoding=Decoding.model_validate(_numbers(request.decoding.model_dump())),
+            columns=tuple(Column(name=column.name, backend=column.backend) for column in request.columns),
+        ),
+        reference=run.reference,
+        results=tuple(map(_result, run.results)),
+        verdict=run.verdict,
+        findings=tuple(map(_finding, run.findings)),
+        experiments=tuple(
+            Experiment(**trial.model_dump(exclude={"text", "error"})) for trial in run.experiments
+        ),
+        diagnosis=Progress(depth=run.diagnosis.depth),
+        versions=run.versions,
+    )
+
+
+def _numbers(settings: dict[str, Any]) -> dict[str, Any]:
+    safe = Decoding.model_fields.keys() - _MAY_HOLD_TEXT
+    return {name: value for name, value in settings.items() if name in safe}
+
+
+def _result(result: Result) -> Result:
+    return Result(
+        backend=result.backend,
+        status=result.status,
+        engine=result.engine,
+        finish_reason=result.finish_reason,
+        prompt_token_count=result.prompt_token_count,
+        completion_token_count=result.completion_token_count,
+        settings=result.settings and _numbers(result.settings),
+        support={name: Support(how=support.how) for name, support in result.support.items()},
+        provenance=result.provenance,
+        timings=result.timings,
+        verdict=result.verdict,
+        verdict_reason=result.verdict_reason,
+        drift=result.drift and result.drift.replace(by_token=()),
+    )
+
+
+def _finding(finding: Finding) -> Finding:
+    kept = finding.model_dump(include={"backend", "cause", "status", "summary", "fix", "experiments"})
+    return Finding(**kept, consequences=tuple(map(_finding, finding.consequences)))

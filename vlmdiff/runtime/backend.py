@@ -1,0 +1,120 @@
+"""What the domain asks of an engine, and of a model's tokenizer."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from vlmdiff.inputs.conversation import Conversation
+from vlmdiff.inputs.decoding import Support
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.trace import EngineInfo, Evidence, Step, Update
+from vlmdiff.values import Value
+
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class Capabilities(Value):
+    title: str
+    """The engine's name in a sentence."""
+    evidence: dict[str, str] = {}
+    """Each piece of evidence that it can give, with any condition ("" for none)."""
+    settings: dict[str, Support] = {}
+    """For every decoding setting, and for `chat_template`, `processor` and `ignore_eos`."""
+    prepare: bool = False
+    score: bool = False
+    transplant: bool = False
+    """Whether it accepts a Job's `prompt`, `prompt_token_ids` and `pixels`."""
+    fixes: dict[str, str] = {}
+    """By cause: where to correct it in this engine's own terms. `{value}` stands for the value to set."""
+
+
+class BackendStatus(Value):
+    state: Literal["stopped", "installing", "starting", "ready", "failed"]
+    detail: str = ""
+    """Progress, or one sentence on what failed and what to do."""
+    info: EngineInfo
+
+
+class Scored(NamedTuple):
+    """One position of a replayed answer."""
+
+    step: Step
+    """The forced token, and the scorer's own likeliest tokens."""
+    candidates: dict[int, float]
+    """The logprob of each token that was asked about."""
+    normaliser: float | None = None
+    """Logit minus logprob. A repetition penalty acts on logits."""
+
+
+class Backend(Protocol):
+    """One engine process or server. Its methods raise EngineError, with what to do about it."""
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    @property
+    def concurrency(self) -> int:
+        """How many requests it should be sent at once."""
+
+    def status(self) -> BackendStatus:
+        """The last known state, without I/O."""
+
+    def log(self) -> str:
+        """The end of the engine's log, without secrets."""
+
+    async def ready(self) -> None:
+        """Start it if need be, and wait until it can answer. Cancelling only stops the wait."""
+
+    def stream(self, job: Job) -> AsyncGenerator[Update, None]:
+        """Answer. Closing the generator stops the engine's work."""
+
+    async def prepare(self, job: Job) -> Evidence:
+        """The prompt, its IDs and the pixels for `job`, without running the model."""
+
+    async def score(
+        self, job: Job, token_ids: Sequence[int], candidates: Sequence[Sequence[int]], precision: Precision
+    ) -> list[Scored]:
+        """Force `token_ids` as the answer, computing in `precision`."""
+
+    async def stalled(self) -> None:
+        """A request timed out: restart the process, if it is ours."""
+
+    async def close(self) -> None: ...
+
+
+class Vocabulary(Protocol):
+    """A model's tokenizer and chat template, read from its files without its weights."""
+
+    @property
+    def special_ids(self) -> frozenset[int]: ...
+
+    @property
+    def image_token_ids(self) -> frozenset[int]: ...
+
+    @property
+    def end_ids(self) -> frozenset[int]:
+        """Tokens that end a turn according to any of the model's files, its template included."""
+
+    @property
+    def bos(self) -> str | None: ...
+
+    def encode(self, text: str) -> list[int]:
+        """Adds no special tokens of its own."""
+
+    def decode(self, ids: Sequence[int], skip_special_tokens: bool) -> str: ...
+
+    def piece(self, token_id: int) -> str:
+        """A token's text; bytes that are only part of a character show as `\\xNN`."""
+
+    def token_id(self, piece: bytes) -> int | None:
+        """The token with these bytes, or with this spelling in the vocabulary file."""
+
+    def spelled(self, spelling: str) -> int | None:
+        """The token with exactly this spelling in the vocabulary file."""
+
+    def render(self, conversation: Conversation, generation_prompt: bool = True) -> str | None:
+        """The model's own template applied; None when it has none or it refuses the conversation."""
+
+
+class Vocabularies(Protocol):
+    async def get(self, model: str | None, revision: str | None = None) -> Vocabulary | None:
+        """None when the model's files cannot be had."""

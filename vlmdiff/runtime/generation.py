@@ -1,0 +1,115 @@
+"""One engine answering one job: waiting, streaming, timing, and every way that can end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+
+from vlmdiff.errors import VlmdiffError
+from vlmdiff.runtime.pool import ConfiguredBackend
+from vlmdiff.runtime.scheduler import Priority
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.run import Result, ResultStatus, Timings
+from vlmdiff.schema.trace import Delta, TraceBuilder
+
+log = logging.getLogger(__name__)
+
+
+class Generation:
+    def __init__(self, name: str, configured: ConfiguredBackend) -> None:
+        self.configured = configured
+        self.builder = TraceBuilder()
+        self.status: ResultStatus = "running"
+        self.error: str | None = None
+        self._blank = Result(backend=name, config=configured.config.public())
+        self._activity: Callable[[], str] = self._starting
+        self._created = time.monotonic()
+        self._sent: float | None = None
+        self._first: float | None = None
+        self._last = self._created
+        self._tokens_in_first = 1
+
+    async def produce(self, job: Job, priority: Priority) -> None:
+        """A failure becomes this answer's status. Only cancellation is raised."""
+        try:
+            await self.configured.backend.ready()
+            async with self.configured.scheduler.slot(priority, self._queued):
+                await self.configured.backend.ready()  # it may have died during the wait
+                await self._stream(job)
+        except TimeoutError:
+            await self.configured.backend.stalled()
+            self.end(
+                "error",
+                f"The engine sent nothing for {self.configured.config.timeout:g} s. Check it on the Backends "
+                f"page, or raise backends.{self.configured.name}.timeout if it is only slow.",
+            )
+        except Exception as error:
+            self.fail(error)
+        else:
+            self.end("ok")
+
+    async def _stream(self, job: Job) -> None:
+        self._activity = lambda: "" if self._first else "Reading the prompt"
+        self._sent = self._last = time.monotonic()
+        patience = self.configured.config.timeout
+        loop = asyncio.get_running_loop()
+        async with (
+            aclosing(self.configured.backend.stream(job)) as updates,
+            asyncio.timeout(patience) as timeout,
+        ):
+            renewed = self._sent
+            async for update in updates:
+                self.builder.add(update)
+                now = time.monotonic()
+                if isinstance(update, Delta) and (update.text or update.token_ids or update.reasoning):
+                    if self._first is None:
+                        self._first, self._tokens_in_first = now, len(update.token_ids) or 1
+                    self._last = now
+                if now - renewed > patience / 100:  # a new timer for every token would be wasteful
+                    timeout.reschedule(loop.time() + patience)
+                    renewed = now
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, VlmdiffError):
+            self.end("error", str(error))
+        else:
+            log.error("Backend %s failed", self.configured.name, exc_info=error)
+            self.end("error", f"Unexpected {type(error).__name__}. The details are in vlmdiff's own log.")
+
+    def end(self, status: ResultStatus, error: str | None = None) -> None:
+        if self.status == "running":
+            self.status, self.error = status, error
+
+    def _starting(self) -> str:
+        status = self.configured.backend.status()
+        return "" if status.state == "ready" else status.detail or "Starting the engine"
+
+    def _queued(self, ahead: Callable[[], int]) -> None:
+        self._activity = lambda: f"Waiting for the engine: number {ahead() + 1} in the queue"
+
+    def result(self) -> Result:
+        fields = self.builder.fields()
+        fields.setdefault("engine", self.configured.backend.status().info)
+        count = fields.get("completion_token_count") or len(fields["token_ids"] or ())
+        return self._blank.replace(
+            **fields,
+            status=self.status,
+            error=self.error,
+            activity=self._activity() if self.status == "running" else "",
+            timings=self._timings(count),
+        )
+
+    def _timings(self, tokens: int) -> Timings:
+        if self._sent is None:
+            return Timings()
+        waited = self._sent - self._created
+        if self._first is None:
+            return Timings(waited=waited)
+        later, span = tokens - self._tokens_in_first, self._last - self._first
+        return Timings(
+            waited=waited,
+            first_token=self._first - self._sent,
+            total=self._last - self._sent,
+            tokens_per_second=later / span if later > 0 and span > 0 else None,
+        )

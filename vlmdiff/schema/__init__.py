@@ -1,0 +1,1 @@
+"""What a run is made of. These models are the public JSON."""

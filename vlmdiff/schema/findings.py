@@ -1,0 +1,104 @@
+"""What diagnosis says about a run."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from vlmdiff.transforms.overrides import Overrides
+from vlmdiff.values import Value
+
+Verdict = Literal["identical", "noise", "inconclusive", "mismatch"]
+VERDICTS: tuple[Verdict, ...] = ("identical", "noise", "inconclusive", "mismatch")
+"""From best to worst."""
+
+Cause = Literal[
+    "truncation",
+    "image_order",
+    "chat_template",
+    "tokenizer",
+    "image_size",
+    "image_pixels",
+    "stale_cache",
+    "model",
+    "sampling",
+    "decoding",
+    "stop_tokens",
+    "structured_output",
+    "detokenization",
+]
+"""In causal order: from the request to the text."""
+
+Status = Literal["suspected", "observed", "proven", "ruled_out"]
+Depth = Literal["static", "replay", "full"]
+"""How far diagnosis goes: comparisons that need no model, then the replay, then experiments."""
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=VERDICTS.index, default="inconclusive")
+
+
+class Finding(Value):
+    backend: str
+    cause: Cause
+    status: Status
+    summary: str
+    """One plain sentence. It never quotes the conversation or an answer: private reports keep it."""
+    fix: str = ""
+    evidence: tuple[str, ...] = ()
+    """May quote the conversation and answers."""
+    repair: Overrides | None = None
+    """The fix as a change to the request, where there is one."""
+    repair_columns: tuple[str, ...] = ()
+    """The columns that `repair` applies to."""
+    experiments: tuple[int, ...] = ()
+    """Indexes into the run's experiments."""
+    consequences: tuple["Finding", ...] = ()
+
+
+class Drift(Value):
+    """How far an engine's logprobs are from the reference's, on the engine's own tokens."""
+
+    mean: float
+    floor: float | None
+    """The same figure for harmless rounding. None when it could not be measured."""
+    by_token: tuple[float, ...] = ()
+
+    @property
+    def floors(self) -> float | None:
+        return self.mean / self.floor if self.floor else None
+
+
+class Experiment(Value):
+    backend: str
+    kind: Literal["imitate", "repair", "control"]
+    """The reference imitates the engine; the engine's request is repaired; or another input is tried."""
+    description: str
+    before: float | None = None
+    after: float | None = None
+    floor: float | None = None
+    text: str | None = None
+    """The answer, for an experiment that generated one."""
+    explains: bool = False
+    error: str | None = None
+    seconds: float = 0
+
+    @property
+    def outcome(self) -> str:
+        """The description, with what came of it."""
+        said = [self.description]
+        if self.after is not None:
+            before = "" if self.before is None else f"{self.before:.2g} before, "
+            floor = "" if self.floor is None else f"; the floor is {self.floor:.2g}"
+            said.append(f"Drift: {before}{self.after:.2g} after{floor}.")
+        if self.text is not None:
+            said.append(f"The answer: {self.text[:160]!r}{'…' * (len(self.text) > 160)}")
+        return " ".join(said)
+
+
+class Progress(Value):
+    depth: Depth | None = None
+    """The deepest stage that has ended."""
+    activity: str = ""
+    """What is being tried now; empty when nothing is."""
+    note: str = ""
+    """Why a diagnosis ended early."""
+    seconds: float = 0

@@ -1,0 +1,76 @@
+"""What one engine is sent: a request after a column's overrides."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from vlmdiff.inputs.conversation import Conversation, Message, Part, TextPart
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.images import Blobs, ImagePart
+from vlmdiff.schema.trace import Pixels
+from vlmdiff.transforms import message_steps
+from vlmdiff.transforms.image_steps import apply_steps
+from vlmdiff.transforms.overrides import Overrides
+
+
+@dataclass(frozen=True)
+class Job:
+    conversation: Conversation
+    decoding: Decoding
+    blobs: Blobs = field(repr=False)
+    chat_template: str | None = None
+    processor: dict[str, Any] = field(default_factory=dict)
+    ignore_eos: bool = False
+    # Experiments put another engine's inputs in place of the reference's own. Only a backend
+    # whose capabilities include `transplant` is given these.
+    prompt: str | None = None
+    prompt_token_ids: tuple[int, ...] | None = None
+    pixels: Pixels | None = None
+
+    def with_overrides(self, *layers: Overrides | None) -> "Job":
+        """Image steps decode and encode pictures: call this off the event loop."""
+        job = self
+        for layer in layers:
+            if layer is not None and layer != Overrides():
+                job = job._overridden(layer)
+        return job
+
+    def _overridden(self, layer: Overrides) -> "Job":
+        messages = self.conversation.messages
+        if layer.system is not None:
+            messages = messages[self.conversation.system is not None :]
+            if layer.system is not False:
+                # In the form that the others have: some templates silently drop a plain string.
+                listed = any(not isinstance(message.content, str) for message in messages)
+                content = (TextPart(text=layer.system),) if listed else layer.system
+                messages = (Message(role="system", content=content), *messages)
+        for step in layer.messages:
+            messages = message_steps.STEPS[step](messages)
+        settings = self.decoding.model_dump() | layer.decoding
+        settings["stop_token_ids"] = tuple(
+            dict.fromkeys((*settings["stop_token_ids"], *layer.stop_token_ids))
+        )
+        job = replace(
+            self,
+            conversation=Conversation(messages=messages),
+            decoding=Decoding.model_validate(settings),
+            chat_template=layer.chat_template or self.chat_template,
+            processor=self.processor | layer.processor,
+            ignore_eos=self.ignore_eos or layer.ignore_eos,
+        )
+        return job._with_image_steps(layer.images) if layer.images else job
+
+    def _with_image_steps(self, steps: tuple[str, ...]) -> "Job":
+        blobs = dict(self.blobs)
+
+        def change(part: Part) -> Part:
+            if not isinstance(part, ImagePart):
+                return part
+            changed, data = apply_steps(part, blobs[part.sha256], steps)
+            blobs[changed.sha256] = data
+            return changed
+
+        messages = tuple(
+            m if isinstance(m.content, str) else m.replace(content=tuple(map(change, m.content)))
+            for m in self.conversation.messages
+        )
+        return replace(self, conversation=Conversation(messages=messages), blobs=blobs)

@@ -1,0 +1,32 @@
+"""What a person asks for: a conversation, its settings and the columns to fill."""
+
+from vlmdiff.inputs.conversation import Conversation, Text
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.transforms.overrides import Overrides
+from vlmdiff.values import Value
+
+PASTED_COLUMN = "pasted answer"
+"""No backend can have this name: it has a space."""
+
+
+class Column(Value):
+    name: str
+    backend: str | None = None
+    """The configured backend that answers. None for a pasted answer."""
+    pasted: Text | None = None
+    fixes: tuple[Overrides, ...] = ()
+    """Changes to the request, made before the backend's own overrides."""
+    planted: Overrides | None = None
+    """An example's deliberate fault, made last. Diagnosis never reads it."""
+    as_pasted: bool = False
+    """Keep only the answer's text, as if it had been pasted. An example stands in for a demo this way."""
+
+
+class Request(Value):
+    conversation: Conversation
+    decoding: Decoding = Decoding()
+    columns: tuple[Column, ...] = ()
+    """Empty means every configured backend."""
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)

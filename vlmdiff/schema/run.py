@@ -1,0 +1,102 @@
+"""One comparison and all that is known about it. This is the public JSON."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from vlmdiff.inputs.decoding import Decoding, Support
+from vlmdiff.schema.findings import Drift, Experiment, Finding, Progress, Verdict
+from vlmdiff.schema.request import Request
+from vlmdiff.schema.trace import Trace
+from vlmdiff.values import Value
+
+ResultStatus = Literal["running", "ok", "error", "cancelled", "interrupted"]
+RunState = Literal["running", "diagnosing", "done", "interrupted"]
+
+
+class Timings(Value):
+    """In seconds. All but `waited` count from when the engine was sent the request."""
+
+    waited: float = 0
+    first_token: float | None = None
+    total: float | None = None
+    tokens_per_second: float | None = None
+
+
+class Result(Trace):
+    backend: str
+    """The column's name."""
+    status: ResultStatus = "running"
+    error: str | None = None
+    activity: str = ""
+    """What a running column is waiting for."""
+    timings: Timings = Timings()
+    config: dict[str, Any] = {}
+    """The backend's config, without secrets."""
+    verdict: Verdict | None = None
+    verdict_reason: str = ""
+    drift: Drift | None = None
+
+    def caveats(self, decoding: Decoding) -> dict[str, Support]:
+        """The settings in play that the engine did not simply apply."""
+        return {
+            name: support
+            for name, support in self.support.items()
+            if support.how != "applied" and not (name in Decoding.model_fields and decoding.is_neutral(name))
+        }
+
+
+class Origin(Value):
+    """Who or what asked for a run."""
+
+    author: str = "local"
+    parent_id: str | None = None
+    """The run that this one continues or repeats."""
+    batch_id: str | None = None
+    case: int | None = None
+    example: str | None = None
+    """The built-in example whose planted fault is in this run."""
+    expected: str | None = None
+
+
+class Run(Value):
+    id: str
+    created_at: datetime
+    state: RunState = "running"
+    origin: Origin = Origin()
+    request: Request
+    reference: str
+    results: tuple[Result, ...]
+    verdict: Verdict = "inconclusive"
+    findings: tuple[Finding, ...] = ()
+    experiments: tuple[Experiment, ...] = ()
+    diagnosis: Progress = Progress()
+    notes: tuple[str, ...] = ()
+    versions: dict[str, str] = {}
+
+    def result(self, name: str) -> Result:
+        return next(result for result in self.results if result.backend == name)
+
+    @property
+    def answered(self) -> bool:
+        return all(result.status == "ok" for result in self.results)
+
+    @property
+    def answers_differ(self) -> bool:
+        return len({result.text for result in self.results if result.status == "ok"}) > 1
+
+    def blob_names(self) -> set[str]:
+        """The SHA-256 of every upload and pixel tile that this run refers to."""
+        images = list(self.request.conversation.images())
+        tiles = (tile for result in self.results if result.pixels for tile in result.pixels.tiles)
+        originals = {image.original for image in images if image.original}
+        return {image.sha256 for image in images} | originals | {tile.sha256 for tile in tiles}
+
+    def interrupted(self) -> "Run":
+        """The run as it stands once the process working on it is gone."""
+        cut = {"status": "interrupted", "activity": "", "error": "vlmdiff stopped before this answer ended."}
+        results = tuple(r.replace(**cut) if r.status == "running" else r for r in self.results)
+        unfinished = any(result.status == "interrupted" for result in results)
+        diagnosis = self.diagnosis.replace(activity="", note="vlmdiff stopped before the diagnosis ended.")
+        return self.replace(
+            state="interrupted" if unfinished else "done", results=results, diagnosis=diagnosis
+        )

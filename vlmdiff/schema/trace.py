@@ -1,0 +1,205 @@
+"""What one engine was given and what it produced, and how each piece is known."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from vlmdiff.inputs.decoding import Support
+from vlmdiff.inputs.images import Sha256
+from vlmdiff.values import Value
+
+Provenance = Literal["engine", "reconstructed", "unavailable"]
+EVIDENCE = {
+    "prompt": "rendered prompt",
+    "prompt_token_ids": "prompt token IDs",
+    "pixels": "pixels",
+    "settings": "effective settings",
+    "token_ids": "output token IDs",
+    "logprobs": "logprobs",
+}
+"""The fields of a Trace that have a provenance, with their names in prose."""
+
+LOWEST_LOGPROB = -9999.0
+"""Stands for minus infinity, which JSON cannot hold."""
+
+SAYS_IT_RUNS = "the server says it runs"
+"""The key in `EngineInfo.libraries` for a server that names another model than the config does."""
+
+
+class Step(NamedTuple):
+    """One output position, with logprobs taken before penalties and sampling.
+
+    A negative ID stands for a token known only by its text, which is in `Trace.pieces`.
+    """
+
+    id: int
+    logprob: float
+    top: tuple[tuple[int, float], ...] = ()
+    """The likeliest tokens, best first."""
+
+
+class Tile(Value):
+    sha256: Sha256
+    width: int
+    height: int
+
+
+class Pixels(Value):
+    """The model's pixel tensor as 8-bit PNG tiles: level 0 stands for `low`, 255 for `high`."""
+
+    layout: Literal["tiles", "patches", "opaque"]
+    """`opaque` is a tensor that cannot be rebuilt as a picture, and can only be compared."""
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    tiles: tuple[Tile, ...]
+
+
+class EngineInfo(Value):
+    engine: str
+    version: str | None = None
+    model: str | None = None
+    """The hub name or folder. Columns with the same model are compared token by token."""
+    revision: str | None = None
+    dtype: str | None = None
+    device: str | None = None
+    libraries: dict[str, str] = {}
+
+    @property
+    def heading(self) -> list[str]:
+        other = self.libraries.get(SAYS_IT_RUNS)
+        model = f"{self.model} ({SAYS_IT_RUNS} {other})" if other else self.model
+        about = (" ".join(filter(None, (self.engine, self.version))), model, self.dtype, self.device)
+        return [part for part in about if part]
+
+
+class Trace(Value):
+    engine: EngineInfo | None = None
+    text: str = ""
+    reasoning: str = ""
+    token_ids: tuple[int, ...] | None = None
+    """Includes the token that stopped the answer, where the engine reports it."""
+    logprobs: tuple[Step, ...] | None = None
+    finish_reason: str | None = None
+    stop_reason: int | str | None = None
+    """The requested stop token or stop string that ended the answer; None for the model's own."""
+    prompt: str | None = None
+    """As rendered by the chat template, before image placeholders are expanded."""
+    prompt_token_ids: tuple[int, ...] | None = None
+    """As the model read them, with placeholders expanded."""
+    prompt_token_count: int | None = None
+    """Always the engine's own figure, never a reconstruction."""
+    completion_token_count: int | None = None
+    pixels: Pixels | None = None
+    settings: dict[str, Any] | None = None
+    """The values that the engine resolved, under Decoding's names and in its conventions."""
+    support: dict[str, Support] = {}
+    """For each setting, and each override in use."""
+    provenance: dict[str, Provenance] = {}
+    withheld: dict[str, str] = {}
+    """For missing evidence: why, and how to get it."""
+    pieces: dict[int, str] = {}
+    """The text of each token ID in this trace."""
+    special_ids: tuple[int, ...] = ()
+    image_token_ids: tuple[int, ...] = ()
+    """The IDs that fill image positions in this engine's prompt."""
+    raw_request: dict[str, Any] | None = None
+    """With each image's SHA-256 in place of its bytes, and no credentials."""
+    raw_response: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def source(self, piece: str) -> Provenance:
+        return self.provenance.get(piece, "unavailable")
+
+    def seen(self, piece: str) -> bool:
+        """Only evidence from the engine itself can show that two inputs agree or differ."""
+        return self.source(piece) == "engine"
+
+
+class Delta(NamedTuple):
+    """More of the answer."""
+
+    text: str = ""
+    token_ids: tuple[int, ...] = ()
+    steps: tuple[Step, ...] = ()
+    reasoning: str = ""
+    ids_from: Provenance = "engine"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Fields of the Trace. Dicts merge and notes add up; any other field replaces its value."""
+
+    fields: dict[str, Any]
+    blobs: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """The PNG bytes of the tiles in `pixels`."""
+
+
+def observed(blobs: dict[str, bytes] | None = None, **fields: Any) -> Evidence:
+    """Evidence taken from the request's real path. A field that is None is left out."""
+    return _evidence("engine", fields, blobs or {})
+
+
+def reconstructed(**fields: Any) -> Evidence:
+    """Evidence worked out by vlmdiff."""
+    return _evidence("reconstructed", fields, {})
+
+
+def _evidence(source: Provenance, given: dict[str, Any], blobs: dict[str, bytes]) -> Evidence:
+    present = {name: value for name, value in given.items() if value is not None}
+    checked = Trace.model_validate(present)
+    fields = {name: getattr(checked, name) for name in present}
+    fields["provenance"] = {name: source for name in present if name in EVIDENCE} | checked.provenance
+    return Evidence(fields, blobs)
+
+
+Update = Delta | Evidence
+
+
+class TraceBuilder:
+    """Folds a backend's updates into a Trace."""
+
+    def __init__(self) -> None:
+        self.blobs: dict[str, bytes] = {}
+        self._fields: dict[str, Any] = {"provenance": dict.fromkeys(EVIDENCE, "unavailable")}
+        self._growing: dict[str, list[Any]] = {"text": [], "reasoning": [], "token_ids": [], "logprobs": []}
+
+    def add(self, update: Update) -> None:
+        if isinstance(update, Delta):
+            self._extend(update)
+            return
+        self.blobs |= update.blobs
+        for name, value in update.fields.items():
+            if name in self._growing:
+                self._growing[name] = [value] if isinstance(value, str) else list(value)
+            elif name == "notes":
+                self._fields[name] = tuple(dict.fromkeys((*self._fields.get(name, ()), *value)))
+            elif name in ("support", "provenance", "withheld", "pieces"):
+                self._fields[name] = self._fields.get(name, {}) | value
+            else:
+                self._fields[name] = value
+
+    def _extend(self, delta: Delta) -> None:
+        growing, provenance = self._growing, self._fields["provenance"]
+        growing["text"].append(delta.text)
+        if delta.reasoning:
+            growing["reasoning"].append(delta.reasoning)
+        if delta.token_ids:
+            growing["token_ids"] += delta.token_ids
+            if provenance["token_ids"] != "reconstructed":
+                provenance["token_ids"] = delta.ids_from
+        if delta.steps:
+            growing["logprobs"] += delta.steps
+            provenance["logprobs"] = "engine"
+
+    def fields(self) -> dict[str, Any]:
+        growing = self._growing
+        return self._fields | {
+            "provenance": dict(self._fields["provenance"]),
+            "text": "".join(growing["text"]),
+            "reasoning": "".join(growing["reasoning"]),
+            "token_ids": tuple(growing["token_ids"]) or None,
+            "logprobs": tuple(growing["logprobs"]) or None,
+        }
+
+    def trace(self) -> Trace:
+        return Trace().replace(**self.fields())

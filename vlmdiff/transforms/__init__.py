@@ -1,0 +1,1 @@
+"""Named changes to images and messages, used by a backend's overrides and by experiments."""

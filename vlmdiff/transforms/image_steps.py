@@ -1,0 +1,108 @@
+"""Named changes to an image: what a column may be told to do, and what diagnosis imitates.
+
+A step is written `name` or `name:argument`. Each leaves alone what it is not about (the EXIF
+orientation, the alpha channel), so that steps combine. The result is stored without loss, as PNG.
+"""
+
+from collections.abc import Callable, Sequence
+
+from PIL import ExifTags, Image, ImageOps
+
+from vlmdiff.inputs.images import ImagePart, describe, encode, open_image, to_8_bit
+
+Picture = Image.Image
+_ORIENTATION = ExifTags.Base.Orientation
+
+
+def _ignore_exif(image: Picture) -> Picture:
+    bare = image.copy()
+    bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return bare
+
+
+def _on(colour: str) -> Callable[[Picture], Picture]:
+    def flatten(image: Picture) -> Picture:
+        if not image.has_transparency_data:
+            return image
+        ground, layer = Image.new("RGB", image.size, colour), image.convert("RGBA")
+        ground.paste(layer, mask=layer)
+        return ground
+
+    return flatten
+
+
+def _colours(change: Callable[[Picture], Picture]) -> Callable[[Picture], Picture]:
+    def keeping_alpha(image: Picture) -> Picture:
+        changed = change(image.convert("RGB")).convert("RGB")
+        if image.has_transparency_data:
+            changed.putalpha(image.convert("RGBA").getchannel("A"))
+        return changed
+
+    return keeping_alpha
+
+
+def _max_side(image: Picture, side: int) -> Picture:
+    return ImageOps.contain(image, (side, side)) if max(image.size) > side else image
+
+
+def _jpeg(image: Picture, quality: int) -> Picture:
+    return _colours(lambda rgb: open_image(encode(rgb, "JPEG", quality=min(quality, 100))))(image)
+
+
+_PLAIN: dict[str, Callable[[Picture], Picture]] = {
+    "upright": lambda image: _ignore_exif(ImageOps.exif_transpose(image)),
+    "ignore_exif": _ignore_exif,
+    "alpha_white": _on("white"),
+    "alpha_black": _on("black"),
+    "rgb": lambda image: image.convert("RGB"),  # drops alpha and clips 16 bits, as most loaders do
+    "scale_16_bit": to_8_bit,
+    "bgr": _colours(lambda rgb: Image.merge("RGB", rgb.split()[::-1])),
+    "grey": _colours(ImageOps.grayscale),
+    "invert": _colours(ImageOps.invert),
+    "mirror": ImageOps.mirror,
+    "flip": ImageOps.flip,
+    "crop_square": lambda image: ImageOps.fit(image, (min(image.size),) * 2),
+    "pad_square": lambda image: ImageOps.pad(image.convert("RGB"), (max(image.size),) * 2, color="gray"),
+}
+_WITH_NUMBER: dict[str, Callable[[Picture, int], Picture]] = {
+    "rotate": lambda image, degrees: image.rotate(degrees, expand=True),
+    "jpeg": _jpeg,
+    "max_side": _max_side,
+    "square": lambda image, side: image.resize((side, side)),
+}
+NORMALISE = ("upright", "scale_16_bit", "alpha_white", "rgb")
+"""What `normalise` stands for. After these, every loader reads the same pixels."""
+
+
+def check_step(step: str) -> str:
+    name, _, argument = step.partition(":")
+    numbered = name in _WITH_NUMBER and argument.isdecimal() and 0 < int(argument) <= 10_000
+    if not (numbered or step in _PLAIN or step == "normalise"):
+        known = ["normalise", *_PLAIN, *(f"{name}:N" for name in _WITH_NUMBER)]
+        raise ValueError(f"unknown image step {step!r}; the steps are {', '.join(known)}")
+    return step
+
+
+def take_steps(image: Picture, steps: Sequence[str]) -> tuple[Picture, int]:
+    """The changed picture, and the EXIF orientation that is still to be applied to it."""
+    image.load()
+    orientation = image.getexif().get(_ORIENTATION, 1)
+    for step in (one for given in steps for one in (NORMALISE if given == "normalise" else (given,))):
+        name, _, argument = step.partition(":")
+        if name == "upright" and orientation != 1:
+            image.getexif()[_ORIENTATION] = orientation  # an earlier step may have made a bare copy
+        image = _WITH_NUMBER[name](image, int(argument)) if argument else _PLAIN[name](image)
+        if name in ("upright", "ignore_exif"):
+            orientation = 1
+    return image, orientation
+
+
+def apply_steps(part: ImagePart, data: bytes, steps: Sequence[str]) -> tuple[ImagePart, bytes]:
+    image, orientation = take_steps(open_image(data), steps)
+    if image.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):  # what PNG can hold
+        image = image.convert("RGB")
+    exif = Image.Exif()
+    if orientation != 1:
+        exif[_ORIENTATION] = orientation
+    changed = encode(_ignore_exif(image), "PNG", compress_level=1, exif=exif if exif else b"")
+    return describe(open_image(changed), changed, part.name, orientation).replace(detail=part.detail), changed
