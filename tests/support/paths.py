@@ -1,4 +1,4 @@
-"""Where tests keep what is slow to make: the toy model and the engines' environments."""
+"""Where tests keep what is slow to make: the engines' environments."""
 
 import os
 from pathlib import Path

@@ -1,18 +1,10 @@
 """The toy model (see toy_vlm.py), and pictures that it understands."""
 
-import hashlib
 import io
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-from filelock import FileLock
 from PIL import Image, ImageDraw
 
-from tests.support.paths import CACHE
-
-TRAINER = Path(__file__).with_name("toy_vlm.py")
 COLOURS = {
     "red": (220, 30, 30),
     "blue": (30, 30, 220),
@@ -24,16 +16,8 @@ PLACES = {"top left": (0, 0), "top right": (1, 0), "bottom left": (0, 1), "botto
 
 
 def toy_folder():
-    """Train the toy on first use, which takes a few minutes."""
-    folder = CACHE / f"toy-{hashlib.sha256(TRAINER.read_bytes()).hexdigest()[:12]}"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / "toy.lock"):
-        if not folder.exists():
-            scratch = CACHE / "toy-training"
-            shutil.rmtree(scratch, ignore_errors=True)
-            subprocess.run([sys.executable, TRAINER, scratch], check=True)
-            scratch.rename(folder)
-    return folder
+    """The weights are committed because training is not reproducible across CPUs, and near-ties move."""
+    return Path(__file__).with_name("toy_model")
 
 
 def picture(colour="red", shape="square", place="top left", ground="white", side=112):

@@ -1,4 +1,7 @@
-"""Train a tiny Qwen2.5-VL on coloured shapes, offline and on one core: python toy_vlm.py OUT_DIR"""
+"""Train a tiny Qwen2.5-VL on coloured shapes, offline and on one core: python toy_vlm.py OUT_DIR
+
+toy_model/ is one output of this script. Tests of near-ties depend on those exact weights.
+"""
 
 import random
 import sys

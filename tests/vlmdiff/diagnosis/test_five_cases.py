@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.altered import default_system
 from tests.support.requests import ask
-from tests.support.toy import picture, saved
+from tests.support.toy import PLACES, picture, saved
 from ui.report.documents import html_report, markdown_report
 from ui.run.panels import render_panel
 from vlmdiff.examples.catalog import EXAMPLES, example_request
@@ -73,7 +73,7 @@ async def demo_with(diagnosed, engine, system, scenes):
 async def test_a_pasted_answer_alone_shows_that_an_empty_system_message_explains_it(diagnosed, engine):
     questions = ("Describe the image.", "What colour is it?", "Where is it?", "What do you see?")
     scenes = (
-        ask(saved(picture(colour)), q) for q in questions for colour in ("red", "blue", "green", "cyan")
+        ask(saved(picture(c, place=p)), q) for q in questions for c in ("green", "cyan") for p in PLACES
     )
     run = await diagnosed(await demo_with(diagnosed, engine, "", scenes))
     (finding,) = (finding for finding in run.findings if "empty system message" in finding.summary)

@@ -123,8 +123,8 @@ async def test_a_server_that_names_another_model_is_suspected_of_running_it(diag
 
 async def test_a_penalty_that_only_tips_a_near_tie_is_not_noise(diagnosed, engine):
     history = [
-        ("user", (saved(picture("cyan", "circle")), DESCRIBE)),
-        ("assistant", ("A cyan circle at the top left.",)),
+        ("user", (saved(picture("cyan", "circle", "bottom right")), DESCRIBE)),
+        ("assistant", ("A cyan circle at the bottom right.",)),
     ]
     prod = engine(Overrides(decoding={"repetition_penalty": 2.0}), view="plain")
     run = await diagnosed(ask("Where is it?", history=history), prod=prod)

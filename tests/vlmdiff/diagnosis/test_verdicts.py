@@ -16,7 +16,7 @@ async def test_a_near_tie_flipped_by_bfloat16_is_noise_and_never_a_mismatch(diag
     verdicts = {}
     for colour in COLOURS:
         for place in PLACES:
-            scene = ask(saved(picture(colour, "circle", place)), "Describe the image.")
+            scene = ask(saved(picture(colour, "square", place)), "Describe the image.")
             run = await diagnosed(scene, "replay", prod=engine(dtype="bfloat16"))
             verdicts.setdefault(run.verdict, []).append(run.answers_differ)
     assert "mismatch" not in verdicts
