@@ -15,7 +15,7 @@ class InputError(VlmdiffError, ValueError):
 
 
 class NotFoundError(VlmdiffError):
-    """The thing does not exist, or is not this viewer's to see."""
+    """The thing does not exist, or this viewer may not see it."""
 
 
 class ForbiddenError(VlmdiffError):
@@ -23,7 +23,7 @@ class ForbiddenError(VlmdiffError):
 
 
 class BusyError(VlmdiffError):
-    """Past capacity or a quota: the same request can succeed later."""
+    """The server is at capacity or a quota is used up. The same request can succeed later."""
 
 
 class EngineError(VlmdiffError):
@@ -31,7 +31,7 @@ class EngineError(VlmdiffError):
 
 
 class StorageError(VlmdiffError):
-    """The log could not be read or written."""
+    """The database could not be read or written."""
 
 
 def explain(error: "ValidationError") -> str:

@@ -17,7 +17,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def scrub(text: str, secrets: Iterable[str | None]) -> str:
-    """Servers echo keys in their errors and logs."""
+    """Hide each secret in `text`. Servers echo keys in their errors and logs."""
     for secret in secrets:
         if secret:
             text = text.replace(secret, HIDDEN)
@@ -25,7 +25,7 @@ def scrub(text: str, secrets: Iterable[str | None]) -> str:
 
 
 def secrets_of(env: Mapping[str, str], options: Mapping[str, Any]) -> list[str]:
-    """The keys that an engine inherits, and what a stored config hides: `env`, and keys in `options`."""
+    """The values to hide in an engine's log: inherited keys, `env` values, and keys in `options`."""
     inherited = [value for name, value in os.environ.items() if is_secret_name(name)]
     found = (*inherited, *env.values(), *_named_like_keys(options))
     return sorted({value for value in found if len(value) > 7}, key=len, reverse=True)
@@ -44,7 +44,7 @@ def without_url_passwords(text: str) -> str:
 
 
 def without_secrets(value: Any) -> Any:
-    """A config as JSON data, less its `env` values and whatever is named like a key."""
+    """A config as JSON data, with `env` values and whatever is named like a key hidden."""
     if isinstance(value, dict):
         return {key: _entry(str(key), item) for key, item in value.items()}
     if isinstance(value, list):  # a command line: hide what follows a flag such as --api-key

@@ -1,4 +1,4 @@
-"""The base of every value that passes between folders."""
+"""The pydantic base class of every value that passes between packages."""
 
 from typing import Any, Self
 

@@ -36,7 +36,7 @@ class BackendConfig(Value):
     device: str = "auto"
     gpus: tuple[Annotated[int, Field(ge=0)], ...] | None = None
     memory_share: float | None = Field(default=None, gt=0, le=1)
-    """The fraction of each of its cards' total memory that it may take."""
+    """The fraction of each of its GPUs' total memory that it may take."""
     attention: str | None = None
     trust_remote_code: bool = False
     options: dict[str, Any] = {}
@@ -58,16 +58,16 @@ class BackendConfig(Value):
 
     @field_validator("gpus", mode="before")
     @classmethod
-    def _a_list_of_cards(cls, gpus: object) -> object:
+    def _a_list_of_gpus(cls, gpus: object) -> object:
         if gpus is not None and not isinstance(gpus, list | tuple):
-            raise ValueError("must list the cards to use, such as [0] or [0, 1]")
+            raise ValueError("must list the GPUs to use, such as [0] or [0, 1]")
         return gpus
 
     @field_validator("gpus")
     @classmethod
-    def _each_card_once(cls, gpus: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    def _each_gpu_once(cls, gpus: tuple[int, ...] | None) -> tuple[int, ...] | None:
         if gpus and len(set(gpus)) < len(gpus):
-            raise ValueError("names a card twice")
+            raise ValueError("names a GPU twice")
         return gpus
 
     @field_validator("command", mode="before")
@@ -87,7 +87,7 @@ class BackendConfig(Value):
     @field_validator("version", mode="before")
     @classmethod
     def _a_release(cls, version: object) -> object:
-        """It becomes a folder's name and an argument of uv. As a number, 0.10 would read as 0.1."""
+        """A version names a folder and is passed to uv. It must be a string, or 0.10 would read as 0.1."""
         if version is None:
             return None
         if not isinstance(version, str) or not re.fullmatch(r"v?\d[\w.+!]*", version.strip(), re.ASCII):
@@ -118,7 +118,7 @@ class BackendConfig(Value):
         return name
 
     def public(self) -> dict[str, Any]:
-        """What may be stored and shown."""
+        """The config without its secrets, which is safe to store and show."""
         shown: dict[str, Any] = without_secrets(self.model_dump(mode="json", exclude_defaults=True))
         return shown
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from vlmdiff.diagnosis.column_diagnosis import ColumnDiagnosis
 from vlmdiff.diagnosis.columns import cases
-from vlmdiff.diagnosis.experiments.experimenter import Experimenter
+from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.findings import Depth, Experiment, Progress, Verdict, worst
@@ -37,8 +37,8 @@ class _Diagnosis:
 
     async def conduct(self, blobs: Blobs, pool: BackendPool, depth: Depth) -> None:
         for case, obstacle in await cases(self._run, blobs, pool):
-            column = ColumnDiagnosis(Experimenter(case, pool, self._experiments, self._report), obstacle)
-            column.awaits_replay = depth != "static" and column.experimenter.can("score")
+            column = ColumnDiagnosis(Harness(case, pool, self._experiments, self._report), obstacle)
+            column.awaits_replay = depth != "static" and column.harness.can("score")
             self._columns.append(column)
             await asyncio.to_thread(column.observe)
         self._report(depth="static")

@@ -1,4 +1,4 @@
-"""One column under examination, and the shapes in which causes speak about it."""
+"""A candidate column beside its reference, and the symptoms and hypotheses about it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -22,14 +22,14 @@ Analysis = TypeVar("Analysis")
 class ColumnEvidence:
     result: Result
     who: str
-    """Its name in a sentence."""
+    """What a finding calls this column."""
     conversation: Conversation
     decoding: Decoding
-    """What it was asked. Its backend's overrides are part of what is examined, and so not of this."""
+    """What the request asked for. The backend's overrides are left out, because they may be the cause."""
     vocabulary: Vocabulary | None = None
     fixes: dict[str, str] = field(default_factory=dict)
     configured: ConfiguredBackend | None = None
-    """None when it cannot be asked again as it was."""
+    """None when the backend is gone or its config has changed, so that it cannot be asked again."""
     spelled: bool = False
     """The engine showed IDs and no text, and `result.prompt` is what those IDs spell."""
 
@@ -56,7 +56,7 @@ class ColumnEvidence:
 
 
 @dataclass(frozen=True)
-class Observation:
+class Symptom:
     """A finding, and what the verdict and the experiments need to know about it."""
 
     finding: Finding
@@ -71,10 +71,10 @@ class Observation:
     cured: Callable[[Result], bool] | None = None
     """Whether the answer after the repair is rid of the symptom. By default, answers must converge."""
 
-    def amended(self, **changes: Any) -> "Observation":
+    def amended(self, **changes: Any) -> "Symptom":
         return replace(self, finding=self.finding.replace(**changes))
 
-    def tested(self, experiment: int, proven: bool) -> "Observation":
+    def tested(self, experiment: int, proven: bool) -> "Symptom":
         status = "proven" if proven else self.finding.status
         return self.amended(status=status, experiments=(*self.finding.experiments, experiment))
 
@@ -85,7 +85,7 @@ class Hypothesis:
 
     cause: Cause
     action: str
-    """Follows the engine's name, in the past tense."""
+    """What the engine did, as a phrase that follows its name."""
     imitation: Overrides = field(default_factory=Overrides)
     rewrite: Callable[[str], str] | None = None
     """Imitates it in the rendered prompt."""
@@ -100,7 +100,7 @@ class Hypothesis:
     likely: bool = True
     """Else it is a guess that costs a vision pass, and is tried last."""
     family: str = ""
-    """Steps of one family can pass for each other, so all are tried before one is named."""
+    """Steps of one family look alike, so all are tried before one is named."""
 
 
 @dataclass
@@ -114,11 +114,19 @@ class Case:
     _analyses: dict[object, Any] = field(default_factory=dict)
 
     def once(self, analyse: Callable[["Case"], Analysis]) -> Analysis:
-        """Several causes share one look at the prompts, or at the pixels."""
+        """Cache an analysis, since several causes read the same one."""
         if analyse not in self._analyses:
             self._analyses[analyse] = analyse(self)
         found: Analysis = self._analyses[analyse]
         return found
+
+    @property
+    def result(self) -> Result:
+        return self.candidate.result
+
+    @property
+    def who(self) -> str:
+        return self.candidate.who
 
     def both_saw(self, piece: str) -> bool:
         return bool(

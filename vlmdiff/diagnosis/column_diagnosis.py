@@ -3,10 +3,10 @@
 import asyncio
 from typing import get_args
 
-from vlmdiff.diagnosis.case import Case, Observation
+from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.causes import OBSERVERS
 from vlmdiff.diagnosis.differences import prompts
-from vlmdiff.diagnosis.experiments.experimenter import BudgetSpentError, Experimenter
+from vlmdiff.diagnosis.experiments.harness import BudgetSpentError, Harness
 from vlmdiff.diagnosis.experiments.investigation import Investigation
 from vlmdiff.diagnosis.replay.drift import usable_steps
 from vlmdiff.diagnosis.verdict import judge
@@ -18,22 +18,22 @@ _PENDING = "The replay has not ended."
 
 
 class ColumnDiagnosis:
-    def __init__(self, experimenter: Experimenter, obstacle: str) -> None:
+    def __init__(self, harness: Harness, obstacle: str) -> None:
         """`obstacle` says why the column cannot be compared with the reference, if it cannot."""
-        self.experimenter, self.case, self.obstacle = experimenter, experimenter.case, obstacle
-        self.observations: list[Observation] = []
+        self.harness, self.case, self.obstacle = harness, harness.case, obstacle
+        self.symptoms: list[Symptom] = []
         self.awaits_replay = False
         self._rebuilt: dict[str, object] = {}
         self._remark = ""
 
     def observe(self) -> None:
         """Compares pixels: call it off the event loop."""
-        if self.case.candidate.result.status == "ok":
-            observations = [observation for observer in OBSERVERS for observation in observer(self.case)]
-            self.observations = observations + _unclaimed(self.case, observations)
+        if self.case.result.status == "ok":
+            symptoms = [s for observer in OBSERVERS for s in observer(self.case)]
+            self.symptoms = symptoms + _unclaimed(self.case, symptoms)
 
     async def replay(self) -> None:
-        experimenter, case, candidate = self.experimenter, self.case, self.case.candidate
+        harness, case, candidate = self.harness, self.case, self.case.candidate
         decoding = candidate.decoding
         try:
             await self._rebuild_prompt()
@@ -45,29 +45,29 @@ class ColumnDiagnosis:
                 )
             elif candidate.result.reasoning and not usable_steps(candidate.result):
                 self.obstacle = "Its reasoning came apart from its answer, with no tokens to replay."
-            elif experimenter.can("score"):
-                experimenter.begin("Replaying the answer on the reference")
-                case.replay = await experimenter.replay(await experimenter.job(), candidate.result)
+            elif harness.can("score"):
+                harness.begin("Replaying the answer on the reference")
+                case.replay = await harness.replay(await harness.job(), candidate.result)
                 await asyncio.to_thread(self.observe)
         except EngineError as error:
             self.obstacle = "The answer could not be replayed: see Experiments."
-            experimenter.record("control", "Replayed the answer on the reference.", error=error)
+            harness.record("control", "Replayed the answer on the reference.", error=error)
         self.awaits_replay = False
 
     async def _rebuild_prompt(self) -> None:
         """For a server that hides it: what the reference's processor makes of the same request."""
-        candidate, experimenter = self.case.candidate, self.experimenter
+        candidate, harness = self.case.candidate, self.harness
         hidden = [
             piece
             for piece in ("prompt", "prompt_token_ids")
             if candidate.result.source(piece) == "unavailable"
         ]
-        if candidate.pasted or candidate.configured is None or not hidden or not experimenter.can("prepare"):
+        if candidate.pasted or candidate.configured is None or not hidden or not harness.can("prepare"):
             return
-        made, job = experimenter.reference.result, await experimenter.as_configured(candidate)
-        if job != await experimenter.as_configured(experimenter.reference):
-            made = made.replace(**(await experimenter.prepare(job)).model_dump(include=set(hidden)))
-        vocabulary = experimenter.reference.vocabulary
+        made, job = harness.reference.result, await harness.as_configured(candidate)
+        if job != await harness.as_configured(harness.reference):
+            made = made.replace(**(await harness.prepare(job)).model_dump(include=set(hidden)))
+        vocabulary = harness.reference.vocabulary
         ids = set(made.prompt_token_ids or ())
         self._rebuilt = {piece: getattr(made, piece) for piece in hidden} | {
             "provenance": self.case.run.result(candidate.name).provenance
@@ -81,11 +81,11 @@ class ColumnDiagnosis:
     async def investigate(self, seconds: float) -> str:
         """Returns a note if it was cut short."""
         investigation, name, note = (
-            Investigation(self.experimenter, self.observations),
+            Investigation(self.harness, self.symptoms),
             self.case.candidate.name,
             "",
         )
-        self.experimenter.open_budget()
+        self.harness.open_budget()
         try:
             async with asyncio.timeout(seconds):
                 await investigation.run()
@@ -94,7 +94,7 @@ class ColumnDiagnosis:
         except BudgetSpentError:
             note = f"The experiments on {name} used their budget. Raise diagnosis.experiments to go further."
         except EngineError as error:
-            self.experimenter.record("control", "An experiment failed.", error=error)
+            self.harness.record("control", "An experiment failed.", error=error)
             note = f"An experiment on {name} failed: {error}"
         left, before = investigation.left, self.case.replay
         if left and before and left.by_logprobs and left.level == "fault":
@@ -105,11 +105,11 @@ class ColumnDiagnosis:
 
     @property
     def is_decisive(self) -> bool:
-        return any(observation.decisive for observation in self.observations)
+        return any(s.decisive for s in self.symptoms)
 
     def result(self) -> Result:
         case, replay = self.case, self.case.replay
-        verdict, reason = judge(case, self.observations, self.obstacle)
+        verdict, reason = judge(case, self.symptoms, self.obstacle)
         if self.awaits_replay and verdict != "mismatch":
             verdict, reason = "inconclusive", _PENDING
         drift = None
@@ -125,45 +125,45 @@ class ColumnDiagnosis:
         return case.run.result(case.candidate.name).replace(**self._rebuilt, **judged)
 
     def findings(self) -> list[Finding]:
-        return _folded(self.observations)
+        return _folded(self.symptoms)
 
 
-def _unclaimed(case: Case, observations: list[Observation]) -> list[Observation]:
+def _unclaimed(case: Case, symptoms: list[Symptom]) -> list[Symptom]:
     """Other prompt IDs are a mismatch, even when no cause recognises the difference as its own."""
     changes = case.once(prompts.difference).ids
-    if not changes or any(observation.part and observation.decisive for observation in observations):
+    if not changes or any(s.part and s.decisive for s in symptoms):
         return []
     moved = any(change.holds_image for change in changes)
     cause: Cause = "image_order" if moved else "chat_template"
-    summary = f"{case.candidate.who}'s prompt has {'an image in another place' if moved else 'other tokens'}."
+    summary = f"{case.who}'s prompt has {'an image in another place' if moved else 'other tokens'}."
     fix = case.candidate.fix(cause, "Use the model's own chat template.")
     evidence = (prompts.described_ids(case, change) for change in changes[:3])
-    return [Observation(case.finding(cause, summary, fix, *evidence), part="prompt")]
+    return [Symptom(case.finding(cause, summary, fix, *evidence), part="prompt")]
 
 
-def _folded(observations: list[Observation]) -> list[Finding]:
+def _folded(symptoms: list[Symptom]) -> list[Finding]:
     """Root causes in causal order, guesses after what is known, and consequences inside their cause."""
     causes: tuple[Cause, ...] = get_args(Cause)
 
-    def place(observation: Observation) -> tuple[int, int]:
-        finding = observation.finding
+    def place(symptom: Symptom) -> tuple[int, int]:
+        finding = symptom.finding
         standing = {"suspected": 1, "ruled_out": 2}.get(finding.status, 0)
-        if finding.cause == "sampling" and not observation.decisive:
+        if finding.cause == "sampling" and not symptom.decisive:
             standing = -1  # nothing else can be read off a sampled answer until this is known
         return standing, causes.index(finding.cause) if standing <= 0 else 0
 
-    def parent(observation: Observation) -> Observation | None:
+    def parent(symptom: Symptom) -> Symptom | None:
         """The root that it follows from, through any chain of consequences."""
-        chain = [observation]
+        chain = [symptom]
         while above := next(
-            (o for c in chain[-1].follows for o in observations if o.finding.cause == c and o not in chain),
+            (o for c in chain[-1].follows for o in symptoms if o.finding.cause == c and o not in chain),
             None,
         ):
             chain.append(above)
         return chain[-1] if len(chain) > 1 else None
 
-    roots = sorted((observation for observation in observations if parent(observation) is None), key=place)
+    roots = sorted((s for s in symptoms if parent(s) is None), key=place)
     return [
-        root.finding.replace(consequences=tuple(one.finding for one in observations if parent(one) is root))
+        root.finding.replace(consequences=tuple(one.finding for one in symptoms if parent(one) is root))
         for root in roots
     ]

@@ -1,4 +1,4 @@
-"""From a run to its cases: each column, beside the reference where the two can be compared."""
+"""Pairing each column of a run with the reference, where the two can be compared."""
 
 import itertools
 from collections import Counter
@@ -18,7 +18,7 @@ _ALONE = (
 
 
 async def cases(run: Run, blobs: Blobs, pool: BackendPool) -> list[tuple[Case, str]]:
-    """Each with the reason why it has no reference, if it has none."""
+    """A case for each column, and the reason why it cannot be compared, if there is one."""
     columns = [await _evidence(run, result, pool) for result in run.results]
     reference = next(candidate for candidate in columns if candidate.name == run.reference)
     found = []

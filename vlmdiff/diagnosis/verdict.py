@@ -2,7 +2,7 @@
 
 import itertools
 
-from vlmdiff.diagnosis.case import Case, Observation
+from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.differences import image_loading
 from vlmdiff.diagnosis.replay.drift import MARGIN, NOISE, Replay
 from vlmdiff.diff.divergence import divergent_token
@@ -14,11 +14,11 @@ _ADD_A_REFERENCE = (
 )
 
 
-def judge(case: Case, observations: list[Observation], obstacle: str) -> tuple[Verdict, str]:
+def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, str]:
     """`obstacle` says why there is no replay, or no comparison."""
     candidate, reference, replay = case.candidate, case.reference, case.replay
     measured = _measured(replay) if replay else ""
-    if any(observation.decisive for observation in observations) or _counts_differ(case):
+    if any(s.decisive for s in symptoms) or _counts_differ(case):
         same = reference and reference.result.text == candidate.result.text
         return "mismatch", " ".join(
             filter(None, ["This answer matches all the same." if same else "", measured])
@@ -58,7 +58,7 @@ def judge(case: Case, observations: list[Observation], obstacle: str) -> tuple[V
     if not _diverges_at_a_near_tie(case, replay):
         return (
             "inconclusive",
-            f"{measured} But they part at no near-tie. Try without penalties, constraints and stops.",
+            f"{measured} But they diverge at no near-tie. Try without penalties, constraints and stops.",
         )
     return "noise", f"Rounding flipped a near-tie. {measured}{unseen}"
 
@@ -104,7 +104,7 @@ def _own_logprobs_differ(case: Case) -> bool:
     """With no replay there is no floor, but no rounding moves logprobs this far."""
     if case.replay or case.reference is None:
         return False
-    pairs = zip(case.reference.result.logprobs or (), case.candidate.result.logprobs or (), strict=False)
+    pairs = zip(case.reference.result.logprobs or (), case.result.logprobs or (), strict=False)
     tops = ((dict(reference.top), candidate.top) for reference, candidate in itertools.islice(pairs, 64))
     gaps = [
         abs(value - reference[token])
@@ -117,7 +117,7 @@ def _own_logprobs_differ(case: Case) -> bool:
 
 def _diverges_at_a_near_tie(case: Case, replay: Replay) -> bool:
     assert case.reference is not None
-    reference, candidate = case.reference.result, case.candidate.result
+    reference, candidate = case.reference.result, case.result
     at = divergent_token(reference, candidate)
     if at is None or at >= len(replay.scored) or at >= len(reference.token_ids or ()):
         return False

@@ -1,4 +1,4 @@
-"""Lining up two prompts or answers."""
+"""Aligning two prompts or answers."""
 
 import itertools
 import re
@@ -9,14 +9,14 @@ from rapidfuzz.distance import Indel
 
 from vlmdiff.schema.trace import Trace
 
-_MOST_WORK = 4e9
-"""Past this product of lengths, all between the common start and the common end is one change."""
-_SHORTEST_IMAGE = 16
-"""Where the image token is not known, so long a run of one ID is taken for an image."""
+_MAX_WORK = 4e9
+"""Above this product of lengths, everything between the common prefix and suffix is one change."""
+_MIN_IMAGE_TOKENS = 16
+"""When the image token is unknown, a run of one ID that is this long counts as an image."""
 
 
 class Change(NamedTuple):
-    """Where the reference has `ours`, the other has `theirs`. Either can be empty."""
+    """A slice of the reference, and the slice that the candidate has in its place. Either can be empty."""
 
     reference: slice
     candidate: slice
@@ -45,7 +45,7 @@ def changes(reference: Sequence[Hashable], candidate: Sequence[Hashable]) -> lis
         return []
     end = first_difference(reference[start:][::-1], candidate[start:][::-1]) or 0
     left, right = reference[start : len(reference) - end], candidate[start : len(candidate) - end]
-    if len(left) * len(right) > _MOST_WORK:
+    if len(left) * len(right) > _MAX_WORK:
         return [Change(slice(start, len(reference) - end), slice(start, len(candidate) - end))]
     numbers: dict[Hashable, int] = {}  # RapidFuzz compares hashes, and hash(-1) is hash(-2)
     coded = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (left, right))
@@ -77,13 +77,13 @@ def prompt_spans(trace: Trace) -> list[Span]:
     spans = []
     for token, run in itertools.groupby(trace.prompt_token_ids or ()):
         length = sum(1 for _ in run)
-        image = token in trace.image_token_ids if trace.image_token_ids else length >= _SHORTEST_IMAGE
+        image = token in trace.image_token_ids if trace.image_token_ids else length >= _MIN_IMAGE_TOKENS
         spans += [Span(token, length, True)] if image else [Span(token)] * length
     return spans
 
 
 def same_model(one: Trace, other: Trace) -> bool:
-    """Whether token IDs can be taken to mean the same. A model that is not named is assumed to be."""
+    """Whether the two share a vocabulary. When a model's name is unknown, they are assumed to."""
     models = {trace.engine.model for trace in (one, other) if trace.engine and trace.engine.model}
     if len(models) < 2:
         return True

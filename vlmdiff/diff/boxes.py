@@ -22,7 +22,7 @@ class Box(NamedTuple):
 
 
 def find_boxes(text: str) -> list[Box]:
-    """In the answer's own units, which models do not state."""
+    """The coordinates are left as they are, because models do not state their units."""
     found = [Box(*map(float, match)) for form in _FORMS for match in form.findall(text)]
     found += [Box(float(b), float(a), float(d), float(c)) for a, b, c, d in _Y_FIRST.findall(text)]
     return [box for box in found if box.right > box.left and box.bottom > box.top][:MOST]

@@ -1,4 +1,4 @@
-"""One line on whether and where the answers part."""
+"""One line on whether and where the answers diverge."""
 
 from vlmdiff.diff.alignment import first_difference, same_model
 from vlmdiff.schema.run import Result, Run

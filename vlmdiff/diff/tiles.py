@@ -47,7 +47,7 @@ def comparable(reference: Pixels, candidate: Pixels) -> bool:
 
 
 def distance(reference: Pixels, candidate: Pixels, blobs: Blobs) -> tuple[float, float] | None:
-    """The mean difference in levels, and the share of pixels past rounding. None if the shapes differ."""
+    """The mean difference in levels, and the share of pixels beyond rounding. None if the shapes differ."""
     if shapes(reference) != shapes(candidate) or not comparable(reference, candidate):
         return None
     tolerance = max(_TOLERANCE.get(side.dtype, _ONE_LEVEL) for side in (reference, candidate))
@@ -60,6 +60,6 @@ def distance(reference: Pixels, candidate: Pixels, blobs: Blobs) -> tuple[float,
 
 
 def same_pixels(reference: Pixels, candidate: Pixels, blobs: Blobs) -> bool:
-    """Equal but for rounding. Two resize passes can round a stray pixel by two levels."""
+    """Whether they are equal apart from rounding, which can move a few pixels by two levels."""
     measured = distance(reference, candidate, blobs)
     return measured is not None and measured[1] < 1e-4 and measured[0] < 0.8

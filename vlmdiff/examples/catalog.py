@@ -1,4 +1,4 @@
-"""Five mismatches from public bug reports, each made again by misconfiguring a column."""
+"""Five mismatches from public bug reports, each reproduced by misconfiguring a column."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -36,7 +36,7 @@ class Message(Value):
     content: Text | tuple[Part, ...]
     """A string and a list of parts are different inputs: templates can render them differently."""
     by_column: dict[str, Text] = {}
-    """What each column answered, when each follows its own history."""
+    """Each column's own answer, for conversations in which every column continues from its own."""
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -66,7 +66,7 @@ class Decoding(Value):
         return bool(getattr(self, setting) == Decoding.model_fields[setting].default)
 
     def departures(self, resolved: Mapping[str, Any]) -> dict[str, Any]:
-        """The values that an engine resolved otherwise than asked, in a way that could change the answer."""
+        """The settings that an engine resolved to another value than asked, where that can matter."""
         asked = self.model_dump(mode="json")
         used = asked | {
             name: value for name, value in resolved.items() if name in asked and value is not None
@@ -78,14 +78,14 @@ class Decoding(Value):
         if self.json_schema is not None and used["json_schema"] is not None:
             ignored.add("json_mode")
         found = {
-            name: used[name] for name in asked if name not in ignored and _unlike(asked[name], used[name])
+            name: used[name] for name in asked if name not in ignored and _differ(asked[name], used[name])
         }
         if not set(self.stop_token_ids) <= set(used["stop_token_ids"]):  # engines add the model's own
             found["stop_token_ids"] = used["stop_token_ids"]
         return found
 
 
-def _unlike(asked: Any, used: Any) -> bool:
+def _differ(asked: Any, used: Any) -> bool:
     if isinstance(asked, float) and isinstance(used, int | float):
         return not math.isclose(asked, used, abs_tol=1e-6)
     return bool(set(asked) != set(used) if isinstance(asked, list) else asked != used)

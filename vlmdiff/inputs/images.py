@@ -26,7 +26,7 @@ DEEP_MODES = ("I", "I;16", "I;16B", "I;16L")
 
 
 class ImagePart(Value):
-    """An image in a message. Its bytes are kept apart, under `sha256`."""
+    """An image in a message. Its bytes are stored separately, under `sha256`."""
 
     type: Literal["image"] = "image"
     sha256: Sha256

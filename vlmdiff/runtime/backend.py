@@ -1,4 +1,4 @@
-"""What the domain asks of an engine, and of a model's tokenizer."""
+"""The protocols that an engine's adapter and a model's tokenizer implement."""
 
 from collections.abc import AsyncGenerator, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -46,7 +46,7 @@ class Scored(NamedTuple):
 
 
 class Backend(Protocol):
-    """One engine process or server. Its methods raise EngineError, with what to do about it."""
+    """One engine process or server. Its methods raise EngineError, whose message says what to do."""
 
     @property
     def capabilities(self) -> Capabilities: ...
@@ -76,7 +76,7 @@ class Backend(Protocol):
         """Force `token_ids` as the answer, computing in `precision`."""
 
     async def stalled(self) -> None:
-        """A request timed out: restart the process, if it is ours."""
+        """A request timed out: restart the engine, if vlmdiff launched it."""
 
     async def close(self) -> None: ...
 
@@ -112,7 +112,7 @@ class Vocabulary(Protocol):
         """The token with exactly this spelling in the vocabulary file."""
 
     def render(self, conversation: Conversation, generation_prompt: bool = True) -> str | None:
-        """The model's own template applied; None when it has none or it refuses the conversation."""
+        """Apply the model's chat template. None when it has none, or it refuses the conversation."""
 
 
 class Vocabularies(Protocol):

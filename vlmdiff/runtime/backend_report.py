@@ -1,4 +1,4 @@
-"""How each backend is and what it supports: what the Backends page and `doctor` both show."""
+"""Each backend's state and what it supports, for the Backends page and `doctor`."""
 
 from vlmdiff.inputs.decoding import SETTINGS, Support
 from vlmdiff.runtime.backend import BackendStatus
@@ -26,7 +26,7 @@ class BackendReport(Value):
     shares_with: tuple[str, ...]
     overrides: tuple[str, ...]
     evidence: dict[str, str | None]
-    """By its name in prose: "" for always, a condition, or None for never."""
+    """When each piece of evidence is given: "" for always, a condition, or None for never."""
     settings: dict[str, Support]
 
     @property
@@ -71,6 +71,6 @@ def _place(configured: ConfiguredBackend) -> str:
     config = configured.config
     if config.url:
         return f"attached at {config.url}"
-    cards = f" on GPU {', '.join(map(str, config.gpus))}" if config.gpus else ""
+    gpus = f" on GPU {', '.join(map(str, config.gpus))}" if config.gpus else ""
     share = f", with {config.memory_share:.0%} of its memory" if config.gpus and config.memory_share else ""
-    return f"launched by vlmdiff{cards}{share}"
+    return f"launched by vlmdiff{gpus}{share}"

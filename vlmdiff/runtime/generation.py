@@ -1,4 +1,4 @@
-"""One engine answering one job: waiting, streaming, timing, and every way that can end."""
+"""One engine generating one answer: queueing, streaming, timing and errors."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ class Generation:
         self._tokens_in_first = 1
 
     async def produce(self, job: Job, priority: Priority) -> None:
-        """A failure becomes this answer's status. Only cancellation is raised."""
+        """A failure is recorded in `status` and `error`. Only cancellation is raised."""
         try:
             await self.configured.backend.ready()
             async with self.configured.scheduler.slot(priority, self._queued):
@@ -52,11 +52,11 @@ class Generation:
     async def _stream(self, job: Job) -> None:
         self._activity = lambda: "" if self._first else "Reading the prompt"
         self._sent = self._last = time.monotonic()
-        patience = self.configured.config.timeout
+        seconds = self.configured.config.timeout
         loop = asyncio.get_running_loop()
         async with (
             aclosing(self.configured.backend.stream(job)) as updates,
-            asyncio.timeout(patience) as timeout,
+            asyncio.timeout(seconds) as timeout,
         ):
             renewed = self._sent
             async for update in updates:
@@ -66,8 +66,8 @@ class Generation:
                     if self._first is None:
                         self._first, self._tokens_in_first = now, len(update.token_ids) or 1
                     self._last = now
-                if now - renewed > patience / 100:  # a new timer for every token would be wasteful
-                    timeout.reschedule(loop.time() + patience)
+                if now - renewed > seconds / 100:  # a new timer for every token would be wasteful
+                    timeout.reschedule(loop.time() + seconds)
                     renewed = now
 
     def fail(self, error: Exception) -> None:

@@ -44,7 +44,7 @@ class BackendPool:
         return tuple(Column(name=name, backend=self.get(name).name) for name in chosen)
 
     def reference_among(self, columns: Sequence[Column]) -> str:
-        """The configured reference, else the first that can replay with others' inputs, else the first."""
+        """The configured reference, or else the first column with the best support for replays."""
 
         def rank(column: Column) -> tuple[bool, ...]:
             if column.backend is None:
@@ -56,7 +56,7 @@ class BackendPool:
         return max(columns, key=rank).name
 
     async def job(self, request: Request, column: Column, blobs: Blobs, *repairs: Overrides) -> Job:
-        """Repairs change what the column is asked; its own overrides still have the last word."""
+        """The column's job. Repairs are applied to the request before the backend's own overrides."""
         job = Job(request.conversation.for_column(column.name), request.decoding, blobs)
         layers = (*column.fixes, *repairs, self.get(column.backend).config.overrides, column.planted)
         if any(layer and layer.images for layer in layers):

@@ -1,4 +1,4 @@
-"""Filling in what an engine left out, labelled as our own work."""
+"""Completing a result: the text of its token IDs, or the blank evidence of a pasted answer."""
 
 from vlmdiff.runtime.backend import Vocabularies
 from vlmdiff.schema.request import Column

@@ -1,4 +1,4 @@
-"""Taking turns at an engine: people first."""
+"""Scheduling requests to one engine, with interactive ones first."""
 
 import asyncio
 import heapq

@@ -27,7 +27,7 @@ class Job:
     pixels: Pixels | None = None
 
     def with_overrides(self, *layers: Overrides | None) -> "Job":
-        """Image steps decode and encode pictures: call this off the event loop."""
+        """Call this off the event loop, because image steps decode and encode images."""
         job = self
         for layer in layers:
             if layer is not None and layer != Overrides():
@@ -39,7 +39,7 @@ class Job:
         if layer.system is not None:
             messages = messages[self.conversation.system is not None :]
             if layer.system is not False:
-                # In the form that the others have: some templates silently drop a plain string.
+                # Use list content if other messages do, because some templates silently drop a string.
                 listed = any(not isinstance(message.content, str) for message in messages)
                 content = (TextPart(text=layer.system),) if listed else layer.system
                 messages = (Message(role="system", content=content), *messages)

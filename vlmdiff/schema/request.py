@@ -17,9 +17,9 @@ class Column(Value):
     fixes: tuple[Overrides, ...] = ()
     """Changes to the request, made before the backend's own overrides."""
     planted: Overrides | None = None
-    """An example's deliberate fault, made last. Diagnosis never reads it."""
+    """An example's deliberate fault, applied last. Diagnosis never reads it."""
     as_pasted: bool = False
-    """Keep only the answer's text, as if it had been pasted. An example stands in for a demo this way."""
+    """Keep only the answer's text, as if it had been pasted. An example imitates an online demo with it."""
 
 
 class Request(Value):

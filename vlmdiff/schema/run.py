@@ -37,7 +37,7 @@ class Result(Trace):
     drift: Drift | None = None
 
     def caveats(self, decoding: Decoding) -> dict[str, Support]:
-        """The settings in play that the engine did not simply apply."""
+        """The settings that matter for this request and that the engine did not apply as asked."""
         return {
             name: support
             for name, support in self.support.items()
@@ -92,7 +92,7 @@ class Run(Value):
         return {image.sha256 for image in images} | originals | {tile.sha256 for tile in tiles}
 
     def interrupted(self) -> "Run":
-        """The run as it stands once the process working on it is gone."""
+        """The run, marked as left unfinished by a process that has stopped."""
         cut = {"status": "interrupted", "activity": "", "error": "vlmdiff stopped before this answer ended."}
         results = tuple(r.replace(**cut) if r.status == "running" else r for r in self.results)
         unfinished = any(result.status == "interrupted" for result in results)

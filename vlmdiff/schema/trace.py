@@ -116,7 +116,7 @@ class Trace(Value):
 
 
 class Delta(NamedTuple):
-    """More of the answer."""
+    """The next piece of a streamed answer."""
 
     text: str = ""
     token_ids: tuple[int, ...] = ()
@@ -135,7 +135,7 @@ class Evidence:
 
 
 def observed(blobs: dict[str, bytes] | None = None, **fields: Any) -> Evidence:
-    """Evidence taken from the request's real path. A field that is None is left out."""
+    """Evidence that the engine reported for this very request. A field that is None is left out."""
     return _evidence("engine", fields, blobs or {})
 
 
@@ -156,7 +156,7 @@ Update = Delta | Evidence
 
 
 class TraceBuilder:
-    """Folds a backend's updates into a Trace."""
+    """Accumulates a backend's updates into a Trace."""
 
     def __init__(self) -> None:
         self.blobs: dict[str, bytes] = {}

@@ -1,7 +1,7 @@
 """Named changes to an image: what a column may be told to do, and what diagnosis imitates.
 
-A step is written `name` or `name:argument`. Each leaves alone what it is not about (the EXIF
-orientation, the alpha channel), so that steps combine. The result is stored without loss, as PNG.
+A step is written `name` or `name:argument`. A step keeps the EXIF orientation and the alpha channel
+unless it is about them, so steps can be combined. The result is stored without loss, as PNG.
 """
 
 from collections.abc import Callable, Sequence

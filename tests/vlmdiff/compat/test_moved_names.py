@@ -1,7 +1,7 @@
 """What e974384 offered still works.
 
 released_api.json was read from that commit. For each function and class it has the parameters of the call,
-under "()", and of each method; other attributes are null. `@` marks a keyword-only parameter and `=` a default.
+under "()", and of each method. Other attributes are null. `@` marks keyword-only, and `=` a default.
 """
 
 import importlib

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from vlmdiff.diagnosis.case import Case, Hypothesis, Observation
+from vlmdiff.diagnosis.case import Case, Hypothesis, Symptom
 from vlmdiff.diagnosis.causes import (
     chat_template,
     decoding,
@@ -18,7 +18,7 @@ from vlmdiff.diagnosis.causes import (
     truncation,
 )
 
-OBSERVERS: tuple[Callable[[Case], Iterable[Observation]], ...] = (
+OBSERVERS: tuple[Callable[[Case], Iterable[Symptom]], ...] = (
     truncation.observe,
     image_order.observe,
     chat_template.observe,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vlmdiff.diagnosis.case import Case, ColumnEvidence, Hypothesis, Observation
+from vlmdiff.diagnosis.case import Case, ColumnEvidence, Hypothesis, Symptom
 from vlmdiff.diagnosis.causes import image_order, truncation
 from vlmdiff.diagnosis.differences import prompts
 from vlmdiff.diff.alignment import special_texts, words
@@ -30,7 +30,7 @@ class _Action(NamedTuple):
     advice: str = ""
 
 
-def observe(case: Case) -> Iterator[Observation]:
+def observe(case: Case) -> Iterator[Symptom]:
     candidate, difference = case.candidate, case.once(prompts.difference)
     against, changes = case.reference.who if case.reference else "", difference.text or []
     action, decisive = _alone(case), True
@@ -50,22 +50,22 @@ def observe(case: Case) -> Iterator[Observation]:
         fix = action.advice or candidate.fix("chat_template", ADVICE)
         finding = case.finding(
             "chat_template",
-            f"{candidate.who} {action.text}.",
+            f"{case.who} {action.text}.",
             fix,
             *(evidence or _quoted_alone(case)),
             status="observed" if decisive else "suspected",
             repair=action.repair,
             columns=case.everyone,
         )
-        yield Observation(finding, decisive, part="prompt")
-    elif observation := _by_count(case):
-        yield observation
+        yield Symptom(finding, decisive, part="prompt")
+    elif symptom := _by_count(case):
+        yield symptom
 
 
 def _changes_from(case: Case, other: str) -> list[prompts.TextChange]:
     bos = (case.candidate.vocabulary and case.candidate.vocabulary.bos) or ""
-    pair = (text.removeprefix(bos) for text in (other, case.candidate.result.prompt or ""))
-    return prompts.text_changes(next(pair), next(pair), special_texts(case.candidate.result))
+    pair = (text.removeprefix(bos) for text in (other, case.result.prompt or ""))
+    return prompts.text_changes(next(pair), next(pair), special_texts(case.result))
 
 
 def _others_show_theirs(case: Case) -> bool:
@@ -75,8 +75,8 @@ def _others_show_theirs(case: Case) -> bool:
 
 
 def _own_template(case: Case) -> str | None:
-    own = prompts.own_renderings(case) if case.candidate.result.seen("prompt") else []
-    return own[-1] if own and case.candidate.result.prompt not in own else None
+    own = prompts.own_renderings(case) if case.result.seen("prompt") else []
+    return own[-1] if own and case.result.prompt not in own else None
 
 
 def _alone(case: Case) -> _Action | None:
@@ -121,7 +121,7 @@ def _reads_strings(candidate: ColumnEvidence) -> bool:
 
 
 def _quoted_alone(case: Case) -> list[str]:
-    prompt, layout = case.candidate.result.prompt or "", case.once(prompts.layout)
+    prompt, layout = case.result.prompt or "", case.once(prompts.layout)
     printed = [
         f"In the prompt: {prompt[m.start() : m.start() + 90]!r}" for m in _PRINTED_LIST.finditer(prompt)
     ]
@@ -130,14 +130,10 @@ def _quoted_alone(case: Case) -> list[str]:
 
 def _only_moved(case: Case, other: str) -> bool:
     """Whether moved or dropped parts, which are causes of their own, are all of the difference."""
-    if not any(
-        observation.part == "prompt"
-        for cause in (image_order, truncation)
-        for observation in cause.observe(case)
-    ):
+    if not any(s.part == "prompt" for cause in (image_order, truncation) for s in cause.observe(case)):
         return False
     specials = special_texts(*case.run.results)
-    extra = Counter(words(case.candidate.result.prompt or "", specials)) - Counter(words(other, specials))
+    extra = Counter(words(case.result.prompt or "", specials)) - Counter(words(other, specials))
     return all(word in specials or not word.strip() for word in extra)
 
 
@@ -145,7 +141,7 @@ def _named(case: Case, changes: list[prompts.TextChange], against: str) -> _Acti
     reference, candidate = (
         "".join(side) for side in zip(*((c.reference, c.candidate) for c in changes), strict=True)
     )
-    prompt, specials = case.candidate.result.prompt or "", special_texts(*case.run.results)
+    prompt, specials = case.result.prompt or "", special_texts(*case.run.results)
     in_theirs, in_ours = ("system" in text.lower() for text in (candidate, reference))
     if case.candidate.conversation.system is None and in_theirs != in_ours:
         owner = prompt if in_theirs else case.reference and case.reference.result.prompt
@@ -171,7 +167,7 @@ def _system_text(prompt: str, specials: set[str]) -> str | None:
     return match[1] if match else None
 
 
-def _by_count(case: Case) -> Observation | None:
+def _by_count(case: Case) -> Symptom | None:
     """A count of prompt tokens is often all that a server gives away."""
     candidate, reference, difference = case.candidate, case.reference, case.once(prompts.difference)
     if reference is None or difference.ids is not None or difference.text:
@@ -182,14 +178,14 @@ def _by_count(case: Case) -> Observation | None:
     of_images = sum(
         token in reference.result.image_token_ids for token in reference.result.prompt_token_ids or ()
     )
-    counted = f"{candidate.who} counted {actual:,} prompt tokens and {reference.who} {expected:,}"
+    counted = f"{case.who} counted {actual:,} prompt tokens and {reference.who} {expected:,}"
     if of_images and (difference.text == [] or abs(actual - expected) > max(30, of_images / 3)):
         fix = candidate.fix("image_size", "Give both the same limit on pixels or tiles.")
-        return Observation(
+        return Symptom(
             case.finding("image_size", f"{counted}: the image's size may differ.", fix, status="suspected")
         )
     fix = candidate.fix("chat_template", ADVICE)
-    return Observation(
+    return Symptom(
         case.finding("chat_template", f"{counted}: the templates may differ.", fix, status="suspected")
     )
 

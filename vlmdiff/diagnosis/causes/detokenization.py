@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vlmdiff.diagnosis.case import Case, ColumnEvidence, Observation
+from vlmdiff.diagnosis.case import Case, ColumnEvidence, Symptom
 from vlmdiff.diagnosis.differences import prompts, sampler
 from vlmdiff.diagnosis.replay.drift import usable_steps
 from vlmdiff.diff.alignment import special_texts
@@ -11,10 +11,10 @@ from vlmdiff.transforms.overrides import Overrides
 ADVICE = "Send {value}, or decode the output IDs yourself, all at once."
 
 
-def observe(case: Case) -> Iterator[Observation]:
+def observe(case: Case) -> Iterator[Symptom]:
     candidate, result, skip = (
         case.candidate,
-        case.candidate.result,
+        case.result,
         case.candidate.decoding.skip_special_tokens,
     )
     expected, wanted, ends = (
@@ -43,8 +43,8 @@ def observe(case: Case) -> Iterator[Observation]:
     if against and not _cut_at_a_stop(candidate, against[1]):
         yield _wrong_text(case, *against)
     elif "skip_special_tokens" in candidate.departures:
-        summary = f"{candidate.who} decoded with skip_special_tokens={not skip}, not as asked."
-        yield Observation(
+        summary = f"{case.who} decoded with skip_special_tokens={not skip}, not as asked."
+        yield Symptom(
             case.finding(
                 "detokenization",
                 summary,
@@ -65,7 +65,7 @@ def observe(case: Case) -> Iterator[Observation]:
             repair=Overrides(decoding={"skip_special_tokens": False}),
             columns=case.everyone,
         )
-        yield Observation(finding, decisive=False)
+        yield Symptom(finding, decisive=False)
 
 
 def decoded(case: Case, candidate: ColumnEvidence, skip: bool) -> str | None:
@@ -99,10 +99,10 @@ def _cut_at_a_stop(candidate: ColumnEvidence, wanted: str) -> bool:
     return bool(cut and stops and result.finish_reason == "stop")
 
 
-def _wrong_text(case: Case, other: str, wanted: str) -> Observation:
+def _wrong_text(case: Case, other: str, wanted: str) -> Symptom:
     candidate, text, skip = (
         case.candidate,
-        case.candidate.result.text,
+        case.result.text,
         case.candidate.decoding.skip_special_tokens,
     )
     opposite, imitation = decoded(case, candidate, not skip), None
@@ -118,6 +118,6 @@ def _wrong_text(case: Case, other: str, wanted: str) -> Observation:
     changes = prompts.text_changes(wanted, text, special_texts(candidate.result))
     fix = candidate.fix("detokenization", ADVICE, f"skip_special_tokens={skip}")
     evidence = (change.described(other, candidate.who) for change in changes[:3])
-    return Observation(
-        case.finding("detokenization", f"{candidate.who} {action}.", fix, *evidence), imitation=imitation
+    return Symptom(
+        case.finding("detokenization", f"{case.who} {action}.", fix, *evidence), imitation=imitation
     )

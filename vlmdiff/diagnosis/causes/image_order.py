@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vlmdiff.diagnosis.case import Case, Hypothesis, Observation
+from vlmdiff.diagnosis.case import Case, Hypothesis, Symptom
 from vlmdiff.diagnosis.causes.truncation import dropped_turns
 from vlmdiff.diagnosis.differences import image_loading, prompts
 from vlmdiff.transforms.overrides import Overrides
@@ -19,12 +19,12 @@ _ACTIONS = {
 }
 
 
-def observe(case: Case) -> Iterator[Observation]:
+def observe(case: Case) -> Iterator[Symptom]:
     candidate, fix = case.candidate, case.candidate.fix("image_order", ADVICE)
     layout, sent = case.once(prompts.layout), sum(1 for _ in candidate.conversation.images())
     if swapped(case):
-        summary = f"{candidate.who} {_ACTIONS['reverse_images']}."
-        yield Observation(
+        summary = f"{case.who} {_ACTIONS['reverse_images']}."
+        yield Symptom(
             case.finding("image_order", summary, fix, "The tiles are the same, reordered."), part="pixels"
         )
     if layout is None or dropped_turns(case):
@@ -42,8 +42,8 @@ def observe(case: Case) -> Iterator[Observation]:
             else None
         )
     if images is not None and images < sent:
-        summary = f"{candidate.who} gave the model {images} of the {sent} images."
-        yield Observation(case.finding("image_order", summary, fix), part="prompt")
+        summary = f"{case.who} gave the model {images} of the {sent} images."
+        yield Symptom(case.finding("image_order", summary, fix), part="prompt")
     elif layout.landed and images == sent:
         earlier = layout.landed[0][1] > layout.landed[0][0].images_before
         step = "images_first" if earlier else "images_last"
@@ -52,18 +52,18 @@ def observe(case: Case) -> Iterator[Observation]:
             f"and comes after {found} in the prompt."
             for said, found in layout.landed[:4]
         )
-        summary = f"{candidate.who} {_ACTIONS[step]}" + (
+        summary = f"{case.who} {_ACTIONS[step]}" + (
             ", as the model's own template does." if by_design else "."
         )
         repair = None if by_design else Overrides(messages=(step,))
         finding = case.finding("image_order", summary, fix, *where, repair=repair, columns=case.pair)
-        yield Observation(
+        yield Symptom(
             finding, decisive=not by_design or case.once(prompts.difference).in_wording, part="prompt"
         )
     elif lost and len(lost) < len(layout.said) and not by_design:
         texts = (f"Missing: {prompts.quoted(one.text)}" for one in lost[:3])
-        summary = f"{candidate.who} {_ACTIONS['first_text_only']}."
-        yield Observation(case.finding("image_order", summary, fix, *texts), part="prompt")
+        summary = f"{case.who} {_ACTIONS['first_text_only']}."
+        yield Symptom(case.finding("image_order", summary, fix, *texts), part="prompt")
 
 
 def swapped(case: Case) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vlmdiff.diagnosis.case import Case, ColumnEvidence, Hypothesis, Observation
+from vlmdiff.diagnosis.case import Case, ColumnEvidence, Hypothesis, Symptom
 from vlmdiff.diagnosis.differences import image_loading
 from vlmdiff.diagnosis.differences.image_loading import ACCIDENTS, ACTIONS, INTENDED, UNDONE_BY
 from vlmdiff.diff import tiles
@@ -20,7 +20,7 @@ SEND_ORIGINAL = "Pass the engine the original file, and use the same image proce
 _FILTERS = {"nearest": 0, "Lanczos": 1, "bilinear": 2, "bicubic": 3}
 
 
-def observe(case: Case) -> Iterator[Observation]:
+def observe(case: Case) -> Iterator[Symptom]:
     reference, candidate = case.reference, case.candidate
     expected, actual = reference and reference.result.pixels, candidate.result.pixels
     if not (reference and expected and actual and case.once(image_loading.pixels_differ)):
@@ -43,7 +43,7 @@ def observe(case: Case) -> Iterator[Observation]:
             )
         elif step in UNDONE_BY:
             repair = Overrides(images=(UNDONE_BY[step],))
-        yield Observation(
+        yield Symptom(
             case.finding("image_pixels", summary, fix, *evidence, repair=repair, columns=columns),
             part="pixels",
         )
@@ -54,12 +54,12 @@ def observe(case: Case) -> Iterator[Observation]:
             f"{s.who}: black is {p.low[0]:.3g}, white {p.high[0]:.3g}."
             for s, p in ((reference, expected), (candidate, actual))
         )
-        summary = f"{candidate.who} normalised the pixel values otherwise than {reference.who} did."
+        summary = f"{case.who} normalised the pixel values differently from {reference.who}."
         fix = "Give both image processors the same image_mean, image_std and rescale_factor."
-        yield Observation(case.finding("image_pixels", summary, fix, *ranges), part="pixels")
+        yield Symptom(case.finding("image_pixels", summary, fix, *ranges), part="pixels")
     elif not named:
         finding = case.finding("image_pixels", unnamed(case), SEND_ORIGINAL, *evidence)
-        yield Observation(
+        yield Symptom(
             finding,
             part="pixels",
             follows=("truncation", "image_size", "image_order") if not measured or _reordered(case) else (),
@@ -74,9 +74,7 @@ def _reordered(case: Case) -> bool:
 
 
 def unnamed(case: Case) -> str:
-    return (
-        f"{case.candidate.who} gave the model other pixels than {case.reference and case.reference.who} did."
-    )
+    return f"{case.who} gave the model other pixels than {case.reference and case.reference.who} did."
 
 
 def _named(case: Case, reference: ColumnEvidence) -> Iterator[tuple[str, tuple[ColumnEvidence, str]]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vlmdiff.diagnosis.case import Case, Hypothesis, Observation
+from vlmdiff.diagnosis.case import Case, Hypothesis, Symptom
 from vlmdiff.diagnosis.differences import image_loading, prompts
 from vlmdiff.diff import tiles
 from vlmdiff.diff.alignment import prompt_spans
@@ -14,10 +14,10 @@ ADVICE = "Give both engines the same limit on pixels or tiles, and resize nothin
 _COMMON_SIDES = (1024, 768, 512, 448, 336, 224)
 
 
-def observe(case: Case) -> Iterator[Observation]:
+def observe(case: Case) -> Iterator[Symptom]:
     if case.reference is None:
         return
-    candidate, expected, actual = case.candidate, case.reference.result, case.candidate.result
+    candidate, expected, actual = case.candidate, case.reference.result, case.result
     difference = case.once(prompts.difference)
     shapes = [tiles.shapes(r.pixels) for r in (expected, actual) if r.pixels and r.pixels.layout != "opaque"]
     counts = [sorted(_image_tokens(result)) for result in (expected, actual)] if difference.ids else [[], []]
@@ -46,12 +46,12 @@ def observe(case: Case) -> Iterator[Observation]:
     value = ", ".join(f"{name}={value}" for name, value in options.items()) or "the reference's size options"
     finding = case.finding(
         "image_size",
-        f"{candidate.who} gave the model the image {how}.",
+        f"{case.who} gave the model the image {how}.",
         candidate.fix("image_size", ADVICE, value),
         *evidence,
         repair=Overrides(processor=_options(expected)) if _options(expected) else None,
     )
-    yield Observation(finding, part="pixels", follows=follows)
+    yield Symptom(finding, part="pixels", follows=follows)
 
 
 def _reshapes(reference: tuple[str, ...], candidate: tuple[str, ...]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vlmdiff.diagnosis.case import Case, Observation
+from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.differences import sampler
 from vlmdiff.diagnosis.differences.prompts import piece
 from vlmdiff.diagnosis.replay.drift import margins
@@ -13,17 +13,17 @@ ADVICE = "Send stop_token_ids={value}, or add it to eos_token_id in generation_c
 _NO_STRAY_STOPS = "Remove the stop token or stop string that the server or its wrapper adds."
 
 
-def observe(case: Case) -> Iterator[Observation]:
-    if observation := _ran_on(case) or _not_let_end(case) or _passed_a_string(case) or _ended_early(case):
-        yield observation
+def observe(case: Case) -> Iterator[Symptom]:
+    if symptom := _ran_on(case) or _not_let_end(case) or _passed_a_string(case) or _ended_early(case):
+        yield symptom
     elif {"stop", "stop_token_ids"} & case.candidate.departures.keys():
-        summary = f"{case.candidate.who} was set to stop at other tokens or strings than those asked for."
+        summary = f"{case.who} was set to stop at other tokens or strings than those asked for."
         fix = case.candidate.fix("stop_tokens", ADVICE, list(case.candidate.decoding.stop_token_ids))
-        yield Observation(case.finding("stop_tokens", summary, fix))
+        yield Symptom(case.finding("stop_tokens", summary, fix))
 
 
-def _ran_on(case: Case) -> Observation | None:
-    candidate, result, ends = case.candidate, case.candidate.result, sampler.end_ids(case)
+def _ran_on(case: Case) -> Symptom | None:
+    candidate, result, ends = case.candidate, case.result, sampler.end_ids(case)
     tokens = result.token_ids or ()
     at = next((at for at, token in enumerate(tokens[:-1]) if token in ends), None)
     if at is not None:
@@ -36,7 +36,7 @@ def _ran_on(case: Case) -> Observation | None:
     named = f"{name} (ID {end})" if end not in candidate.decoding.stop_token_ids else f"with ID {end}"
     finding = case.finding(
         "stop_tokens",
-        f"{candidate.who} ran past the end token {named} {where}.",
+        f"{case.who} ran past the end token {named} {where}.",
         candidate.fix("stop_tokens", ADVICE, [end]),
         repair=Overrides(stop_token_ids=(end,)),
     )
@@ -48,7 +48,7 @@ def _ran_on(case: Case) -> Observation | None:
             and (end not in (after.token_ids or ())[:-1])
         )
 
-    return Observation(finding, imitation=Overrides(ignore_eos=True), cured=cured)
+    return Symptom(finding, imitation=Overrides(ignore_eos=True), cured=cured)
 
 
 def _end_in_text(case: Case) -> int | None:
@@ -78,28 +78,28 @@ def _end_in_text(case: Case) -> int | None:
     return None
 
 
-def _not_let_end(case: Case) -> Observation | None:
+def _not_let_end(case: Case) -> Symptom | None:
     if (choice := sampler.held_back_end(case)) is None:
         return None
     summary = (
-        f"{case.candidate.who} was not let end: at position {choice.at + 1} its likeliest token was the end token "
+        f"{case.who} was kept from ending: at position {choice.at + 1} its likeliest token was the end token "
         f"(ID {choice.passed_over}), and it chose another."
     )
-    return Observation(case.finding("stop_tokens", summary, "Turn off ignore_eos and any minimum length."))
+    return Symptom(case.finding("stop_tokens", summary, "Turn off ignore_eos and any minimum length."))
 
 
-def _passed_a_string(case: Case) -> Observation | None:
+def _passed_a_string(case: Case) -> Symptom | None:
     candidate = case.candidate
     passed = [stop for stop in candidate.decoding.stop if candidate.result.text.partition(stop)[2]]
     if not passed:
         return None
     fix = "Cut the answer at the stop string yourself, or send a stop token ID in its place."
-    summary = f"{candidate.who} ran past a stop string that was asked for."
-    return Observation(case.finding("stop_tokens", summary, fix, f"The string: {passed[0]!r}"))
+    summary = f"{case.who} ran past a stop string that was asked for."
+    return Symptom(case.finding("stop_tokens", summary, fix, f"The string: {passed[0]!r}"))
 
 
-def _ended_early(case: Case) -> Observation | None:
-    candidate, result, ends = case.candidate, case.candidate.result, sampler.end_ids(case)
+def _ended_early(case: Case) -> Symptom | None:
+    candidate, result, ends = case.candidate, case.result, sampler.end_ids(case)
     tokens, expected = result.token_ids or (), case.reference and case.reference.result
     if result.finish_reason != "stop" or not tokens or tokens[-1] in ends or candidate.decoding.constrained:
         return None
@@ -119,9 +119,9 @@ def _ended_early(case: Case) -> Observation | None:
         return None
     by_token = reason is None or isinstance(reason, int)
     imitation = Overrides(stop_token_ids=tokens[-1:]) if by_token else Overrides(decoding={"stop": [reason]})
-    summary = f"{candidate.who} stopped after {len(tokens):,} tokens, at a stop that was not asked for."
+    summary = f"{case.who} stopped after {len(tokens):,} tokens, at a stop that was not asked for."
     evidence = f"It stopped at {piece(case, tokens[-1]) if by_token else reason!r}."
-    return Observation(case.finding("stop_tokens", summary, _NO_STRAY_STOPS, evidence), imitation=imitation)
+    return Symptom(case.finding("stop_tokens", summary, _NO_STRAY_STOPS, evidence), imitation=imitation)
 
 
 def _clearly_goes_on(case: Case, at: int) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from vlmdiff.diagnosis.case import Case, Observation
+from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.differences import prompts
 
 
-def observe(case: Case) -> Iterator[Observation]:
+def observe(case: Case) -> Iterator[Symptom]:
     candidate, difference = case.candidate, case.once(prompts.difference)
     if difference.cut or not difference.ids or not case.reference:
         return
@@ -24,11 +24,11 @@ def observe(case: Case) -> Iterator[Observation]:
         return
     evidence = [prompts.described_ids(case, change) for change in changes[:3]]
     if difference.text is None and not all(map(respelled, changes)):
-        summary = f"{candidate.who}'s prompt IDs spell another prompt than {case.reference.who}'s."
+        summary = f"{case.who}'s prompt IDs spell another prompt than {case.reference.who}'s."
         fix = candidate.fix("chat_template", "Use the model's own chat template.")
-        yield Observation(case.finding("chat_template", summary, fix, *evidence), part="prompt")
+        yield Symptom(case.finding("chat_template", summary, fix, *evidence), part="prompt")
     else:
-        summary = f"{candidate.who} turned the same text into other tokens than {case.reference.who} did."
+        summary = f"{case.who} turned the same text into other tokens than {case.reference.who} did."
         fix = candidate.fix("tokenizer", "Load the same tokenizer files in both.")
         finding = case.finding("tokenizer", summary, fix, *evidence)
-        yield Observation(finding, part="prompt", follows=("chat_template",) if difference.text else ())
+        yield Symptom(finding, part="prompt", follows=("chat_template",) if difference.text else ())

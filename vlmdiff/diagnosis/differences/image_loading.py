@@ -99,7 +99,7 @@ def _readings(pixels: Pixels, images: list[ImagePart], blobs: Blobs) -> Iterator
 
 def readings(case: Case) -> list[tuple[Reading | None, Reading | None]]:
     """For each image, the reference's reading and the column's. Empty when the pixels agree."""
-    reference, candidate = case.reference and case.reference.result.pixels, case.candidate.result.pixels
+    reference, candidate = case.reference and case.reference.result.pixels, case.result.pixels
     if not (reference and candidate and case.once(pixels_differ)) or "opaque" in (
         reference.layout,
         candidate.layout,
@@ -117,7 +117,7 @@ def readings(case: Case) -> list[tuple[Reading | None, Reading | None]]:
 
 def pixels_differ(case: Case) -> bool | None:
     """None when that was not observed."""
-    reference, candidate = case.reference and case.reference.result.pixels, case.candidate.result.pixels
+    reference, candidate = case.reference and case.reference.result.pixels, case.result.pixels
     if not (reference and candidate and case.both_saw("pixels") and tiles.comparable(reference, candidate)):
         return None
     return not tiles.same_pixels(reference, candidate, case.blobs)

@@ -82,7 +82,7 @@ def _survives_edited(text: str, prompt: str) -> bool:
 
 
 def layout(case: Case) -> Layout | None:
-    result = case.candidate.result
+    result = case.result
     return layout_of(case.candidate, result.prompt) if result.prompt and result.seen("prompt") else None
 
 
@@ -101,7 +101,8 @@ class TextChange(NamedTuple):
 
     def described(self, reference: str, candidate: str) -> str:
         where = f"At character {self.at + 1:,}, after {self.before!r}" if self.before else "At the start"
-        return f"{where}: {candidate} has {quoted(self.candidate)} where {reference} has {quoted(self.reference)}."
+        has, lacks = quoted(self.candidate), quoted(self.reference)
+        return f"{where}: {candidate} has {has} where {reference} has {lacks}."
 
 
 def quoted(text: str) -> str:
@@ -168,7 +169,7 @@ class Difference:
 def difference(case: Case) -> Difference:
     if case.reference is None:
         return Difference(None, None)
-    reference, candidate = case.reference.result, case.candidate.result
+    reference, candidate = case.reference.result, case.result
     specials, ids, text = special_texts(reference, candidate), None, None
     if case.both_saw("prompt_token_ids"):
         left, right = prompt_spans(reference), prompt_spans(candidate)
@@ -200,7 +201,7 @@ def _id_change(
 
 
 def piece(case: Case, token: int) -> str:
-    known = case.candidate.result.pieces.get(token)
+    known = case.result.pieces.get(token)
     return known or (case.reference.result.pieces.get(token) if case.reference else None) or f"ID {token}"
 
 
@@ -211,6 +212,6 @@ def described_ids(case: Case, change: IdChange) -> str:
 
     reference = case.reference.who if case.reference else ""
     return (
-        f"At token {change.at + 1:,}: {case.candidate.who} has {listed(change.candidate)} "
+        f"At token {change.at + 1:,}: {case.who} has {listed(change.candidate)} "
         f"where {reference} has {listed(change.reference)}."
     )

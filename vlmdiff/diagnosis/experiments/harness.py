@@ -31,7 +31,7 @@ class BudgetSpentError(Exception):
     pass
 
 
-class Experimenter:
+class Harness:
     def __init__(
         self, case: Case, pool: BackendPool, experiments: list[Experiment], say: Callable[[str], None]
     ) -> None:

@@ -1,8 +1,8 @@
 """Experiments that name the step behind other pixels. No model runs on the reference."""
 
-from vlmdiff.diagnosis.case import Hypothesis, Observation
+from vlmdiff.diagnosis.case import Hypothesis, Symptom
 from vlmdiff.diagnosis.causes import image_pixels, image_size
-from vlmdiff.diagnosis.experiments.experimenter import Experimenter
+from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diff import tiles
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.trace import Pixels
@@ -12,80 +12,70 @@ _ONE_TOKEN = Overrides(decoding={"max_tokens": 1})
 _FAR = 255.0
 
 
-async def name_them(experimenter: Experimenter, observations: list[Observation]) -> bool:
+async def name_them(harness: Harness, symptoms: list[Symptom]) -> bool:
     """Amend the findings on pixels. False if some difference is left that no step is known to make."""
-    case = experimenter.case
-    apart = _distance(
-        experimenter, case.reference.result.pixels if case.reference else None, case.candidate.result.pixels
-    )
-    found = {
-        at: observation
-        for at, observation in enumerate(observations)
-        if observation.finding.cause == "image_pixels"
-    }
-    if not found or not experimenter.can("prepare"):
+    case = harness.case
+    apart = _distance(harness, case.reference.result.pixels if case.reference else None, case.result.pixels)
+    found = {at: s for at, s in enumerate(symptoms) if s.finding.cause == "image_pixels"}
+    if not found or not harness.can("prepare"):
         return True
-    repairable = {at: observation for at, observation in found.items() if observation.finding.repair}
+    repairable = {at: s for at, s in found.items() if s.finding.repair}
     if (
         repairable
         and case.candidate.configured
-        and not await _repairs_work(experimenter, list(repairable.values()), apart)
+        and not await _repairs_work(harness, list(repairable.values()), apart)
     ):
-        for at, observation in repairable.items():
-            evidence = f"On this image it looks like this, but undoing that is no cure: {observation.finding.summary}"
-            observations[at] = observation.amended(
+        for at, symptom in repairable.items():
+            evidence = f"It looks like this, but undoing that leaves a difference: {symptom.finding.summary}"
+            symptoms[at] = symptom.amended(
                 summary=image_pixels.unnamed(case),
                 fix=image_pixels.SEND_ORIGINAL,
-                evidence=(*observation.finding.evidence, evidence),
+                evidence=(*symptom.finding.evidence, evidence),
                 repair=None,
                 repair_columns=(),
             )
         return False
-    for at, observation in found.items():
-        if observation.finding.summary == image_pixels.unnamed(case) and not observation.follows:
-            observations[at] = await _by_imitation(experimenter, observation, apart)
-            return observations[at].finding.summary != observation.finding.summary
+    for at, symptom in found.items():
+        if symptom.finding.summary == image_pixels.unnamed(case) and not symptom.follows:
+            symptoms[at] = await _by_imitation(harness, symptom, apart)
+            return symptoms[at].finding.summary != symptom.finding.summary
     return True
 
 
-def _distance(experimenter: Experimenter, reference: Pixels | None, candidate: Pixels | None) -> float:
-    measured = reference and candidate and tiles.distance(reference, candidate, experimenter.blobs)
+def _distance(harness: Harness, reference: Pixels | None, candidate: Pixels | None) -> float:
+    measured = reference and candidate and tiles.distance(reference, candidate, harness.blobs)
     return measured[0] if measured else _FAR
 
 
-async def _repairs_work(experimenter: Experimenter, observations: list[Observation], apart: float) -> bool:
+async def _repairs_work(harness: Harness, symptoms: list[Symptom], apart: float) -> bool:
     """Steps are recognised from thumbnails, and on a plain picture several look alike."""
 
     def repairs(name: str) -> list[Overrides]:
-        findings = (observation.finding for observation in reversed(observations))
+        findings = (s.finding for s in reversed(symptoms))
         return [f.repair for f in findings if f.repair and name in f.repair_columns]
 
-    experimenter.begin("Undoing the step that the pixels show")
+    harness.begin("Undoing the step that the pixels show")
     candidate = (
-        await experimenter.ask(
-            experimenter.case.candidate, *repairs(experimenter.case.candidate.name), _ONE_TOKEN
-        )
+        await harness.ask(harness.case.candidate, *repairs(harness.case.candidate.name), _ONE_TOKEN)
     ).pixels
-    reference = (
-        await experimenter.prepare(await experimenter.job(*repairs(experimenter.reference.name)))
-    ).pixels
-    works = _distance(experimenter, reference, candidate) <= min(apart / 4, 4)
-    experimenter.record(
+    reference = (await harness.prepare(await harness.job(*repairs(harness.reference.name)))).pixels
+    works = _distance(harness, reference, candidate) <= min(apart / 4, 4)
+    harness.record(
         "repair", f"Undid the step: the pixels {'agree' if works else 'still differ'}.", explains=works
     )
     return works
 
 
-async def _by_imitation(experimenter: Experimenter, observation: Observation, apart: float) -> Observation:
+async def _by_imitation(harness: Harness, symptom: Symptom, apart: float) -> Symptom:
     """Find the step that makes the reference's processor give the engine's pixels."""
-    candidate = experimenter.case.candidate
-    experimenter.begin("Looking for the step that gives the engine's pixels")
+    candidate = harness.case.candidate
+    harness.begin("Looking for the step that gives the engine's pixels")
 
     async def distance(step: Hypothesis) -> float:
         try:
             return _distance(
-                experimenter,
-                (await experimenter.prepare(await experimenter.job(step.imitation))).pixels,
+                harness,
+                (await harness.prepare(await harness.job(step.imitation))).pixels,
                 candidate.result.pixels,
             )
         except EngineError:
@@ -101,15 +91,15 @@ async def _by_imitation(experimenter: Experimenter, observation: Observation, ap
         if least < apart / 20:
             break
     if best is None:
-        return observation
+        return symptom
     evidence = (
-        *observation.finding.evidence,
+        *symptom.finding.evidence,
         f"With that step, the reference's pixels are {least:.2f} of 255 away.",
     )
     if least >= apart / 4:
-        return observation.amended(
-            summary=f"{observation.finding.summary} It is most as if it {best.action}.", evidence=evidence
+        return symptom.amended(
+            summary=f"{symptom.finding.summary} It is most as if it {best.action}.", evidence=evidence
         )
-    return observation.amended(
+    return symptom.amended(
         cause=best.cause, summary=f"{candidate.who} {best.action}.", fix=best.advice, evidence=evidence
     )

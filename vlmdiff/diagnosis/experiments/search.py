@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from vlmdiff.diagnosis.case import Hypothesis, Observation
+from vlmdiff.diagnosis.case import Hypothesis, Symptom
 from vlmdiff.diagnosis.causes import HYPOTHESES, image_size, sampling
-from vlmdiff.diagnosis.experiments.experimenter import Experimenter
+from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.findings import Status
@@ -31,25 +31,25 @@ class Trial:
 
 
 class Search:
-    def __init__(self, experimenter: Experimenter, base: Job, before: Replay) -> None:
-        self.experimenter, self.base, self.before = experimenter, base, before
+    def __init__(self, harness: Harness, base: Job, before: Replay) -> None:
+        self.harness, self.base, self.before = harness, base, before
         self.kept: Trial | None = None
         self.trials: list[Trial] = []
         self._made: dict[tuple[str, ...], tuple[Job, Trace] | None] = {}
         self._tried: set[object] = set()
-        result = experimenter.case.candidate.result
+        result = harness.case.result
         self._count = result.prompt_token_count
         self.pool = [
             step
             for suspects in HYPOTHESES
-            for step in suspects(experimenter.case)
-            if experimenter.can("prepare")
+            for step in suspects(harness.case)
+            if harness.can("prepare")
             and not self._was_seen(step)
-            and (experimenter.can("transplant") or not (step.rewrite or step.keep))
+            and (harness.can("transplant") or not (step.rewrite or step.keep))
         ]
 
     def _was_seen(self, step: Hypothesis) -> bool:
-        case = self.experimenter.case
+        case = self.harness.case
         if step.cause.startswith("image_") and (step.cause != "image_order" or not step.repair_both):
             return case.both_saw("pixels")
         return case.both_saw("prompt") or case.both_saw("prompt_token_ids")
@@ -61,7 +61,7 @@ class Search:
     @property
     def counted_alike(self) -> bool:
         """Whether the engine's count of prompt tokens, if it gave one, is accounted for without a step."""
-        reference = self.experimenter.reference.result.prompt_token_count
+        reference = self.harness.reference.result.prompt_token_count
         return not (self._count and reference and self._count != reference) or bool(
             self.base.prompt_token_ids or self.base.prompt
         )
@@ -78,7 +78,7 @@ class Search:
         if plain and self._has_the_length(plain[1]):
             self._tried.add(_identity(plain[1]))
             return True
-        self.experimenter.begin("Looking for what gives the prompt its length")
+        self.harness.begin("Looking for what gives the prompt its length")
         lengths = [(step, await self._length((step,))) for step in self.pool]
         options: list[Steps] = [(step,) for step, length in lengths if length == self._count]
         options += [(step,) for step in await self._fitted_sizes(plain)]
@@ -97,7 +97,7 @@ class Search:
         pixels = plain and plain[1].pixels
         if not (
             plain and pixels and self._count and pixels.layout == "patches"
-        ) or self.experimenter.case.both_saw("pixels"):
+        ) or self.harness.case.both_saw("pixels"):
             return []
         area, larger = (
             max(t.width * t.height for t in pixels.tiles),
@@ -144,7 +144,7 @@ class Search:
             self.kept = best
 
     async def _try(self, steps: Steps) -> Trial | None:
-        made, experimenter = await self._make(steps), self.experimenter
+        made, harness = await self._make(steps), self.harness
         if made is None or not self._has_the_length(made[1]):
             return None
         if (
@@ -153,12 +153,12 @@ class Search:
             return None
         self._tried.add(identity if steps[-1].family else identity[0])
         actions = " and ".join(step.action for step in steps)
-        experimenter.begin(f"Trying: it {actions}")
-        description = f"Replayed the answer as if {experimenter.case.candidate.who} {actions}."
+        harness.begin(f"Trying: it {actions}")
+        description = f"Replayed the answer as if {harness.case.who} {actions}."
         try:
-            replay = await experimenter.replay(made[0], experimenter.case.candidate.result, like=self.before)
+            replay = await harness.replay(made[0], harness.case.result, like=self.before)
         except EngineError as error:
-            experimenter.record("imitate", description, error=error)
+            harness.record("imitate", description, error=error)
             return None
         # When the answer fits as it is, a step must at least explain the prompt's length.
         needed = replay.drift <= self.before.drift * _IMPROVES or not self.counted_alike
@@ -166,55 +166,51 @@ class Search:
         trial = Trial(
             steps,
             replay,
-            (experimenter.record("imitate", description, self.before, replay, explains=fits),),
+            (harness.record("imitate", description, self.before, replay, explains=fits),),
             fits,
         )
         self.trials.append(trial)
         if (
             replay.accounts_for(self.before)
-            and experimenter.case.candidate.configured
-            and not experimenter.case.candidate.pasted
+            and harness.case.candidate.configured
+            and not harness.case.candidate.pasted
         ):
             await self._repair(trial)
         return trial
 
     async def _repair(self, trial: Trial) -> None:
         """Several steps can fit one answer. Only the right one's repair makes the engines agree."""
-        experimenter, candidate = self.experimenter, self.experimenter.case.candidate
+        harness, candidate = self.harness, self.harness.case.candidate
         repairs = [(step.repair, step.repair_both) for step in trial.steps if step.repair]
         if not repairs or self.base.prompt_token_ids or self.base.prompt:
             return
-        experimenter.begin("Repairing the request")
+        harness.begin("Repairing the request")
         settings = (sampling.GREEDY, _BRIEF) if self.before.by_logprobs else ()
         try:
-            answer = await experimenter.ask(candidate, *(repair for repair, _ in repairs), *settings)
+            answer = await harness.ask(candidate, *(repair for repair, _ in repairs), *settings)
             shared = [repair for repair, both in repairs if both]
-            job = await self.applied(
-                await experimenter.job(*shared), [s for s in trial.steps if not s.repair]
-            )
-            replay = await experimenter.replay(job, answer, like=self.before)
+            job = await self.applied(await harness.job(*shared), [s for s in trial.steps if not s.repair])
+            replay = await harness.replay(job, answer, like=self.before)
         except EngineError as error:
-            experimenter.record("repair", "Made the fix and asked again.", error=error)
+            harness.record("repair", "Made the fix and asked again.", error=error)
             return
         trial.converges = replay.accounts_for(self.before)
         outcome = "the engines agree" if trial.converges else "a difference remains"
         description = f"Made the fix and asked again: {outcome}."
-        index = experimenter.record(
+        index = harness.record(
             "repair", description, self.before, replay, explains=trial.converges, text=answer.text
         )
         trial.experiments += (index,)
 
     async def applied(self, job: Job, steps: Sequence[Hypothesis]) -> Job:
-        job = await self.experimenter.overridden(job, *(step.imitation for step in steps))
+        job = await self.harness.overridden(job, *(step.imitation for step in steps))
         for step in steps:
             if step.rewrite:
-                job = replace(job, prompt=step.rewrite((await self.experimenter.prepare(job)).prompt or ""))
+                job = replace(job, prompt=step.rewrite((await self.harness.prepare(job)).prompt or ""))
             if step.keep:
                 job = replace(
                     job,
-                    prompt_token_ids=((await self.experimenter.prepare(job)).prompt_token_ids or ())[
-                        step.keep
-                    ],
+                    prompt_token_ids=((await self.harness.prepare(job)).prompt_token_ids or ())[step.keep],
                 )
         return job
 
@@ -223,7 +219,7 @@ class Search:
         if key not in self._made:
             try:
                 job = await self.applied(self.base, steps)
-                self._made[key] = (job, await self.experimenter.prepare(job))
+                self._made[key] = (job, await self.harness.prepare(job))
             except EngineError:  # the template or the processor refuses it
                 self._made[key] = None
         return self._made[key]
@@ -235,7 +231,7 @@ class Search:
     def _has_the_length(self, made: Trace) -> bool:
         return not self._count or self._count == len(made.prompt_token_ids or ())
 
-    def observations(self) -> list[Observation]:
+    def symptoms(self) -> list[Symptom]:
         fitting = self.fitting
         converging = [trial for trial in fitting if trial.converges]
         if len(converging) == 1:
@@ -243,16 +239,16 @@ class Search:
             refuted = [t for t in fitting if t.converges is False and t.steps[-1] not in proof.steps]
             return [
                 *(
-                    self._observation(proof, step, "proven" if step.repair else "suspected")
+                    self._symptom(proof, step, "proven" if step.repair else "suspected")
                     for step in proof.steps
                 ),
-                *(self._observation(trial, trial.steps[-1], "ruled_out") for trial in refuted),
+                *(self._symptom(trial, trial.steps[-1], "ruled_out") for trial in refuted),
             ]
         listed = converging or sorted(fitting, key=lambda trial: trial.converges is False)
         if not listed and self.kept and self.kept.replay.drift <= self.before.drift * _IMPROVES:
             listed = [self.kept]
         found = {
-            step.action: self._observation(trial, step, "suspected")
+            step.action: self._symptom(trial, step, "suspected")
             for trial in reversed(listed)
             for step in trial.steps
         }
@@ -260,8 +256,8 @@ class Search:
             found[action] for action in dict.fromkeys(step.action for trial in listed for step in trial.steps)
         ]
 
-    def _observation(self, trial: Trial, step: Hypothesis, status: Status) -> Observation:
-        case, candidate = self.experimenter.case, self.experimenter.case.candidate
+    def _symptom(self, trial: Trial, step: Hypothesis, status: Status) -> Symptom:
+        case, candidate = self.harness.case, self.harness.case.candidate
         opening = {"proven": "", "ruled_out": "It fits the answer, but is not so, that "}.get(
             status, "The answer is explained if " if trial.fits else "Part of the difference is explained if "
         )
@@ -280,7 +276,7 @@ class Search:
             else step.repair,
             columns=columns,
         )
-        return Observation(finding.replace(experiments=trial.experiments), decisive=status == "proven")
+        return Symptom(finding.replace(experiments=trial.experiments), decisive=status == "proven")
 
 
 def _identity(made: Trace) -> object:
