@@ -19,6 +19,7 @@ from pydantic import (
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.server import AccessConfig, BucketConfig, RetentionConfig
 from vlmdiff.errors import InputError
+from vlmdiff.inputs.encodings import UNICODE, detect_encoding
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.values import Value
 
@@ -60,7 +61,7 @@ class Config(Value):
         return self
 
     @model_validator(mode="after")
-    def _one_place_for_the_log(self) -> Self:
+    def _bucket_needs_sqlite(self) -> Self:
         if self.bucket and self.database_url:
             raise ValueError("a bucket keeps copies of SQLite, so it cannot be used with database_url")
         return self
@@ -109,9 +110,8 @@ def _read(path: Path) -> Config:
 
 
 def parse_config(data: bytes, name: str) -> Config:
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        return Config.parse(tomllib.loads(data.decode(encoding)), name)
+        return Config.parse(tomllib.loads(data.decode(detect_encoding(data, UNICODE))), name)
     except UnicodeDecodeError:
         raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -74,7 +74,7 @@ def test_bad_lines_are_named_and_the_rest_go_on():
         b'{"prompt": "x", "image": "img\\images.png"}',
         b'{"prompt": "two"}',
     ]
-    found = read("c.jsonl", b"\n".join(lines))
+    found = read("c.jsonl", b"\n".join(lines), encoding="utf-8")
     assert (found.pop(1), found.pop()) == ("user: one", "user: two")
     causes = [
         "not valid JSON",

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import IO
 
 from vlmdiff.batches.reading.files.paths import is_absolute
-from vlmdiff.batches.reading.files.text import likeliest_encoding
 from vlmdiff.errors import InputError
+from vlmdiff.inputs.encodings import detect_encoding
 from vlmdiff.inputs.limits import Limits
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
@@ -50,11 +50,6 @@ def named_members(archive: zipfile.ZipFile) -> Iterator[tuple[str, zipfile.ZipIn
     """Windows writes names in its local code page, and macOS in UTF-8 without saying so."""
     members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
     unmarked = {m: m.filename.encode("cp437", "replace") for m in members if not m.flag_bits & _UTF8_NAME}
-    sample = b"\n".join(name for name in unmarked.values() if not name.isascii())
-    try:
-        sample.decode()
-        encoding = "utf-8"
-    except UnicodeDecodeError:
-        encoding = likeliest_encoding(sample) or "cp437"
+    encoding = detect_encoding(b"\n".join(name for name in unmarked.values() if not name.isascii()))
     for member in members:
         yield unmarked[member].decode(encoding, "replace") if member in unmarked else member.filename, member

@@ -1,4 +1,7 @@
-"""CSV and its relatives, with whichever separator gives a header."""
+"""CSV and TSV, split at whichever separator gives a header.
+
+csv.Sniffer and CleverCSV find no separator in a short table that has a title above its header.
+"""
 
 import csv
 from collections import deque

@@ -1,4 +1,7 @@
-"""Cutting JSON Lines, or a JSON list of any length, into the text of each record."""
+"""Cutting JSON Lines, or a JSON list of any length, into the text of each record.
+
+ijson stops at the first syntax error, whereas here a broken record is one bad row and the rest are read.
+"""
 
 import json
 import re

@@ -1,4 +1,7 @@
-"""A spreadsheet cell as the sheet shows it, so that an expected 50% does not become 0.5."""
+"""A spreadsheet cell as the sheet shows it, so that an expected 50% does not become 0.5.
+
+openpyxl does not apply number formats, and ssf, which does, fails to start with today's Babel.
+"""
 
 import datetime
 import re
