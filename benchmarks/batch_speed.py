@@ -1,7 +1,7 @@
 """How much longer a batch takes than its slowest engine driven directly: python -m benchmarks.batch_speed
 
 Three simulated engines, diagnosis off. The batch's time runs from opening the cases file to the last
-case being recorded, with every run logged. The direct client only reads the streams; it parses nothing.
+case being recorded, with every run stored. The direct client only reads the streams; it parses nothing.
 """
 
 import argparse

@@ -1,6 +1,6 @@
-"""Does a large log stay quick? `python -m benchmarks.large_log [--postgres]`
+"""Does a large database stay quick? `python -m benchmarks.large_log [--postgres]`
 
-Two real servers, one on each size of log, are asked the same kinds of thing in turn, so that both meet the
+Two real servers, a small and a large database, get the same requests in turn, so that both meet the
 same noise. Times are taken by a client on loopback, and so are a little over the server's own.
 Exits 1 if a target is missed. At full size it needs about 6 GB in the temporary folder.
 """
@@ -36,7 +36,7 @@ WARM_UP = 5
 REVIEWER = {"as": "reviewer"}
 
 
-class Visitor:
+class PageClient:
     """Makes the requests that the pages make."""
 
     def __init__(self, client: httpx.Client, size: int, queue_id: str) -> None:
@@ -131,7 +131,7 @@ def report_size(database: Database, size: int) -> None:
 
 
 @contextmanager
-def served_log(seeder: Seeder, size: int, config: str, postgres: str | None) -> Iterator[Visitor]:
+def served_database(seeder: Seeder, size: int, config: str, postgres: str | None) -> Iterator[PageClient]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vlmdiff-log-")))
         url = postgres and stack.enter_context(new_database(postgres))
@@ -144,15 +144,15 @@ def served_log(seeder: Seeder, size: int, config: str, postgres: str | None) -> 
                 with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
                     connection.exec_driver_sql("VACUUM ANALYZE")
         app = stack.enter_context(App(folder, f'database_url = "{url}"\n{config}' if url else config))
-        yield Visitor(
+        yield PageClient(
             stack.enter_context(httpx.Client(base_url=app.url, trust_env=False, timeout=60)), size, queue_id
         )
 
 
-def measure(visitors: list[Visitor], samples: int) -> dict[str, list[float]]:
-    """For each action, its 95th percentile in milliseconds on each log."""
-    times: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in visitors])
-    actions = [visitor.actions() for visitor in visitors]
+def measure(clients: list[PageClient], samples: int) -> dict[str, list[float]]:
+    """For each action, its 95th percentile in milliseconds on each database."""
+    times: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in clients])
+    actions = [client.actions() for client in clients]
     for _ in range(WARM_UP + samples):
         for name in actions[0]:
             for each, taken in zip(actions, times[name], strict=True):
@@ -171,8 +171,10 @@ def main() -> int:
     with ExitStack() as stack:
         config = stack.enter_context(Simulator()).backend("idle")
         postgres = stack.enter_context(postgres_server()) if options.postgres else None
-        visitors = [stack.enter_context(served_log(seeder, size, config, postgres)) for size in options.sizes]
-        figures = measure(visitors, options.samples)
+        clients = [
+            stack.enter_context(served_database(seeder, size, config, postgres)) for size in options.sizes
+        ]
+        figures = measure(clients, options.samples)
     missed = [
         n for n, (small, large) in figures.items() if large >= SLOWEST_MS or large > MOST_GROWTH * small
     ]

@@ -1,4 +1,4 @@
-"""Filling a log with made-up runs of a realistic shape, quickly. No model is involved.
+"""Filling a database with made-up runs of a realistic shape, quickly. No model is involved.
 
 Each run has three columns with about 500 prompt tokens and 20 to 150 answer tokens with top-5 logprobs.
 Words follow Zipf's law over 30,000 of them, and one run in five is Chinese. Every run has a question of its
@@ -42,13 +42,8 @@ START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 SECONDS_APART = 150
 BATCH_SIZE = 500
 _SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
-WORDS = [
-    "the",
-    "invoice",
-    "total",
-    *(a + b + c for a in _SYLLABLES[:7] for b in _SYLLABLES for c in _SYLLABLES),
-]
-WORDS = WORDS[:30_000]
+_MADE_UP = (a + b + c for a in _SYLLABLES[:7] for b in _SYLLABLES for c in _SYLLABLES)
+WORDS = ["the", "invoice", "total", *_MADE_UP][:30_000]
 CHINESE = ["发票", "金额", *(chr(0x4E00 + n % 2500) + chr(0x5600 + n * 7 % 2999) for n in range(29_998))]
 _ZIPF = list(accumulate(1 / rank for rank in range(1, 30_001)))
 
@@ -176,12 +171,12 @@ class Seeder:
 def half_reviewed_queue(database: Database, reviewer: str) -> str:
     """Every run that differs, wanting two reviews. `reviewer` has done half, and those still want another."""
     queue = SqlQueues(database).create(LOCAL, NewQueue(name="Everything that differs"))
-    items, shown = review_tables.review_items, (tuple(ENGINES),)
+    items, shown = review_tables.items, (tuple(ENGINES),)
     cast = review_rows.ballot_columns(Ballot(choice="all_bad"), time.time())
     with database.write() as connection:
         ids = connection.scalars(sa.select(items.c.id).order_by(items.c.position)).all()
         done = [review_rows.task_row(queue.id, item, reviewer, shown) | cast for item in ids[: len(ids) // 2]]
-        connection.execute(review_tables.review_tasks.insert(), done)
+        connection.execute(review_tables.tasks.insert(), done)
         bookmark = {"queue_id": queue.id, "reviewer": reviewer, "position": len(done)}
-        connection.execute(review_tables.review_bookmarks.insert(), bookmark)
+        connection.execute(review_tables.bookmarks.insert(), bookmark)
     return queue.id

@@ -1,3 +1,3 @@
-"""The log of runs, on SQLite or PostgreSQL."""
+"""The database of runs, batches and reviews, on SQLite or PostgreSQL."""
 
 import vlmdiff  # noqa: F401 (installs the import hook for moved names)

@@ -54,21 +54,17 @@ class AccountStore:
             raise InputError(f"The name {name!r} is reserved. Pick another.")
         row = accounts.insert().values(name=name, role=role, password_hash=_hash(password))
         try:
-            with self._database.write() as connection:
-                connection.execute(row)
+            self._database.execute(row)
         except sa.exc.IntegrityError:
             raise InputError(f"There is already an account named {name!r}.") from None
         return name
 
     def all(self) -> list[Viewer]:
-        with self._database.read() as connection:
-            rows = connection.execute(sa.select(accounts).order_by(accounts.c.name))
-            return [Viewer(name=row.name, role=row.role) for row in rows]
+        rows = self._database.rows(sa.select(accounts).order_by(accounts.c.name))
+        return [Viewer(name=row.name, role=row.role) for row in rows]
 
     def role_of(self, name: str) -> TeamRole | None:
-        with self._database.read() as connection:
-            role: TeamRole | None = connection.scalar(sa.select(accounts.c.role).where(_named(name)))
-        return role
+        return self._database.scalar(sa.select(accounts.c.role).where(_named(name)))
 
     def set_role(self, name: str, role: TeamRole) -> None:
         self._change(name, accounts.update().values(role=role), log_out=False)
@@ -88,8 +84,7 @@ class AccountStore:
                 connection.execute(credentials.delete().where(credentials.c.name == account_name(name)))
 
     def verify(self, name: str, password: str) -> str | None:
-        with self._database.read() as connection:
-            stored = connection.scalar(sa.select(accounts.c.password_hash).where(_named(name)))
+        stored = self._database.scalar(sa.select(accounts.c.password_hash).where(_named(name)))
         try:
             _hasher.verify(stored or _decoy(), _encoded(password))
         except (VerificationError, InvalidHashError):
@@ -111,18 +106,14 @@ class AccountStore:
             credentials.c.kind == kind,
             credentials.c.expires_at > time.time(),
         )
-        with self._database.read() as connection:
-            name: str | None = connection.scalar(valid)
-        return name
+        return self._database.scalar(valid)
 
     def forget(self, secret: str) -> None:
-        with self._database.write() as connection:
-            connection.execute(credentials.delete().where(credentials.c.digest == _digest(secret)))
+        self._database.execute(credentials.delete().where(credentials.c.digest == _digest(secret)))
 
     def revoke(self, name: str, kind: CredentialKind | None = None) -> int:
-        theirs = credentials.delete().where(credentials.c.name.in_([name, account_name(name)]))
-        with self._database.write() as connection:
-            return connection.execute(theirs.where(credentials.c.kind == kind) if kind else theirs).rowcount
+        owned = credentials.delete().where(credentials.c.name.in_([name, account_name(name)]))
+        return self._database.execute(owned.where(credentials.c.kind == kind) if kind else owned)
 
 
 def _named(name: str) -> sa.ColumnElement[bool]:
@@ -131,7 +122,7 @@ def _named(name: str) -> sa.ColumnElement[bool]:
 
 
 def _encoded(password: str) -> bytes:
-    """Keyboards compose an accented letter in more than one way."""
+    """Normalised, because keyboards compose an accented letter in more than one way."""
     return unicodedata.normalize("NFKC", password).encode(errors="surrogatepass")
 
 

@@ -1,7 +1,7 @@
 """Everything that keeps derived rows in step with runs."""
 
-from storage.batches.rows import index_marks
+from storage.batches.rows import index_results
 from storage.runs.store import Indexer
 from storage.search.index import index_run
 
-INDEXERS: tuple[Indexer, ...] = (index_run, index_marks)
+INDEXERS: tuple[Indexer, ...] = (index_run, index_results)

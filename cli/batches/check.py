@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from cli.batches.output import Wanted, write_batch
+from cli.batches.output import OutputOptions, write_batch
 from cli.runs.terminal import plain
 from cli.wiring import build_runner, open_store
 from storage.batches.queries import SqlBatchQueries
@@ -24,11 +24,11 @@ from vlmdiff.config.file import Config
 from vlmdiff.errors import InputError, VlmdiffError
 
 EXIT_CODES: dict[Outcome, int] = {"identical": 0, "noise": 0, "mismatch": 1, "error": 2, "inconclusive": 3}
-PICK_UP_WITHIN = timedelta(days=1)
-"""After longer, an engine at the same address may well be another version."""
+RESUME_WITHIN = timedelta(days=1)
+"""An older interrupted batch is not resumed by itself, since its engines may have been upgraded."""
 _LOG_SECONDS = 30
 
-_say = Console(stderr=True, highlight=False, soft_wrap=True)
+_stderr = Console(stderr=True, highlight=False, soft_wrap=True)
 
 
 class Start(NamedTuple):
@@ -42,17 +42,17 @@ class Resume(NamedTuple):
     retry_errors: bool
 
 
-def check(config: Config, task: Start | Resume, wanted: Wanted) -> int:
+def check(config: Config, task: Start | Resume, options: OutputOptions) -> int:
     with open_store(config) as store:
-        wanted.prepare(store)
+        options.prepare(store)
         try:
-            batch_id = asyncio.run(_to_the_end(config, store, task))
+            batch_id = asyncio.run(_run_batch(config, store, task))
         except asyncio.CancelledError:
             raise VlmdiffError("Stopped before the batch ended.") from None
-        return EXIT_CODES[write_batch(store, batch_id, wanted).verdict]
+        return EXIT_CODES[write_batch(store, batch_id, options).verdict]
 
 
-async def _to_the_end(config: Config, store: RunStore, task: Start | Resume) -> str:
+async def _run_batch(config: Config, store: RunStore, task: Start | Resume) -> str:
     runner, received = build_runner(config, store), _cancel_on_signals()
     async with runner, Batches(runner, SqlBatchStore(store), SqlBatchQueries(store.database)) as batches:
         batch = await (batches.resume(*task) if isinstance(task, Resume) else _start(batches, task))
@@ -60,7 +60,7 @@ async def _to_the_end(config: Config, store: RunStore, task: Start | Resume) -> 
             await _follow(batches, batch.id)
         except asyncio.CancelledError:
             if signal.SIGINT not in received or not batches.at_work_on(batch.id):
-                raise  # it is left as a crash would leave it, for the next process to pick up
+                raise  # the batch stays interrupted, for the next process to resume
             await batches.cancel(batch.id)
         return batch.id
 
@@ -82,24 +82,24 @@ def _cancel_on_signals() -> list[int]:
 async def _start(batches: Batches, task: Start) -> Batch:
     batch = await batches.create(task.source.name, task.plan, LOCAL.name)
     try:
-        with _say.status(plain(f"Reading {batch.name}")):
+        with _stderr.status(plain(f"Reading {batch.name}")):
             batch = await batches.read(batch, task.source)
     except InputError:
         await batches.delete(batch.id)
         raise
-    twins = (other for other in await asyncio.to_thread(batches.store.under_way) if _same_job(batch, other))
-    if earlier := next(twins, None) if task.pick_up else None:
+    same = (other for other in await asyncio.to_thread(batches.store.under_way) if _same_job(batch, other))
+    if earlier := next(same, None) if task.pick_up else None:
         await batches.delete(batch.id)
         done = f"{earlier.finished:,} of {earlier.cases:,} cases done"
-        _say.print(plain(f"Resuming the interrupted batch {earlier.id}, {done}. --fresh starts anew."))
+        _stderr.print(plain(f"Resuming the interrupted batch {earlier.id}, {done}. --fresh starts anew."))
         return earlier
-    _say.print(plain(f"Batch {batch.id}: {batch.cases:,} cases, {batch.bad_rows:,} bad rows."))
+    _stderr.print(plain(f"Batch {batch.id}: {batch.cases:,} cases, {batch.bad_rows:,} bad rows."))
     batches.run(batch)
     return batch
 
 
 def _same_job(batch: Batch, other: Batch) -> bool:
-    recent = datetime.now(UTC) - other.created_at < PICK_UP_WITHIN
+    recent = datetime.now(UTC) - other.created_at < RESUME_WITHIN
     return (
         recent and not other.attended and (other.fingerprint, other.setup) == (batch.fingerprint, batch.setup)
     )
@@ -107,11 +107,11 @@ def _same_job(batch: Batch, other: Batch) -> bool:
 
 async def _follow(batches: Batches, batch_id: str) -> None:
     logged = time.monotonic()
-    with _say.status("Starting") as status:
+    with _stderr.status("Starting") as status:
         async for batch in batches.watch(batch_id):
             doing = (batch.time_left, batch.note, *batches.waiting_for(batch))
             line = plain("; ".join([f"{batch.finished:,} of {batch.cases:,} cases", *filter(None, doing)]))
             status.update(line)
-            if not _say.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
+            if not _stderr.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
                 logged = time.monotonic()
-                _say.print(line)
+                _stderr.print(line)

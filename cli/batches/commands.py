@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from cli.options import AsJson, ConfigFile, Model
+from vlmdiff.errors import InputError
 
 commands = typer.Typer()
 
@@ -47,13 +48,12 @@ def check(
 ) -> None:
     """Run a batch as a gate. Exits 0 for identical or noise, 1 mismatch, 2 error, 3 inconclusive."""
     from cli.batches import check as checking
-    from cli.batches import output as batch_output
+    from cli.batches import output
     from cli.wiring import read_config
     from vlmdiff.batches.batch import Plan
     from vlmdiff.batches.cases import ReadingOptions
     from vlmdiff.batches.probes import probes
     from vlmdiff.batches.reading.sources import from_path
-    from vlmdiff.errors import InputError
 
     if [cases is not None, builtin, resume is not None].count(True) != 1:
         raise InputError("Give one of: a cases file or folder, --builtin, or --resume BATCH_ID.")
@@ -72,11 +72,11 @@ def check(
             from_path(cases, options, settings.limits, images) if cases else probes(options, settings.limits)
         )
         if dry_run:
-            raise typer.Exit(batch_output.write_cases(source))
+            raise typer.Exit(output.write_cases(source))
         task = checking.Start(source, plan, pick_up=not (fresh or builtin))
     if notice:
         print(notice, file=sys.stderr)
-    raise typer.Exit(checking.check(settings, task, batch_output.Wanted(as_json, junit, against)))
+    raise typer.Exit(checking.check(settings, task, output.OutputOptions(as_json, junit, against)))
 
 
 @commands.command()
@@ -90,16 +90,15 @@ def batch(
     config: ConfigFile = None,
 ) -> None:
     """Print a stored batch's summary, or list the latest batches."""
-    from cli.batches import output as batch_output
+    from cli.batches import output
     from cli.wiring import open_store
     from vlmdiff.config.file import load_config
-    from vlmdiff.errors import InputError
 
     if batch_id is None and (against or junit):
         raise InputError("--against and --junit need a BATCH_ID.")
     with open_store(load_config(config)) as store:
         store.heartbeat()  # finds out which processes have died
         if batch_id is None:
-            batch_output.write_list(store, as_json)
+            output.write_list(store, as_json)
         else:
-            batch_output.write_batch(store, batch_id, batch_output.Wanted(as_json, junit, against))
+            output.write_batch(store, batch_id, output.OutputOptions(as_json, junit, against))

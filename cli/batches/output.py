@@ -13,6 +13,7 @@ from cli.runs.terminal import plain
 from storage.batches.queries import SqlBatchQueries
 from storage.batches.store import SqlBatchStore
 from storage.runs.store import RunStore
+from vlmdiff.batches.batch import Batch
 from vlmdiff.batches.cases import BadRow, Source
 from vlmdiff.batches.reports.comparison import Comparison, compare
 from vlmdiff.batches.reports.junit import junit_xml
@@ -24,31 +25,31 @@ _LISTED = 50
 _BATCH_FIELDS = {"id", "name", "author", "created_at", "plan", "reference", "finished", "note", "notes"}
 
 
-class Wanted(NamedTuple):
+class OutputOptions(NamedTuple):
     as_json: bool
     junit: Path | None
     against: str | None
 
     def prepare(self, store: RunStore) -> None:
-        """Fail now, not after hours. This also empties an old report, which CI would take for new."""
+        """Check the options before the batch runs, and empty an old JUnit file that CI would take for new."""
         if self.against:
             SqlBatchStore(store).get(self.against)
         if self.junit:
             _write_file(self.junit, ())
 
 
-def write_batch(store: RunStore, batch_id: str, wanted: Wanted) -> Summary:
+def write_batch(store: RunStore, batch_id: str, options: OutputOptions) -> Summary:
     batches, queries = SqlBatchStore(store), SqlBatchQueries(store.database)
     summary, comparison = summarise(batches.get(batch_id), queries), None
-    if wanted.junit:
-        _write_file(wanted.junit, junit_xml(summary, every_case(summary.batch.id, queries)))
-    if wanted.against:
-        before = summarise(batches.get(wanted.against), queries)
+    if options.junit:
+        _write_file(options.junit, junit_xml(summary, every_case(summary.batch.id, queries)))
+    if options.against:
+        before = summarise(batches.get(options.against), queries)
         try:
             comparison = compare(before, summary, queries)
         except InputError as error:  # the batch's own result still stands
             print(f"vlmdiff: {error}", file=sys.stderr)
-    if wanted.as_json:
+    if options.as_json:
         _write(_json(summary, comparison, every_case(summary.batch.id, queries)))
     else:
         print_summary(summary, Console(highlight=False))
@@ -57,38 +58,33 @@ def write_batch(store: RunStore, batch_id: str, wanted: Wanted) -> Summary:
     return summary
 
 
+def _batch_json(batch: Batch) -> dict[str, object]:
+    counts = {"state": batch.status, "total": batch.cases, "bad_rows": batch.bad_rows}
+    return batch.model_dump(mode="json", include=_BATCH_FIELDS) | counts
+
+
 def _json(summary: Summary, comparison: Comparison | None, rows: Iterable[CaseRow]) -> Iterator[str]:
-    batch = summary.batch
     head = {
-        **batch.model_dump(mode="json", include=_BATCH_FIELDS),
-        "state": batch.status,
-        "total": batch.cases,
-        "bad_rows": batch.bad_rows,
+        **_batch_json(summary.batch),
         **summary.model_dump(mode="json", exclude={"batch", "bad_rows"}),
         "comparison": comparison and comparison.model_dump(mode="json"),
     }
     yield json.dumps(head, ensure_ascii=False).removesuffix("}") + ', "cases": ['
     for place, row in enumerate(rows):
         results = [
-            {"backend": m.backend, "outcome": m.outcome, "error": m.error or None}
-            | {"causes": [blame.cause for blame in m.blames]}
-            for m in row.marks
+            {"backend": result.backend, "outcome": result.outcome, "error": result.error or None}
+            | {"causes": [finding.cause for finding in result.findings]}
+            for result in row.results
         ]
-        case = row.model_dump(include={"case", "label", "problem", "run_id", "outcome"}) | {
-            "results": results
-        }
-        yield ",\n"[not place :] + json.dumps(case, ensure_ascii=False)
+        case = row.model_dump(include={"case", "label", "problem", "run_id", "outcome"})
+        yield ",\n"[not place :] + json.dumps(case | {"results": results}, ensure_ascii=False)
     yield "]}\n"
 
 
 def write_list(store: RunStore, as_json: bool) -> None:
     batches = SqlBatchStore(store).recent(_LISTED)
     if as_json:
-        counts = [{"state": b.status, "total": b.cases, "bad_rows": b.bad_rows} for b in batches]
-        listed = [
-            b.model_dump(mode="json", include=_BATCH_FIELDS) | c for b, c in zip(batches, counts, strict=True)
-        ]
-        _write([json.dumps(listed, ensure_ascii=False), "\n"])
+        _write([json.dumps(list(map(_batch_json, batches)), ensure_ascii=False), "\n"])
     else:
         print_list(batches, Console(highlight=False))
 

@@ -83,12 +83,12 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     console.print(f"\nAgainst batch {comparison.before_id}")
     moves = ((e.backend, e.cases, e.better, e.worse, e.answers_changed) for e in comparison.engines)
     console.print(_table(("Backend", "Cases", "Better", "Worse", "Answer changed"), moves))
-    sides = (
-        (f"{engine.backend}, {when}", *_figures(side))
+    figures = (
+        (f"{engine.backend}, {when}", *_figures(summary))
         for engine in comparison.engines
-        for when, side in (("before", engine.before), ("after", engine.after))
+        for when, summary in (("before", engine.before), ("after", engine.after))
     )
-    console.print(_table(("Backend", "Verdicts", "Accuracy", "Latency"), sides))
+    console.print(_table(("Backend", "Verdicts", "Accuracy", "Latency"), figures))
     if causes := [(row.cause.summary, row.before, row.after) for row in comparison.causes[:_CAUSES_SHOWN]]:
         console.print(_table(("Cause", "Before", "After"), causes))
     if changes := [(c.label, c.backend, c.before, c.after, c.run_after) for c in comparison.changes[:10]]:

@@ -1,4 +1,4 @@
-"""Commands that read and write the log as a whole."""
+"""Commands that export and import stored runs."""
 
 import os
 import sys
@@ -48,15 +48,9 @@ def export(
     from vlmdiff.config.file import load_config
     from vlmdiff.runs.history import RunFilter
 
-    given = {
-        "q": search,
-        "verdict": verdict,
-        "cause": cause,
-        "engine": engine,
-        "backend": backend,
-        "tag": tag,
-    }
-    given |= {"model": model, "person": person, "batch": batch, "queue": queue, "from": since, "to": until}
+    given = {"q": search, "verdict": verdict, "cause": cause, "engine": engine, "backend": backend}
+    given |= {"model": model, "person": person, "batch": batch, "queue": queue, "tag": tag}
+    given |= {"from": since, "to": until}
     wanted = RunFilter.parse(given, "The filter")
     written = 0
     with open_store(load_config(config)) as store:

@@ -1,4 +1,4 @@
-"""The domain's BatchQueries, in SQL. Counting is left to the database, so memory stays flat."""
+"""BatchQueries in SQL. The database does the counting, so memory does not grow with the batch."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,11 +7,19 @@ import sqlalchemy as sa
 
 from storage.batches import rows
 from storage.db.database import Database
-from storage.schema.batches import cases, marks
+from storage.schema.batches import cases, results
 from storage.schema.runs import runs
 from vlmdiff.batches.reports.comparison import SEVERITY
 from vlmdiff.batches.results import Outcome
-from vlmdiff.batches.store import CaseFilter, CaseRow, Change, Figures, Latency, Shift, Tally
+from vlmdiff.batches.store import (
+    BackendStatistics,
+    CaseFilter,
+    CaseRow,
+    Change,
+    Latency,
+    OutcomeTransition,
+    ResultCount,
+)
 
 _COUNT = sa.func.count().label("count")
 
@@ -20,47 +28,43 @@ class SqlBatchQueries:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def _all(self, query: sa.Select[Any]) -> list[Any]:
-        with self.database.read() as connection:
-            return list(connection.execute(query))
-
     def _counts(self, where: Any, *by: sa.ColumnElement[Any], limit: int | None = None) -> list[Any]:
         present = (column.is_not(None) for column in by)
         query = sa.select(*by, _COUNT).where(where, *present).group_by(*by).order_by(_COUNT.desc(), *by)
-        return self._all(query.limit(limit))
+        return self.database.rows(query.limit(limit))
 
     def overall(self, batch_id: str) -> dict[Outcome, int]:
-        return dict(self._counts((marks.c.batch_id == batch_id) & (marks.c.position == 0), marks.c.overall))
+        one_per_run = (results.c.batch_id == batch_id) & (results.c.position == 0)
+        return dict(self._counts(one_per_run, results.c.overall))
 
-    def tallies(self, batch_id: str) -> list[Tally]:
-        by = (marks.c.backend, marks.c.group, marks.c.kind)
-        first = sa.func.min(marks.c.case_index).label("first")
-        counted = sa.select(*by, _COUNT, first).where(marks.c.batch_id == batch_id).group_by(*by).subquery()
-        example = (marks.c.case_index == counted.c.first) & (marks.c.backend == counted.c.backend)
+    def tallies(self, batch_id: str) -> list[ResultCount]:
+        by = (results.c.backend, results.c.group, results.c.kind)
+        first = sa.func.min(results.c.case_index).label("first")
+        counted = sa.select(*by, _COUNT, first).where(results.c.batch_id == batch_id).group_by(*by).subquery()
+        example = (results.c.case_index == counted.c.first) & (results.c.backend == counted.c.backend)
         query = (
-            sa.select(*by, marks.c.outcome, marks.c.diagnosed, marks.c.blames, counted.c["count"])
+            sa.select(*by, results.c.outcome, results.c.diagnosed, results.c.blames, counted.c["count"])
             .add_columns(runs.c.id.label("run_id"))
-            .join_from(counted, marks, example & (marks.c.batch_id == batch_id))
-            .join(runs, runs.c.seq == marks.c.run_seq)
+            .join_from(counted, results, example & (results.c.batch_id == batch_id))
+            .join(runs, runs.c.seq == results.c.run_seq)
             .order_by(counted.c.first)
         )
-        return [
-            Tally(**row._asdict() | {"blames": rows.BLAMES.validate_json(row.blames)})
-            for row in self._all(query)
-        ]
+        found = [row._asdict() for row in self.database.rows(query)]
+        return [ResultCount(findings=rows.FINDINGS.validate_json(row.pop("blames")), **row) for row in found]
 
-    def figures(self, batch_id: str, backend: str) -> Figures:
-        its = (marks.c.batch_id == batch_id) & (marks.c.backend == backend)
+    def figures(self, batch_id: str, backend: str) -> BackendStatistics:
+        where = (results.c.batch_id == batch_id) & (results.c.backend == backend)
         drift: dict[int, dict[Outcome, int]] = defaultdict(dict)
-        for band, outcome, count in sorted(self._counts(its, marks.c.drift_band, marks.c.outcome)):
+        for band, outcome, count in sorted(self._counts(where, results.c.drift_band, results.c.outcome)):
             drift[band][outcome] = count
-        seconds = self._percentiles(its, marks.c.seconds, 50, 95)
-        first_token = next(iter(self._percentiles(its, marks.c.first_token, 50)), None)
-        return Figures(
-            engines=tuple(name for name, _ in self._counts(its & (marks.c.engine != ""), marks.c.engine)),
-            matches=dict(self._counts(its, marks.c["match"])),
+        seconds = self._percentiles(where, results.c.seconds, 50, 95)
+        first_token = next(iter(self._percentiles(where, results.c.first_token, 50)), None)
+        engines = self._counts(where & (results.c.engine != ""), results.c.engine)
+        return BackendStatistics(
+            engines=tuple(name for name, _ in engines),
+            matches=dict(self._counts(where, results.c["match"])),
             drift=drift,
-            errors=dict(self._counts(its & (marks.c.error != ""), marks.c.error, limit=3)),
+            errors=dict(self._counts(where & (results.c.error != ""), results.c.error, limit=3)),
             latency=Latency(median=seconds[0], p95=seconds[-1], first_token=first_token) if seconds else None,
         )
 
@@ -73,18 +77,18 @@ class SqlBatchQueries:
             return [value for rank in ranks for value in connection.scalars(ordered.offset(rank - 1))]
 
     def undiagnosed(self, batch_id: str, backend: str, group: str, limit: int) -> list[str]:
-        its = (marks.c.batch_id == batch_id, marks.c.backend == backend, marks.c.group == group)
-        query = sa.select(runs.c.id).join_from(marks, runs).where(*its, ~marks.c.diagnosed)
-        return [row.id for row in self._all(query.order_by(runs.c.id).limit(limit))]  # IDs are random
+        where = (results.c.batch_id == batch_id, results.c.backend == backend, results.c.group == group)
+        query = sa.select(runs.c.id).join_from(results, runs).where(*where, ~results.c.diagnosed)
+        return self.database.scalars(query.order_by(runs.c.id).limit(limit))  # IDs are random
 
     def cases(self, batch_id: str, where: CaseFilter, limit: int, offset: int = 0) -> list[CaseRow]:
         query = sa.select(cases).where(cases.c.batch_id == batch_id)
         if where.bad_rows:
             query = query.where(cases.c.problem.is_not(None))
         elif where != CaseFilter():
-            query = query.join(marks).where(*_conditions(where))
+            query = query.join(results).where(*_conditions(where))
             if where.slowest_first:
-                query = query.where(marks.c.seconds.is_not(None)).order_by(marks.c.seconds.desc())
+                query = query.where(results.c.seconds.is_not(None)).order_by(results.c.seconds.desc())
         return self._filled(batch_id, query.order_by(cases.c.case_index).limit(limit).offset(offset))
 
     def cases_after(self, batch_id: str, case: int, limit: int) -> list[CaseRow]:
@@ -94,25 +98,25 @@ class SqlBatchQueries:
     def _filled(self, batch_id: str, query: sa.Select[Any]) -> list[CaseRow]:
         found = {
             r.case_index: CaseRow(case=r.case_index, label=r.label, problem=r.problem)
-            for r in self._all(query)
+            for r in self.database.rows(query)
         }
-        theirs = (
-            sa.select(marks, runs.c.id, runs.c.question).join_from(marks, runs).order_by(marks.c.position)
-        )
-        for row in self._all(theirs.where(marks.c.batch_id == batch_id, marks.c.case_index.in_(found))):
+        of_cases = (results.c.batch_id == batch_id) & results.c.case_index.in_(found)
+        answers = sa.select(results, runs.c.id, runs.c.question).join_from(results, runs).where(of_cases)
+        for row in self.database.rows(answers.order_by(results.c.position)):
             case = found[row.case_index]
             found[row.case_index] = case.replace(
                 run_id=row.id,
                 question=row.question,
                 outcome=row.overall,
-                marks=(*case.marks, rows.read_mark(row._mapping)),
+                results=(*case.results, rows.read_result(row._mapping)),
             )
         return list(found.values())
 
-    def shifts(self, before: str, after: str) -> list[Shift]:
+    def shifts(self, before: str, after: str) -> list[OutcomeTransition]:
         pairs = _pairs(before, after)
-        by = [pairs.c[name] for name in Shift.model_fields if name != "count"]
-        return [Shift(**row._asdict()) for row in self._all(sa.select(*by, _COUNT).group_by(*by))]
+        by = [pairs.c[name] for name in OutcomeTransition.model_fields if name != "count"]
+        query = sa.select(*by, _COUNT).group_by(*by)
+        return [OutcomeTransition(**row._asdict()) for row in self.database.rows(query)]
 
     def changes(self, before: str, after: str, limit: int, offset: int = 0) -> list[Change]:
         pairs = _pairs(before, after)
@@ -122,34 +126,35 @@ class SqlBatchQueries:
             .where((pairs.c.before != pairs.c.after) | ~pairs.c.same_answer)
             .order_by(worsening <= 0, worsening == 0, pairs.c.case_index, pairs.c.backend)
         )
-        return [Change(**row._asdict()) for row in self._all(query.limit(limit).offset(offset))]
+        return [Change(**row._asdict()) for row in self.database.rows(query.limit(limit).offset(offset))]
 
 
 def _conditions(where: CaseFilter) -> list[sa.ColumnElement[bool]]:
-    conditions = [marks.c.backend == where.backend if where.backend else marks.c.position == 0]
+    conditions = [results.c.backend == where.backend if where.backend else results.c.position == 0]
     wanted = {
         "outcome" if where.backend else "overall": where.outcome,
         "match": None if where.match is None else int(where.match),
         "drift_band": where.drift_band,
     }
-    conditions += [marks.c[name] == value for name, value in wanted.items() if value is not None]
+    conditions += [results.c[name] == value for name, value in wanted.items() if value is not None]
     if where.kinds is not None:
-        conditions.append((marks.c.group + marks.c.kind).in_([group + kind for group, kind in where.kinds]))
+        keys = [group + kind for group, kind in where.kinds]
+        conditions.append((results.c.group + results.c.kind).in_(keys))
     return conditions
 
 
 def _pairs(before: str, after: str) -> sa.Subquery:
     """A case that a file holds twice is paired first with first and second with second.
 
-    The sides are grouped, not joined: SQLite joins two subqueries in quadratic time.
+    The two batches are grouped, not joined: SQLite joins two subqueries in quadratic time.
     """
-    turn = sa.func.row_number().over(
-        partition_by=(marks.c.batch_id, cases.c.key, marks.c.backend), order_by=cases.c.case_index
+    occurrence = sa.func.row_number().over(
+        partition_by=(results.c.batch_id, cases.c.key, results.c.backend), order_by=cases.c.case_index
     )
-    own = marks.c["batch_id", "case_index", "backend", "outcome", "answer", "match"]
+    own = results.c["batch_id", "case_index", "backend", "outcome", "answer", "match"]
     both = (
-        sa.select(cases.c.key, cases.c.label, runs.c.id, *own, turn.label("turn"))
-        .join_from(cases, marks)
+        sa.select(cases.c.key, cases.c.label, runs.c.id, *own, occurrence.label("occurrence"))
+        .join_from(cases, results)
         .join(runs)
         .where(cases.c.batch_id.in_([before, after]))
         .subquery()
@@ -171,7 +176,7 @@ def _pairs(before: str, after: str) -> sa.Subquery:
     }
     return (
         sa.select(both.c.backend, *(column.label(name) for name, column in columns.items()))
-        .group_by(both.c.key, both.c.backend, both.c.turn)
+        .group_by(both.c.key, both.c.backend, both.c.occurrence)
         .having(sa.func.count() == len({before, after}))
         .subquery()
     )

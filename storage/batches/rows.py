@@ -1,4 +1,4 @@
-"""Batches, cases and marks as rows, and back. These functions work inside the caller's transaction."""
+"""Batches, cases and results as rows, and back. These functions work inside the caller's transaction."""
 
 import zlib
 from collections.abc import Sequence
@@ -8,16 +8,15 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from storage.runs.rows import searchable
-from storage.schema import batches as tables
-from storage.schema.batches import batches
+from storage.runs.rows import without_nul
+from storage.schema.batches import batches, pending, pending_blobs, results
 from storage.schema.runs import owners
 from vlmdiff.batches.batch import Batch
 from vlmdiff.batches.cases import Case
-from vlmdiff.batches.results import CaseFinding, CaseResult, marks
+from vlmdiff.batches.results import CaseFinding, CaseResult, results_of
 from vlmdiff.schema.run import Run
 
-BLAMES = TypeAdapter(tuple[CaseFinding, ...])
+FINDINGS = TypeAdapter(tuple[CaseFinding, ...])
 ATTENDED = sa.exists().where(owners.c.id == batches.c.owner)
 
 
@@ -38,7 +37,7 @@ def add_pending(connection: sa.Connection, batch_id: str, cases: Sequence[tuple[
         {"case_index": i, "body": zlib.compress(case.model_dump_json().encode(), 1)} for i, case in cases
     ]
     links = [{"case_index": i, "sha256": name} for i, case in cases for name in case.blob_names()]
-    for table, values in ((tables.pending, bodies), (tables.pending_blobs, links)):
+    for table, values in ((pending, bodies), (pending_blobs, links)):
         if values:
             connection.execute(table.insert().values(batch_id=batch_id), values)
 
@@ -47,25 +46,23 @@ def read_case(body: bytes) -> Case:
     return Case.model_validate_json(zlib.decompress(body))
 
 
-def mark_columns(mark: CaseResult) -> dict[str, Any]:
-    return mark.model_dump(mode="json") | {
-        "kind": mark.kind,
-        "blames": BLAMES.dump_json(mark.blames).decode(),
-        "error": searchable(mark.error),
-        "engine": searchable(mark.engine),
+def result_columns(result: CaseResult) -> dict[str, Any]:
+    return result.model_dump(mode="json", exclude={"findings"}) | {
+        "kind": result.kind,
+        "blames": FINDINGS.dump_json(result.findings).decode(),
+        "error": without_nul(result.error),
+        "engine": without_nul(result.engine),
     }
 
 
-def read_mark(row: sa.RowMapping) -> CaseResult:
-    fields = {name: row[name] for name in CaseResult.model_fields}
-    return CaseResult.model_validate(fields | {"blames": BLAMES.validate_json(row["blames"])})
+def read_result(row: sa.RowMapping) -> CaseResult:
+    fields = {name: row[name] for name in CaseResult.model_fields if name != "findings"}
+    return CaseResult.model_validate(fields | {"findings": FINDINGS.validate_json(row["blames"])})
 
 
-def index_marks(connection: sa.Connection, seq: int, run: Run) -> None:
+def index_results(connection: sa.Connection, seq: int, run: Run) -> None:
     """Keep a batch's summary in step with a later diagnosis. A case stays in the group that it began in."""
     if run.origin.batch_id and run.state == "done" and (run.diagnosis.depth == "full" or run.experiments):
-        for mark in marks(run):
-            row = tables.marks.update().where(
-                tables.marks.c.run_seq == seq, tables.marks.c.backend == mark.backend
-            )
-            connection.execute(row.values(mark_columns(mark) | {"group": tables.marks.c.group}))
+        for result in results_of(run):
+            row = results.update().where(results.c.run_seq == seq, results.c.backend == result.backend)
+            connection.execute(row.values(result_columns(result) | {"group": results.c.group}))

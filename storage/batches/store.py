@@ -1,6 +1,5 @@
-"""The domain's BatchStore, in SQL. Every write locks the batch's own row first."""
+"""BatchStore in SQL. Every write locks the batch's own row first."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,20 +9,20 @@ from storage.batches import rows
 from storage.runs import rows as run_rows
 from storage.runs.deletion import delete_runs, delete_unused_blobs
 from storage.runs.store import RunStore
-from storage.schema.batches import batches, cases, marks, pending, pending_blobs
+from storage.schema import review
+from storage.schema.batches import batches, cases, pending, pending_blobs, results
 from storage.schema.history import notes, tags
-from storage.schema.review import review_items
 from storage.schema.runs import runs
 from vlmdiff.batches.batch import UNDER_WAY, Batch, BatchState
-from vlmdiff.batches.cases import BadRow, Case, Loaded
-from vlmdiff.batches.store import Ended
+from vlmdiff.batches.cases import BadRow, Case, LoadedCase
+from vlmdiff.batches.store import FinishedCase
 from vlmdiff.errors import BusyError, NotFoundError
 from vlmdiff.schema.run import Run
 
 _AT_ONCE = 32
 
-_WORKED_ON = sa.or_(*(sa.exists().where(t.c.run_seq == runs.c.seq) for t in (review_items, notes, tags)))
-"""People have put work into these runs, so they leave the batch and stay in the log."""
+_ANNOTATED = sa.or_(*(sa.exists().where(t.c.run_seq == runs.c.seq) for t in (review.items, notes, tags)))
+"""When such a run is replaced, it leaves its batch instead of being deleted."""
 
 
 class SqlBatchStore:
@@ -32,20 +31,19 @@ class SqlBatchStore:
         self.database, self.owner = store.database, store.owner
 
     def create(self, batch: Batch) -> None:
-        row = batch.model_dump(mode="json", exclude={"attended"}) | {
-            "created_at": batch.created_at.timestamp()
-        }
+        row = batch.model_dump(mode="json", exclude={"attended"})
+        row["created_at"] = batch.created_at.timestamp()
         with self.database.write() as connection:
             self.owner.beat(connection)
             connection.execute(batches.insert().values(**row, owner=self.owner.id))
 
-    def add(self, batch_id: str, entries: Sequence[Loaded | BadRow]) -> bool:
+    def add(self, batch_id: str, entries: Sequence[LoadedCase | BadRow]) -> bool:
         with self.database.write() as connection:
             batch = _locked(connection, batch_id)
             if batch is None or batch.state != "reading":
                 return False
             numbered = list(enumerate(entries, batch.cases + batch.bad_rows))
-            good = [(index, entry) for index, entry in numbered if isinstance(entry, Loaded)]
+            good = [(index, entry) for index, entry in numbered if isinstance(entry, LoadedCase)]
             connection.execute(
                 cases.insert().values(batch_id=batch_id), [_case_row(*pair) for pair in numbered]
             )
@@ -58,23 +56,19 @@ class SqlBatchStore:
 
     def seal(self, batch_id: str, fingerprint: str, notes: Sequence[str]) -> None:
         reading = _update(batch_id).where(batches.c.state == "reading")
-        self._write(reading.values(state="running", fingerprint=fingerprint, notes=list(notes)))
+        self.database.execute(reading.values(state="running", fingerprint=fingerprint, notes=list(notes)))
 
     def abort(self, batch_id: str, why: str) -> None:
         unread = _update(batch_id).where(batches.c.state.in_(["reading", "failed"]))
-        if self._write(unread.values(state="failed", note=why, owner=None, cases=0, bad_rows=0)):
+        if self.database.execute(unread.values(state="failed", note=why, owner=None, cases=0, bad_rows=0)):
             self._drop_cases(batch_id)
 
     def get(self, batch_id: str) -> Batch:
-        found = []
-        if re.fullmatch(r"[0-9a-f]{4,32}", batch_id):
-            with self.database.read() as connection:
-                found = rows.read_batches(
-                    connection, batches.c.id.between(batch_id, batch_id.ljust(32, "f")), 2
-                )
-        if len(found) != 1:
-            problem = "More than one batch has an ID that starts with" if found else "There is no batch"
-            raise NotFoundError(f"{problem} {batch_id[:40]!r}.")
+        with self.database.read() as connection:
+            full_id = run_rows.by_prefix(connection, batches.c.id, batch_id, "batch").id
+            found = rows.read_batches(connection, batches.c.id == full_id, 1)
+        if not found:  # on PostgreSQL, another process can delete it between the two statements
+            raise NotFoundError("The batch has just been deleted.")
         return found[0]
 
     def recent(self, limit: int, offset: int = 0) -> list[Batch]:
@@ -95,9 +89,8 @@ class SqlBatchStore:
 
     def pending(self, batch_id: str, after: int) -> list[tuple[int, Case]]:
         later = sa.select(pending).where(pending.c.batch_id == batch_id, pending.c.case_index > after)
-        with self.database.read() as connection:
-            found = connection.execute(later.order_by(pending.c.case_index).limit(_AT_ONCE))
-            return [(row.case_index, rows.read_case(row.body)) for row in found]
+        found = self.database.rows(later.order_by(pending.c.case_index).limit(_AT_ONCE))
+        return [(row.case_index, rows.read_case(row.body)) for row in found]
 
     def loose_runs(self, batch_id: str) -> list[Run]:
         with self.database.read() as connection:
@@ -107,15 +100,17 @@ class SqlBatchStore:
     def sweep(self, batch_id: str) -> None:
         others = sa.exists().where(batches.c.id == batch_id, batches.c.owner != self.owner.id)
         mine = ~others | (runs.c.owner == self.owner.id)
-        spare = _has_case(pending) | _has_case(marks)  # a run deleted and imported again is neither
-        replaced = _uncounted(batch_id).where(mine, spare)
+        known_case = _has_case(pending) | _has_case(results)  # false for a run deleted and imported again
+        replaced = _uncounted(batch_id).where(mine, known_case)
         with self.database.write() as connection:
-            for seq in connection.scalars(replaced.where(_WORKED_ON)).all():
+            for seq in connection.scalars(replaced.where(_ANNOTATED)).all():
                 self._runs.detach(connection, seq)
             seqs = connection.scalars(replaced).all()
         delete_runs(self.database, seqs)
 
-    def record(self, batch_id: str, ended: Sequence[Ended], seconds_left: float | None, note: str) -> bool:
+    def record(
+        self, batch_id: str, ended: Sequence[FinishedCase], seconds_left: float | None, note: str
+    ) -> bool:
         with self.database.write() as connection:
             batch = _locked(connection, batch_id)
             if batch is None or batch.owner != self.owner.id:
@@ -133,51 +128,49 @@ class SqlBatchStore:
 
     def advance(self, batch_id: str, state: BatchState, note: str = "") -> None:
         mine = _update(batch_id).where(batches.c.owner == self.owner.id, batches.c.state.in_(UNDER_WAY))
-        self._write(mine.values(state=state, note=run_rows.searchable(note), seconds_left=None))
+        self.database.execute(mine.values(state=state, note=run_rows.without_nul(note), seconds_left=None))
 
     def release(self, batch_id: str) -> None:
-        self._write(_update(batch_id).where(batches.c.owner == self.owner.id).values(owner=None))
+        self.database.execute(_update(batch_id).where(batches.c.owner == self.owner.id).values(owner=None))
 
     def cancel(self, batch_id: str) -> None:
         unread = batches.c.state == "reading"
         note = sa.case((unread, "It was cancelled while its cases were being read."), else_="")
         state = sa.case((unread, "failed"), else_="cancelled")
-        self._write(_update(batch_id).where(batches.c.state.in_(UNDER_WAY)).values(state=state, note=note))
+        under_way = _update(batch_id).where(batches.c.state.in_(UNDER_WAY))
+        self.database.execute(under_way.values(state=state, note=note))
 
     def reopen(self, batch_id: str, setup: str, retry_errors: bool) -> None:
         while retry_errors and self._requeue_errors(batch_id):
             pass
         at_work = rows.ATTENDED & batches.c.state.in_(UNDER_WAY)
-        self._write(_update(batch_id).where(~at_work).values(state="running", setup=setup, note=""))
+        self.database.execute(_update(batch_id).where(~at_work).values(state="running", setup=setup, note=""))
 
     def _requeue_errors(self, batch_id: str) -> int:
-        """Their runs are then uncounted, and so swept."""
-        failed = sa.select(marks.c.case_index, marks.c.run_seq).where(
-            marks.c.batch_id == batch_id, marks.c.position == 0, marks.c.overall == "error"
+        """Make some failed cases pending again, and return how many. `sweep` later deletes their runs."""
+        failed = sa.select(results.c.case_index, results.c.run_seq).where(
+            results.c.batch_id == batch_id, results.c.position == 0, results.c.overall == "error"
         )
         with self.database.write() as connection:
             _locked(connection, batch_id)
-            if connection.scalar(
-                sa.select(rows.ATTENDED).select_from(batches).where(batches.c.id == batch_id)
-            ):
+            if connection.scalar(sa.exists().where(batches.c.id == batch_id, rows.ATTENDED).select()):
                 raise BusyError("The batch is still running. Retry its errors once it has ended.")
             found = connection.execute(failed.limit(_AT_ONCE)).all()
             again = [(index, _case_of(run_rows.read_run(connection, seq))) for index, seq in found]
             rows.add_pending(connection, batch_id, again)
-            connection.execute(marks.delete().where(marks.c.run_seq.in_([seq for _, seq in found])))
+            connection.execute(results.delete().where(results.c.run_seq.in_([seq for _, seq in found])))
             state = {"state": "stopped"} if found else {}
             connection.execute(_update(batch_id).values(finished=batches.c.finished - len(found), **state))
             return len(found)
 
     def delete(self, batch_id: str) -> None:
-        with self.database.read() as connection:
-            seqs = connection.scalars(sa.select(runs.c.seq).where(runs.c.batch_id == batch_id)).all()
+        seqs = self.database.scalars(sa.select(runs.c.seq).where(runs.c.batch_id == batch_id))
         delete_runs(self.database, seqs)
         self._drop_cases(batch_id)
-        self._write(batches.delete().where(batches.c.id == batch_id))
+        self.database.execute(batches.delete().where(batches.c.id == batch_id))
 
     def _drop_cases(self, batch_id: str) -> None:
-        """In short transactions, so that other writers never wait long."""
+        """Use short transactions, so that other writers never wait long."""
         some = sa.select(cases.c.case_index).where(cases.c.batch_id == batch_id).limit(500)
         while True:
             with self.database.write() as connection:
@@ -186,10 +179,6 @@ class SqlBatchStore:
                 names = _blobs_of(connection, batch_id, indexes)
                 connection.execute(cases.delete().where(_among(cases, batch_id, indexes)))
                 delete_unused_blobs(connection, names)
-
-    def _write(self, statement: sa.Update | sa.Delete) -> int:
-        with self.database.write() as connection:
-            return connection.execute(statement).rowcount
 
 
 def _update(batch_id: str) -> sa.Update:
@@ -205,13 +194,12 @@ def _among(table: sa.Table, batch_id: str, indexes: Sequence[int]) -> sa.ColumnE
 
 
 def _blobs_of(connection: sa.Connection, batch_id: str, indexes: Sequence[int]) -> set[str]:
-    return set(
-        connection.scalars(sa.select(pending_blobs.c.sha256).where(_among(pending_blobs, batch_id, indexes)))
-    )
+    query = sa.select(pending_blobs.c.sha256).where(_among(pending_blobs, batch_id, indexes))
+    return set(connection.scalars(query))
 
 
 def _uncounted(batch_id: str) -> sa.Select[Any]:
-    counted = sa.exists().where(marks.c.run_seq == runs.c.seq)
+    counted = sa.exists().where(results.c.run_seq == runs.c.seq)
     return sa.select(runs.c.seq).where(runs.c.batch_id == batch_id, ~counted)
 
 
@@ -219,8 +207,8 @@ def _has_case(table: sa.Table) -> sa.Exists:
     return sa.exists().where(table.c.batch_id == runs.c.batch_id, table.c.case_index == runs.c.case_index)
 
 
-def _case_row(index: int, entry: Loaded | BadRow) -> dict[str, Any]:
-    if isinstance(entry, Loaded):
+def _case_row(index: int, entry: LoadedCase | BadRow) -> dict[str, Any]:
+    if isinstance(entry, LoadedCase):
         return {"case_index": index, "label": entry.case.label, "key": entry.case.key(), "problem": None}
     return {"case_index": index, "label": entry.label, "key": None, "problem": entry.problem}
 
@@ -232,8 +220,8 @@ def _case_of(run: Run) -> Case:
     )
 
 
-def _end_cases(connection: sa.Connection, batch_id: str, ended: Sequence[Ended]) -> tuple[int, int]:
-    """How many ended with a run, and how many were refused. Those that had already ended do not count."""
+def _end_cases(connection: sa.Connection, batch_id: str, ended: Sequence[FinishedCase]) -> tuple[int, int]:
+    """Return how many cases ran and how many were refused, without those that had already ended."""
     named = sa.select(runs.c.id, runs.c.seq).where(runs.c.id.in_([end.run_id for end in ended]))
     seqs = {row.id: row.seq for row in connection.execute(named.with_for_update(read=True))}
     runless = [end.case for end in ended if end.run_id not in seqs]
@@ -242,13 +230,14 @@ def _end_cases(connection: sa.Connection, batch_id: str, ended: Sequence[Ended])
     fresh = set(connection.scalars(gone.returning(pending.c.case_index)))
     ended = [end for end in ended if end.case in fresh]
     values = [
-        rows.mark_columns(mark) | {"case_index": end.case, "run_seq": seqs[end.run_id], "position": position}
+        rows.result_columns(result)
+        | {"case_index": end.case, "run_seq": seqs[end.run_id], "position": position}
         for end in ended
         if end.run_id in seqs
-        for position, mark in enumerate(end.marks)
+        for position, result in enumerate(end.results)
     ]
     if values:
-        connection.execute(marks.insert().values(batch_id=batch_id), values)
+        connection.execute(results.insert().values(batch_id=batch_id), values)
     refused = [end for end in ended if end.problem]
     for end in refused:
         connection.execute(

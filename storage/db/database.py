@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -12,6 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from vlmdiff.errors import InputError, StorageError
 
 BUSY_SECONDS = 10
+_T = TypeVar("_T")
 
 
 class Database:
@@ -43,12 +44,31 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """On SQLite this holds the write lock from its start. On PostgreSQL, lock the rows you rely on."""
-        with self._turn() if self.file else nullcontext(), self._transaction("BEGIN IMMEDIATE") as connection:
+        with (
+            self._write_lock() if self.file else nullcontext(),
+            self._transaction("BEGIN IMMEDIATE") as connection,
+        ):
             yield connection
 
+    def rows(self, query: sa.Executable) -> list[Any]:
+        with self.read() as connection:
+            return list(connection.execute(query))
+
+    def scalars(self, query: sa.Executable) -> list[Any]:
+        return [row[0] for row in self.rows(query)]
+
+    def scalar(self, query: sa.Select[_T]) -> _T | None:
+        with self.read() as connection:
+            return connection.scalar(query)
+
+    def execute(self, statement: sa.Executable) -> int:
+        """Run one write in a transaction of its own, and return how many rows it changed."""
+        with self.write() as connection:
+            return connection.execute(statement).rowcount
+
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Behind a lock held by another program, writers must not each wait out the ones before them."""
+    def _write_lock(self) -> Iterator[None]:
+        """The wait is limited, or writers queued behind another program would add up their timeouts."""
         if not self._writer.acquire(timeout=2 * BUSY_SECONDS):
             raise StorageError(self.explain("is locked"))
         try:
@@ -86,8 +106,7 @@ class Database:
         return sqlite.insert(table) if self.file else postgresql.insert(table)
 
     def check(self) -> None:
-        with self.read() as connection:
-            connection.exec_driver_sql("SELECT version_num FROM alembic_version").all()
+        self.rows(sa.text("SELECT version_num FROM alembic_version"))
 
     def use_write_ahead_log(self) -> None:
         """So that readers never wait for a writer. A restored backup comes without it."""

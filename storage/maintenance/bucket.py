@@ -1,4 +1,4 @@
-"""Keeping the log in a mounted bucket, which is no safe place for a live SQLite file.
+"""Keeping the database in a mounted bucket, which is no safe place for a live SQLite file.
 
 The database stays on the local disk. The bucket gets whole copies, each written once under a new name that
 holds its checksum, so a copy that was cut short is recognised and the one before it is used.
@@ -49,7 +49,7 @@ def restore(folder: Path, file: Path) -> None:
             if not file.exists() and (copies := _copies(folder)):
                 _restore_newest(folder, copies, file)
     except OSError as error:
-        raise StorageError(f"Cannot restore the log from {folder}: {error.strerror}.") from None
+        raise StorageError(f"Cannot restore the database from {folder}: {error.strerror}.") from None
 
 
 def _restore_newest(folder: Path, copies: list[re.Match[str]], file: Path) -> None:
@@ -62,9 +62,9 @@ def _restore_newest(folder: Path, copies: list[re.Match[str]], file: Path) -> No
                 Path(f"{file}{leftover}").unlink(missing_ok=True)
             partial.replace(file)
             return
-        log.warning("%s is incomplete, and is passed over.", folder / copy[0])
+        log.warning("%s is incomplete, and is skipped.", folder / copy[0])
     partial.unlink()
-    raise StorageError(f"No copy of the log in {folder} is whole. Move them away to start with an empty log.")
+    raise StorageError(f"No copy of the database in {folder} is whole. Move them away to start afresh.")
 
 
 class Mirror:
@@ -92,7 +92,9 @@ class Mirror:
                 self._copy()
             except (OSError, StorageError) as error:
                 self._changed = True
-                raise StorageError(f"The log was not copied to the bucket {self._folder}: {error}") from None
+                raise StorageError(
+                    f"The database was not copied to the bucket {self._folder}: {error}"
+                ) from None
             self._copied_at = time.monotonic()
 
     def _copy(self) -> None:

@@ -1,4 +1,4 @@
-"""Handing a queue's runs to reviewers, several at once, and taking their votes."""
+"""Assigning a queue's runs to reviewers, who may work at the same time, and storing their votes."""
 
 import time
 from collections.abc import Callable, Collection
@@ -7,20 +7,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from storage.db.database import Database
-from storage.review.rows import DECIDED, ballot_columns, read_queue, settle, task_row
-from storage.runs.rows import read_run, searchable
-from storage.schema.review import review_bookmarks as bookmarks
-from storage.schema.review import review_items as items
-from storage.schema.review import review_tasks as tasks
+from storage.review.rows import DECIDED, ballot_columns, read_queue, task_row, update_item
+from storage.runs.rows import read_run, without_nul
+from storage.schema.review import bookmarks, items, tasks
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import InputError, NotFoundError
 from vlmdiff.review.blinding import shuffled
-from vlmdiff.review.queues import Hand, Queue, Task
+from vlmdiff.review.queues import AssignedTasks, Queue, Task
 from vlmdiff.review.votes import Ballot
 
 ABANDONED_SECONDS = 300
-"""A run returns to the queue when its holder's page has been silent for this long."""
-IN_HAND = 2
+"""A run returns to the queue when its reviewer's page has been silent for this long."""
+ASSIGNED_AT_ONCE = 2
 """The run on the screen, and the next."""
 
 _TASKS = sa.select(tasks, items.c.run_seq).join(items)
@@ -33,31 +31,33 @@ class SqlDesk:
     def _now(self) -> float:
         return round(self._clock(), 6)  # as an export writes it
 
-    def hand(self, reviewer: Viewer, queue_id: str, known: Collection[str] = ()) -> Hand:
+    def hand(self, reviewer: Viewer, queue_id: str, known: Collection[str] = ()) -> AssignedTasks:
         with self.database.write() as connection:
             queue, now = read_queue(connection, reviewer, queue_id, lock=True), self._now()
-            mine = _of(queue, reviewer.name, "held")
+            mine = _in_state(queue, reviewer.name, "held")
             held = connection.execute(tasks.update().where(mine).values(at=now)).rowcount
-            _lapse(connection, queue, tasks.c.at < now - ABANDONED_SECONDS)
-            dealt: dict[str, Task] = {}
-            for _ in range(IN_HAND - held):
+            _release(connection, queue, tasks.c.at < now - ABANDONED_SECONDS)
+            assigned: dict[str, Task] = {}
+            for _ in range(ASSIGNED_AT_ONCE - held):
                 if _resume(connection, queue, reviewer.name, now):
                     continue
-                if not (task := self._deal(connection, queue, reviewer.name, now)):
+                if not (task := self._assign(connection, queue, reviewer.name, now)):
                     break
-                dealt[task.token] = task
+                assigned[task.token] = task
             rows = connection.execute(_TASKS.where(mine).order_by(tasks.c.id)).all()
-            voted = sa.select(sa.func.count()).where(_of(queue, reviewer.name, "voted"))
-            return Hand(
+            voted = sa.select(sa.func.count()).where(_in_state(queue, reviewer.name, "voted"))
+            return AssignedTasks(
                 tokens=tuple(row.token for row in rows),
-                new=tuple(dealt.get(r.token) or _task(connection, r) for r in rows if r.token not in known),
+                new=tuple(
+                    assigned.get(r.token) or _task(connection, r) for r in rows if r.token not in known
+                ),
                 voted=connection.execute(voted).scalar_one(),
                 held_by_others=0 if rows else _held_by_others(connection, queue, reviewer.name),
             )
 
-    def _deal(self, connection: sa.Connection, queue: Queue, name: str, now: float) -> Task | None:
-        theirs = (bookmarks.c.queue_id == queue.id) & (bookmarks.c.reviewer == name)
-        bookmark = connection.scalar(sa.select(bookmarks.c.position).where(theirs)) or 0
+    def _assign(self, connection: sa.Connection, queue: Queue, name: str, now: float) -> Task | None:
+        own = (bookmarks.c.queue_id == queue.id) & (bookmarks.c.reviewer == name)
+        bookmark = connection.scalar(sa.select(bookmarks.c.position).where(own)) or 0
         had = sa.exists().where(tasks.c.item_id == items.c.id, tasks.c.reviewer == name)
         ahead = sa.select(items).where(
             items.c.queue_id == queue.id, items.c.open, items.c.position > bookmark
@@ -74,13 +74,13 @@ class SqlDesk:
         place = {"position": item.position}
         moved = self.database.insert(bookmarks).values(queue_id=queue.id, reviewer=name, **place)
         connection.execute(moved.on_conflict_do_update(index_elements=["queue_id", "reviewer"], set_=place))
-        settle(connection, queue, item.id)
+        update_item(connection, queue, item.id)
         return Task(str(row["token"]), run, shown, Ballot())
 
     def leave(self, reviewer: Viewer, queue_id: str) -> None:
         with self.database.write() as connection:
             queue = read_queue(connection, reviewer, queue_id, lock=True)
-            _lapse(connection, queue, tasks.c.reviewer == reviewer.name)
+            _release(connection, queue, tasks.c.reviewer == reviewer.name)
 
     def task(self, reviewer: Viewer, token: str) -> Task:
         with self.database.read() as connection:
@@ -124,15 +124,15 @@ class SqlDesk:
             return _task(connection, row)
 
 
-def _of(queue: Queue, name: str, state: str) -> sa.ColumnElement[bool]:
+def _in_state(queue: Queue, name: str, state: str) -> sa.ColumnElement[bool]:
     return (tasks.c.queue_id == queue.id) & (tasks.c.state == state) & (tasks.c.reviewer == name)
 
 
 def _row(connection: sa.Connection, reviewer: Viewer, token: str) -> Any:
-    theirs = _TASKS.where(tasks.c.token == searchable(token), tasks.c.reviewer == reviewer.name)
-    if row := connection.execute(theirs).first():
+    query = _TASKS.where(tasks.c.token == without_nul(token), tasks.c.reviewer == reviewer.name)
+    if row := connection.execute(query).first():
         return row
-    raise NotFoundError("That run is no longer in the queue, or was not handed to you. Reload to go on.")
+    raise NotFoundError("That run is no longer in the queue, or was not assigned to you. Reload to go on.")
 
 
 def _task(connection: sa.Connection, row: Any) -> Task:
@@ -142,27 +142,27 @@ def _task(connection: sa.Connection, row: Any) -> Task:
 
 def _change(connection: sa.Connection, queue: Queue, row: Any, **columns: object) -> None:
     connection.execute(tasks.update().where(tasks.c.id == row.id).values(**columns))
-    settle(connection, queue, row.item_id)
+    update_item(connection, queue, row.item_id)
 
 
-def _lapse(connection: sa.Connection, queue: Queue, which: sa.ColumnElement[bool]) -> None:
+def _release(connection: sa.Connection, queue: Queue, which: sa.ColumnElement[bool]) -> None:
     held = sa.select(tasks.c.id, tasks.c.item_id).where(tasks.c.queue_id == queue.id, tasks.c.state == "held")
     for row in connection.execute(held.where(which)).all():
         _change(connection, queue, row, state="lapsed")
 
 
 def _resume(connection: sa.Connection, queue: Queue, name: str, now: float) -> bool:
-    """Someone who comes back carries on with what they left, if it still needs them."""
+    """Give a returning reviewer a task that they left unfinished, if its run still needs a vote."""
     needed = sa.exists().where(items.c.id == tasks.c.item_id, items.c.open)
-    left = sa.select(tasks.c.id, tasks.c.item_id).where(_of(queue, name, "lapsed"), needed)
+    left = sa.select(tasks.c.id, tasks.c.item_id).where(_in_state(queue, name, "lapsed"), needed)
     if row := connection.execute(left.order_by(tasks.c.id).limit(1)).first():
         _change(connection, queue, row, state="held", at=now)
     return row is not None
 
 
 def _latest(connection: sa.Connection, queue: Queue, name: str) -> Any:
-    theirs = _TASKS.where(tasks.c.queue_id == queue.id, DECIDED, tasks.c.reviewer == name)
-    return connection.execute(theirs.order_by(tasks.c.at.desc(), tasks.c.id.desc()).limit(1)).first()
+    query = _TASKS.where(tasks.c.queue_id == queue.id, DECIDED, tasks.c.reviewer == name)
+    return connection.execute(query.order_by(tasks.c.at.desc(), tasks.c.id.desc()).limit(1)).first()
 
 
 def _held_by_others(connection: sa.Connection, queue: Queue, name: str) -> int:

@@ -8,14 +8,12 @@ import sqlalchemy as sa
 
 from storage.db.database import Database
 from storage.review import rows as review_rows
-from storage.schema.review import review_items as items
-from storage.schema.review import review_queues as queues
-from storage.schema.review import review_tasks as tasks
+from storage.schema.review import items, queues, tasks
 from storage.schema.runs import results, runs
 from storage.search.matching import matching
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import ForbiddenError, InputError
-from vlmdiff.review.queues import Brief, NewQueue, Queue, QueueProgress, RunVotes
+from vlmdiff.review.queues import NewQueue, Queue, QueueProgress, QueueSettings, RunVotes
 from vlmdiff.runs.history import RunFilter
 
 
@@ -29,7 +27,7 @@ class SqlQueues:
         queue = Queue.parse(new.model_dump(exclude={"only_differing", "source"}) | made, "The queue")
         with self.database.write() as connection:
             connection.execute(queues.insert(), review_rows.queue_row(queue))
-            # Shuffled: neighbours in a batch often share a fault, and a reviewer would learn its look.
+            # Shuffled, because neighbouring cases often share a fault that a reviewer would learn to spot.
             position = sa.func.row_number().over(order_by=sa.func.random())
             chosen = _reviewable(connection, new.source, new.only_differing)
             rows = chosen.add_columns(sa.literal(queue.id), position, sa.true())
@@ -49,13 +47,13 @@ class SqlQueues:
         with self.database.read() as connection:
             documents = connection.scalars(sa.select(queues.c.document).order_by(queues.c.created_at.desc()))
             every = [Queue.model_validate_json(document) for document in documents]
-            return [_progress(connection, viewer, q) for q in every if review_rows.is_for(viewer, q)]
+            return [_progress(connection, viewer, q) for q in every if review_rows.may_see(viewer, q)]
 
     def progress(self, viewer: Viewer, queue_id: str) -> QueueProgress:
         with self.database.read() as connection:
             return _progress(connection, viewer, review_rows.read_queue(connection, viewer, queue_id))
 
-    def change(self, viewer: Viewer, queue_id: str, brief: Brief) -> None:
+    def change(self, viewer: Viewer, queue_id: str, brief: QueueSettings) -> None:
         viewer.require("team")
         with self.database.write() as connection:
             queue = review_rows.read_queue(connection, viewer, queue_id, lock=True).replace(**dict(brief))

@@ -7,29 +7,27 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from storage.runs.rows import searchable
-from storage.schema.review import review_items as items
-from storage.schema.review import review_queues as queues
-from storage.schema.review import review_tasks as tasks
+from storage.runs.rows import without_nul
+from storage.schema.review import items, queues, tasks
 from vlmdiff.auth.accounts import is_named
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import NotFoundError
-from vlmdiff.review.queues import Queue, Reviewed
+from vlmdiff.review.queues import Queue, QueueEntry
 from vlmdiff.review.votes import Ballot, Shown, Vote
 
 DECIDED = tasks.c.state.in_(["voted", "skipped"])
 
 
-def is_for(viewer: Viewer, queue: Queue) -> bool:
+def may_see(viewer: Viewer, queue: Queue) -> bool:
     invited = not queue.reviewers or any(is_named(viewer.name, typed) for typed in queue.reviewers)
     return viewer.may("team") or (viewer.may("review") and invited)
 
 
 def read_queue(connection: sa.Connection, viewer: Viewer, queue_id: str, lock: bool = False) -> Queue:
     """Whatever changes a queue's items or tasks locks the queue first."""
-    query = sa.select(queues.c.document).where(queues.c.id == searchable(queue_id))
+    query = sa.select(queues.c.document).where(queues.c.id == without_nul(queue_id))
     document = connection.scalar(query.with_for_update() if lock else query)
-    if document is None or not is_for(viewer, queue := Queue.model_validate_json(document)):
+    if document is None or not may_see(viewer, queue := Queue.model_validate_json(document)):
         raise NotFoundError("There is no such queue, or it is not one of yours.")
     return queue
 
@@ -61,8 +59,8 @@ def next_position(connection: sa.Connection, queue_id: str) -> int:
     return int(connection.execute(moved.returning(queues.c.last_position)).scalar_one())
 
 
-def settle(connection: sa.Connection, queue: Queue, item_id: int) -> None:
-    """Open or close an item after one of its tasks has changed."""
+def update_item(connection: sa.Connection, queue: Queue, item_id: int) -> None:
+    """Open or close an item after one of its tasks has changed. A reopened item moves to the queue's end."""
     states = connection.scalars(sa.select(tasks.c.state).where(tasks.c.item_id == item_id))
     wanted = sum(state in ("held", "voted") for state in states) < queue.reviews
     this = items.update().where(items.c.id == item_id)
@@ -70,11 +68,11 @@ def settle(connection: sa.Connection, queue: Queue, item_id: int) -> None:
         connection.execute(this.values(position=next_position(connection, queue.id)))
 
 
-def reviews_of(connection: sa.Connection, seq: int) -> tuple[Reviewed, ...]:
+def reviews_of(connection: sa.Connection, seq: int) -> tuple[QueueEntry, ...]:
     places = sa.select(items.c.id, queues.c.document).join(queues).where(items.c.run_seq == seq)
     decided = sa.select(tasks).where(DECIDED).order_by(tasks.c.at, tasks.c.id)
     return tuple(
-        Reviewed(
+        QueueEntry(
             queue=Queue.model_validate_json(document),
             votes=tuple(map(vote_of, connection.execute(decided.where(tasks.c.item_id == item_id)))),
         )

@@ -21,18 +21,15 @@ def delete_runs(database: Database, seqs: Iterable[int]) -> int:
     deleted = 0
     for chunk in _chunks(seqs):
         with _erasing(database) as connection:
-            doomed = runs.c.seq.in_(chunk)
+            selected = runs.c.seq.in_(chunk)
             # A run in flight gains no more images once it is locked.
-            connection.execute(sa.select(runs.c.seq).where(doomed).order_by(runs.c.seq).with_for_update())
+            connection.execute(sa.select(runs.c.seq).where(selected).order_by(runs.c.seq).with_for_update())
             used = connection.execute(
-                sa.select(runs.c.author, run_blobs.c.sha256).join(run_blobs).where(doomed).distinct()
+                sa.select(runs.c.author, run_blobs.c.sha256).join(run_blobs).where(selected).distinct()
             ).all()
-            deleted += connection.execute(runs.delete().where(doomed)).rowcount
-            if used:  # the upload that made the run must not keep its image
-                theirs = (uploads.c.author == sa.bindparam("who")) & (
-                    uploads.c.sha256 == sa.bindparam("name")
-                )
-                connection.execute(uploads.delete().where(theirs), [{"who": a, "name": n} for a, n in used])
+            deleted += connection.execute(runs.delete().where(selected)).rowcount
+            for author, name in used:  # or the upload that the run began with would keep its image
+                connection.execute(uploads.delete().filter_by(author=author, sha256=name))
             delete_unused_blobs(connection, {name for _, name in used})
     return deleted
 
@@ -40,8 +37,7 @@ def delete_runs(database: Database, seqs: Iterable[int]) -> int:
 def delete_stale_uploads(database: Database, older_than_seconds: float) -> int:
     """Forget the images of old drafts. Returns how many images nothing else used."""
     stale = uploads.c.created_at < time.time() - older_than_seconds
-    with database.read() as connection:
-        names = connection.scalars(sa.select(uploads.c.sha256).where(stale).distinct()).all()
+    names = database.scalars(sa.select(uploads.c.sha256).where(stale).distinct())
     deleted = 0
     for chunk in _chunks(names):
         with _erasing(database) as connection:
@@ -65,7 +61,7 @@ def delete_unused_blobs(connection: sa.Connection, names: Collection[str]) -> in
 
 
 def _references(connection: sa.Connection) -> list[sa.ColumnClause[str]]:
-    """Asked of the database, so that a table counts whether or not its module is imported."""
+    """The columns that refer to blobs. The database lists them, as some tables may not be imported."""
     return [
         sa.table(table, sa.column(key["constrained_columns"][0])).c[0]
         for (_, table), keys in sa.inspect(connection).get_multi_foreign_keys().items()

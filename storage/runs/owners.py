@@ -17,14 +17,14 @@ SILENT_SECONDS = 45
 
 
 def _machine() -> str:
-    """Containers can share a host name and still number their processes apart."""
+    """Containers can share a host name while each has its own process IDs."""
     with suppress(OSError):
         return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
     return socket.gethostname()
 
 
 class Owner:
-    """This process."""
+    """This process, as the owner of the runs and batches that it is working on."""
 
     def __init__(self, database: Database) -> None:
         self.id = secrets.token_hex(8)
@@ -37,18 +37,18 @@ class Owner:
         row = self._database.insert(owners).values(**self._row, started_at=self._started_at, heartbeat=now)
         connection.execute(row.on_conflict_do_update(index_elements=["id"], set_={"heartbeat": now}))
 
-    def bury_the_dead(self, connection: sa.Connection) -> None:
-        """Afterwards, work whose owner has no row is abandoned."""
-        dead = [row.id for row in connection.execute(sa.select(owners)) if not self._lives(row)]
-        if dead:
-            connection.execute(owners.delete().where(owners.c.id.in_(dead)))
+    def remove_dead(self, connection: sa.Connection) -> None:
+        """Delete the rows of dead processes. Work whose owner has no row counts as abandoned."""
+        for row in connection.execute(sa.select(owners).order_by(owners.c.id)).all():
+            if not self._is_alive(row):
+                connection.execute(owners.delete().where(owners.c.id == row.id))
 
-    def _lives(self, owner: sa.Row[tuple[object, ...]]) -> bool:
+    def _is_alive(self, owner: sa.Row[tuple[object, ...]]) -> bool:
         if owner.machine != self._row["machine"]:
             return bool(time.time() - owner.heartbeat < SILENT_SECONDS)
         try:
             process = psutil.Process(owner.pid)
-            same = abs(process.create_time() - owner.started_at) < 2  # a reused ID started later
+            same = abs(process.create_time() - owner.started_at) < 2  # or its process ID has been reused
             return bool(same and process.status() != psutil.STATUS_ZOMBIE)
         except psutil.NoSuchProcess:
             return False

@@ -1,8 +1,10 @@
 """A Run as rows, and back. These functions work inside the caller's transaction."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -15,7 +17,7 @@ from vlmdiff.schema.run import Result, Run
 PREVIEW_CHARACTERS = 300
 
 
-def searchable(text: str) -> str:
+def without_nul(text: str) -> str:
     """PostgreSQL's text cannot hold a NUL. The document keeps the original."""
     return text.replace("\0", "\ufffd")
 
@@ -36,13 +38,13 @@ def run_columns(run: Run) -> dict[str, object]:
         "answers_differ": run.answers_differ,
         "batch_id": run.origin.batch_id,
         "case_index": run.origin.case,
-        "question": searchable(run.request.conversation.question[:PREVIEW_CHARACTERS]),
+        "question": without_nul(run.request.conversation.question[:PREVIEW_CHARACTERS]),
         "first_image": image and image.sha256,
     }
 
 
 def engine_of(result: Result) -> str | None:
-    """An engine that never started has said nothing of itself, but its config names it."""
+    """An engine that never started reported no name, so the config's is used."""
     return _name(result.engine and result.engine.engine, result.config.get("engine"))
 
 
@@ -51,7 +53,7 @@ def model_of(result: Result) -> str | None:
 
 
 def _name(*candidates: object) -> str | None:
-    return next((searchable(name[:500]) for name in candidates if name and isinstance(name, str)), None)
+    return next((without_nul(name[:500]) for name in candidates if name and isinstance(name, str)), None)
 
 
 def result_columns(result: Result) -> dict[str, object]:
@@ -60,7 +62,7 @@ def result_columns(result: Result) -> dict[str, object]:
         "model": model_of(result),
         "status": result.status,
         "verdict": result.verdict,
-        "answer": searchable(result.text[:PREVIEW_CHARACTERS]),
+        "answer": without_nul(result.text[:PREVIEW_CHARACTERS]),
     }
 
 
@@ -104,6 +106,21 @@ def read_run(connection: sa.Connection, seq: int) -> Run:
     head = json.loads(parts[""])
     results = [Result.model_validate_json(parts[column["name"]]) for column in head["request"]["columns"]]
     return Run.model_validate(head | {"results": results})
+
+
+def by_prefix(connection: sa.Connection, ids: sa.Column[str], prefix: str, what: str) -> sa.Row[Any]:
+    """The one row whose ID starts with `prefix`."""
+    query = sa.select(ids.table).where(ids.between(prefix, prefix.ljust(32, "f"))).limit(2)
+    found = connection.execute(query).all() if re.fullmatch(r"[0-9a-f]{4,32}", prefix) else []
+    if len(found) != 1:
+        problem = f"More than one {what} has an ID that starts with" if found else f"There is no {what}"
+        raise NotFoundError(f"{problem} {prefix[:40]!r}.")
+    return found[0]
+
+
+def read_blobs(connection: sa.Connection, names: Iterable[str] | sa.Select[str]) -> dict[str, bytes]:
+    query = sa.select(tables.blobs.c.sha256, tables.blobs.c.data).where(tables.blobs.c.sha256.in_(names))
+    return {name: bytes(data) for name, data in connection.execute(query)}
 
 
 def put_blobs(database: Database, connection: sa.Connection, blobs: Blobs) -> None:

@@ -1,6 +1,5 @@
-"""The domain's Store, in SQL."""
+"""The Store of runs, in SQL."""
 
-import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -54,11 +53,11 @@ class RunStore:
         self, connection: sa.Connection, seq: int, run: Run, documents: dict[str, bytes], blobs: Blobs
     ) -> None:
         run_rows.write_parts(connection, seq, run, documents)
-        self._keep(connection, seq, {name: blobs[name] for name in run.blob_names() & blobs.keys()})
+        self._store_blobs(connection, seq, {name: blobs[name] for name in run.blob_names() & blobs.keys()})
         for index in self.indexers:
             index(connection, seq, run)
 
-    def _keep(self, connection: sa.Connection, seq: int, blobs: Blobs) -> None:
+    def _store_blobs(self, connection: sa.Connection, seq: int, blobs: Blobs) -> None:
         run_rows.put_blobs(self.database, connection, blobs)
         run_rows.link_blobs(self.database, connection, seq, blobs)
 
@@ -73,14 +72,14 @@ class RunStore:
         with self.database.write() as connection:
             seq = self._locked(connection, run_id)
             row = results.update().where(results.c.run_seq == seq, results.c.backend == result.backend)
-            if result.status == "running":  # a late checkpoint must not undo the ending
+            if result.status == "running":  # a late checkpoint must not overwrite the final result
                 row = row.where(results.c.status == "running")
             if connection.execute(row.values(**run_rows.result_columns(result))).rowcount:
                 part = documents.update().where(
                     documents.c.run_seq == seq, documents.c.part == result.backend
                 )
                 connection.execute(part.values(body=body))
-                self._keep(connection, seq, blobs)
+                self._store_blobs(connection, seq, blobs)
 
     def detach(self, connection: sa.Connection, seq: int) -> None:
         """Take a run out of its batch, inside the caller's transaction."""
@@ -103,31 +102,19 @@ class RunStore:
 
     @staticmethod
     def seq_of(connection: sa.Connection, run_id: str) -> int:
-        found: list[int] = []
-        if re.fullmatch(r"[0-9a-f]{4,32}", run_id):
-            prefixed = runs.c.id.between(run_id, run_id.ljust(32, "f"))
-            found = list(connection.scalars(sa.select(runs.c.seq).where(prefixed).limit(2)))
-        if len(found) != 1:
-            problem = "More than one run has an ID that starts with" if found else "There is no run"
-            raise NotFoundError(f"{problem} {run_id[:40]!r}.")
-        return found[0]
+        return int(run_rows.by_prefix(connection, runs.c.id, run_id, "run").seq)
 
     @staticmethod
     def _locked(connection: sa.Connection, run_id: str) -> int:
-        seq: int | None = connection.scalar(
-            sa.select(runs.c.seq).where(runs.c.id == run_id).with_for_update()
-        )
+        seq = connection.scalar(sa.select(runs.c.seq).where(runs.c.id == run_id).with_for_update())
         if seq is None:
             raise NotFoundError(f"There is no run {run_id[:40]!r}.")
-        return seq
+        return int(seq)
 
     def blobs(self, names: Iterable[str]) -> dict[str, bytes]:
-        wanted, blobs = set(names), tables.blobs
+        wanted = set(names)
         with self.database.read() as connection:
-            rows = connection.execute(
-                sa.select(blobs.c.sha256, blobs.c.data).where(blobs.c.sha256.in_(wanted))
-            )
-            found = {name: bytes(data) for name, data in rows}
+            found = run_rows.read_blobs(connection, wanted)
         if wanted - found.keys():
             raise NotFoundError("An image is no longer stored. Add it again.")
         return found
@@ -146,18 +133,16 @@ class RunStore:
         used = sa.exists().where(
             links.c.sha256 == name, links.c.run_seq == runs.c.seq, runs.c.author == author
         )
-        with self.database.read() as connection:
-            return bool(connection.scalar(sa.select(uploaded | used)))
+        return bool(self.database.scalar(sa.select(uploaded | used)))
 
     def request_cancel(self, run_id: str) -> None:
-        with self.database.write() as connection:
-            in_flight = runs.update().where(runs.c.id == run_id, runs.c.owner.is_not(None))
-            connection.execute(in_flight.values(cancel_requested=True))
+        in_flight = runs.update().where(runs.c.id == run_id, runs.c.owner.is_not(None))
+        self.database.execute(in_flight.values(cancel_requested=True))
 
     def heartbeat(self) -> list[str]:
         with self.database.write() as connection:
             self.owner.beat(connection)
-            self.owner.bury_the_dead(connection)
+            self.owner.remove_dead(connection)
             # `> ""` and not IS NOT NULL, so that the index is used.
             abandoned = (runs.c.owner > "") & runs.c.owner.not_in(sa.select(tables.owners.c.id))
             for seq in connection.scalars(sa.select(runs.c.seq).where(abandoned).with_for_update()).all():

@@ -1,4 +1,4 @@
-"""How much the log holds: images and compressed runs, without the database's own overhead."""
+"""How much the database holds: images and compressed runs, without its own overhead."""
 
 import time
 
@@ -16,9 +16,8 @@ def stored_bytes(database: Database) -> int:
     return _sum(database, _IMAGES, _DOCUMENTS)
 
 
-def _sum(database: Database, *queries: sa.Executable) -> int:
-    with database.read() as connection:
-        return sum(int(connection.scalar(query) or 0) for query in queries)
+def _sum(database: Database, *queries: sa.Select[int]) -> int:
+    return sum(int(database.scalar(query) or 0) for query in queries)
 
 
 class StoredUsage:
@@ -27,22 +26,21 @@ class StoredUsage:
         self._total, self._expires = 0, 0.0
 
     def bytes_of(self, author: str) -> int:
-        theirs = sa.select(runs.c.seq).where(runs.c.author == author)
+        own_runs = sa.select(runs.c.seq).where(runs.c.author == author)
         held = sa.union(
             sa.select(uploads.c.sha256).where(uploads.c.author == author),
-            sa.select(run_blobs.c.sha256).where(run_blobs.c.run_seq.in_(theirs)),
+            sa.select(run_blobs.c.sha256).where(run_blobs.c.run_seq.in_(own_runs)),
         )
         images = _IMAGES.where(blobs.c.sha256.in_(held))
-        return _sum(self._database, images, _DOCUMENTS.where(documents.c.run_seq.in_(theirs)))
+        return _sum(self._database, images, _DOCUMENTS.where(documents.c.run_seq.in_(own_runs)))
 
     def total_bytes(self) -> int:
-        """It reads every row, so the answer is kept a while."""
+        """The sum reads every row, so it is cached."""
         if time.monotonic() >= self._expires:
             self._total = stored_bytes(self._database)
             self._expires = time.monotonic() + TOTAL_KEPT_SECONDS
         return self._total
 
     def runs_in_flight(self, author: str) -> int:
-        return _sum(
-            self._database, sa.select(sa.func.count()).where(runs.c.owner > "", runs.c.author == author)
-        )
+        in_flight = sa.select(sa.func.count()).where(runs.c.owner > "", runs.c.author == author)
+        return _sum(self._database, in_flight)

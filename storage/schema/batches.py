@@ -46,7 +46,7 @@ cases = sa.Table(
     sa.Column("problem", sa.Text),  # for a bad row
 )
 
-# A case that has not ended. Its row goes in the transaction that writes its marks: hence exactly once.
+# Cases still to run. A row is deleted in the transaction that writes its results, so a case counts once.
 pending = sa.Table(
     "batch_pending", metadata, *_case_key("batch_cases"), sa.Column("body", sa.LargeBinary, nullable=False)
 )
@@ -58,7 +58,8 @@ pending_blobs = sa.Table(
     sa.Column("sha256", sa.ForeignKey("blobs.sha256"), primary_key=True, index=True),
 )
 
-marks = sa.Table(
+# One row for each backend's answer to a case: a CaseResult.
+results = sa.Table(
     "batch_marks",
     metadata,
     *_case_key("batch_cases"),
@@ -70,7 +71,7 @@ marks = sa.Table(
     sa.Column("group", sa.String(16), nullable=False),
     sa.Column("kind", sa.String(16), nullable=False),
     sa.Column("diagnosed", sa.Boolean, nullable=False),
-    sa.Column("blames", sa.Text, nullable=False),  # JSON
+    sa.Column("blames", sa.Text, nullable=False),  # the findings, as JSON
     sa.Column("error", sa.Text, nullable=False),
     sa.Column("engine", sa.Text, nullable=False),
     sa.Column("answer", sa.String(16), nullable=False),

@@ -9,7 +9,7 @@ def _queue() -> sa.ForeignKey:
     return sa.ForeignKey("review_queues.id", ondelete="CASCADE")
 
 
-review_queues = sa.Table(
+queues = sa.Table(
     "review_queues",
     metadata,
     sa.Column("id", sa.String(32), primary_key=True),
@@ -18,9 +18,9 @@ review_queues = sa.Table(
     sa.Column("last_position", sa.Integer, nullable=False),
 )
 
-# An item is open while it has fewer holders and votes than the queue wants. One that opens again moves
+# An item is open while it has fewer assignments and votes than the queue wants. One that opens again moves
 # to the end, so that a reviewer only ever looks past their bookmark, however long the queue is.
-review_items = sa.Table(
+items = sa.Table(
     "review_items",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
@@ -32,7 +32,7 @@ review_items = sa.Table(
     sa.Index("ix_review_items_next", "queue_id", "open", "position"),
 )
 
-review_bookmarks = sa.Table(
+bookmarks = sa.Table(
     "review_bookmarks",
     metadata,
     sa.Column("queue_id", _queue(), primary_key=True),
@@ -40,7 +40,7 @@ review_bookmarks = sa.Table(
     sa.Column("position", sa.Integer, nullable=False),
 )
 
-review_tasks = sa.Table(
+tasks = sa.Table(
     "review_tasks",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
@@ -49,7 +49,7 @@ review_tasks = sa.Table(
     sa.Column("queue_id", sa.String(32), nullable=False),
     sa.Column("reviewer", sa.Text, nullable=False),
     sa.Column("state", sa.String(16), nullable=False),  # held, lapsed, voted or skipped
-    sa.Column("at", sa.Double, nullable=False),  # when it was decided, or its holder was last heard from
+    sa.Column("at", sa.Double, nullable=False),  # when it was decided, or its reviewer was last heard from
     sa.Column("shown", sa.JSON, nullable=False),
     sa.Column("ballot", sa.Text, nullable=False),  # the Ballot's JSON
     sa.Column("revealed", sa.Boolean, nullable=False),

@@ -1,4 +1,4 @@
-"""The tables of the log. A change here needs a migration in migrations/versions."""
+"""The tables of runs. A change here needs a migration in migrations/versions."""
 
 import sqlalchemy as sa
 

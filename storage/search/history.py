@@ -1,4 +1,4 @@
-"""The domain's History, in SQL."""
+"""History in SQL."""
 
 import secrets
 import time
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from storage.db.database import Database
 from storage.runs.deletion import delete_runs
-from storage.runs.rows import read_run, searchable
+from storage.runs.rows import read_run, without_nul
 from storage.schema.history import notes, tags
 from storage.schema.runs import runs
 from storage.search import listing
@@ -20,7 +20,7 @@ from vlmdiff.runs.history import ListedRun, Listing, RunFilter
 
 PAGE = 25
 MOST_PER_RUN = 50
-"""Of notes, and of tags."""
+"""The limit on a run's notes, and on its tags."""
 
 
 def _only_author(viewer: Viewer) -> str | None:
@@ -31,7 +31,7 @@ def _only_author(viewer: Viewer) -> str | None:
 def _visible(connection: sa.Connection, viewer: Viewer, wanted: RunFilter) -> Matching:
     if (author := _only_author(viewer)) is None:
         return matching(connection, wanted)
-    # The condition is what keeps others' runs out. The filter only lets the index find theirs quickly.
+    # The SQL condition keeps other people's runs out. The `person` filter only lets the index be used.
     if wanted.tag:
         viewer.require("team")
     return matching(connection, wanted.replace(person=wanted.person or author), runs.c.author == author)
@@ -83,14 +83,14 @@ class SqlHistory:
             raise InputError("The note is empty.")
         with self.database.write() as connection:
             seq = _locked(connection, viewer, run_id)
-            note = {"id": secrets.token_hex(8), "author": viewer.name, "text": searchable(text)}
+            note = {"id": secrets.token_hex(8), "author": viewer.name, "text": without_nul(text)}
             _add(connection, notes, seq, created_at=round(time.time(), 3), **note)
             return _changed(connection, seq)
 
     def delete_note(self, viewer: Viewer, run_id: str, note_id: str) -> ListedRun:
         with self.database.write() as connection:
             seq = _locked(connection, viewer, run_id)
-            this = (notes.c.run_seq == seq) & (notes.c.id == searchable(note_id))
+            this = (notes.c.run_seq == seq) & (notes.c.id == without_nul(note_id))
             author = connection.scalar(sa.select(notes.c.author).where(this))
             if author not in (None, viewer.name) and not viewer.may("manage"):
                 raise ForbiddenError("Only its author or an admin can delete a note.")
@@ -106,12 +106,12 @@ class SqlHistory:
     def delete_matching(self, viewer: Viewer, wanted: RunFilter, before: int) -> int:
         viewer.require("manage")
         if not wanted.in_use():
-            raise InputError("Set a filter first: this would delete the whole log.")
+            raise InputError("Set a filter first: this would delete every run.")
         return delete_runs(self.database, every_match(self.database, wanted, runs.c.seq < before))
 
 
 def _locked(connection: sa.Connection, viewer: Viewer, run_id: str) -> int:
-    query = sa.select(runs.c.seq, runs.c.author).where(runs.c.id == searchable(run_id))
+    query = sa.select(runs.c.seq, runs.c.author).where(runs.c.id == without_nul(run_id))
     run = connection.execute(query.with_for_update()).first()
     if run is None or not viewer.sees_runs_by(run.author):
         raise NotFoundError(f"There is no run {run_id[:40]!r}.")

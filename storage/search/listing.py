@@ -1,4 +1,4 @@
-"""Reading what a list shows of runs, and the values that its filters offer."""
+"""The rows of the History page, and the values that its filters offer."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -84,8 +84,8 @@ def choices(connection: sa.Connection, author: str | None) -> dict[str, dict[str
 
 def _distinct(column: sa.Column[str], author: str | None) -> sa.Select[str]:
     if author is not None:
-        theirs = sa.select(column).where(runs.c.author == author).distinct()
-        return theirs if column.table is runs else theirs.join_from(column.table, runs)
+        own = sa.select(column).where(runs.c.author == author).distinct()
+        return own if column.table is runs else own.join_from(column.table, runs)
     # Hop from value to value along the column's index: DISTINCT would read all of it.
     hops = sa.select(sa.func.min(column).label("value")).cte(recursive=True)
     following = sa.select(sa.func.min(column)).where(column > hops.c.value).correlate(hops).scalar_subquery()

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
 from storage.db.database import Database
-from storage.runs.rows import day_of, searchable
+from storage.runs.rows import day_of, without_nul
+from storage.schema import review
 from storage.schema.history import INDEX_NAME, run_search
-from storage.schema.review import review_items
 from storage.schema.runs import runs
 from storage.search.index import wanted_facets
 from storage.search.terms import Search, parse_search
@@ -40,10 +40,10 @@ class _Plan:
 class Matching:
     plan: _Plan
     walk: _Plan | None
-    """The same runs, row by row. It is tried first on nearby rows where `plan` has to collect every match
-    before it gives one: a common word fills a page from there, and a rare one has few to collect."""
+    """A row-by-row scan for the same runs, for when `plan` must collect every match before it returns one.
+    The scan of nearby rows fills a page for a common word, and `plan` is quick for a rare one."""
     span: range
-    """Where the matches lie."""
+    """The range of `runs.seq` that holds every match."""
 
     @property
     def query(self) -> sa.Select[int]:
@@ -69,14 +69,14 @@ def matching(connection: sa.Connection, wanted: RunFilter, *conditions: sa.Colum
     search = replace(search, terms=search.terms | wanted_facets(wanted))
     plan, walk = (_sqlite if connection.dialect.name == "sqlite" else _postgres)(search)
     if wanted.queue:
-        queued = review_items.c.queue_id == searchable(wanted.queue)
-        conditions += (runs.c.seq.in_(sa.select(review_items.c.run_seq).where(queued)),)
+        queued = review.items.c.queue_id == without_nul(wanted.queue)
+        conditions += (runs.c.seq.in_(sa.select(review.items.c.run_seq).where(queued)),)
     if wanted.since or wanted.until:
-        # Runs are listed in the order logged, and an imported one is older than its place says.
+        # Runs are ordered by seq, which for an imported run does not follow its date.
         since = wanted.since.timestamp() if wanted.since else -_FOREVER
         until = wanted.until.timestamp() if wanted.until else _FOREVER
         first, last = connection.execute(_ENDS, {"first": day_of(since), "last": day_of(until)}).one()
-        conditions += ((runs.c.created_at + 0).between(since, until),)  # its index would mean a sort
+        conditions += ((runs.c.created_at + 0).between(since, until),)  # `+ 0` avoids a slow index
     else:
         first, last = 1, connection.scalar(sa.select(sa.func.max(runs.c.seq)))
     span = range(first or 1, (last or 0) + 1)

@@ -47,7 +47,7 @@ def csv_chunks(records: Iterable[Record], semicolons: bool) -> Iterator[bytes]:
         csv.writer(buffer, delimiter=";" if semicolons else ",", quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
         return buffer.getvalue().encode()
 
-    yield "\ufeff".encode() + written([HEADER])  # without the mark, Excel reads a local code page
+    yield "\ufeff".encode() + written([HEADER])  # without a BOM, Excel reads a local code page
     for record in records:
         yield written(_row(record, result) for result in record.run.results)
 
@@ -76,17 +76,19 @@ def _row(record: Record, result: Result) -> list[object]:
         result.error,
         result.prompt_token_count,
         result.completion_token_count,
-        # Whole numbers read the same whatever the decimal mark.
-        *(
-            None if seconds is None else round(seconds * 1000)
-            for seconds in (timings.first_token, timings.total)
-        ),
+        _milliseconds(timings.first_token),
+        _milliseconds(timings.total),
         ", ".join(added.tags),
         "\n".join(f"{note.author}: {note.text}" for note in added.user_notes),
         *_review_cells(votes, result.backend),
     ]
     when = run.created_at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S")
     return [text_cell(run.id), when, *(cell if isinstance(cell, int) else text_cell(cell) for cell in cells)]
+
+
+def _milliseconds(seconds: float | None) -> int | None:
+    """A whole number reads the same whatever the spreadsheet's decimal mark."""
+    return None if seconds is None else round(seconds * 1000)
 
 
 def _review_cells(votes: list[Vote], backend: str) -> list[str | int | None]:

@@ -1,4 +1,4 @@
-"""The log as a stream of bytes, in each export format."""
+"""Stored runs as a stream of bytes, in each export format."""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from storage.db.database import Database
-from storage.schema.review import review_items, review_tasks
+from storage.schema import review as review_tables
 from storage.schema.runs import runs
 from storage.transfer.csv_export import csv_chunks
 from storage.transfer.records import Record, read_records
@@ -16,9 +16,9 @@ from vlmdiff.review.pairs import preference_pairs
 from vlmdiff.runs.history import ExportFormat, RunFilter
 
 _VOTED = sa.exists().where(
-    review_items.c.run_seq == runs.c.seq,
-    review_tasks.c.item_id == review_items.c.id,
-    review_tasks.c.state == "voted",
+    review_tables.items.c.run_seq == runs.c.seq,
+    review_tables.tasks.c.item_id == review_tables.items.c.id,
+    review_tables.tasks.c.state == "voted",
 )
 
 

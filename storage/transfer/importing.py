@@ -1,4 +1,4 @@
-"""Reading a JSONL export into the log."""
+"""Reading a JSONL export into the database."""
 
 import io
 from collections.abc import Iterator
@@ -14,9 +14,7 @@ from storage.runs import rows as run_rows
 from storage.runs.store import RunStore
 from storage.schema import runs as tables
 from storage.schema.history import notes, tags
-from storage.schema.review import review_items as items
-from storage.schema.review import review_queues as queues
-from storage.schema.review import review_tasks as tasks
+from storage.schema.review import items, queues, tasks
 from storage.search.index import index_run
 from storage.transfer.records import Annotations, Record, parse_record
 from vlmdiff.auth.viewer import LOCAL
@@ -24,7 +22,7 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.encodings import UNICODE, detect_encoding
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.inputs.openai_format import load_json
-from vlmdiff.review.queues import Reviewed
+from vlmdiff.review.queues import QueueEntry
 from vlmdiff.schema.run import Run
 
 Ending = Literal["added", "merged", "present", "refused"]
@@ -44,7 +42,7 @@ def import_runs(store: RunStore, source: io.BufferedReader) -> Iterator[Line]:
     text = io.TextIOWrapper(source, detect_encoding(source.peek(), UNICODE), errors="surrogateescape")
     try:
         for number, line in enumerate(text, 1):
-            line = line.strip().removeprefix("\ufeff")  # files joined with `cat` keep their marks
+            line = line.strip().removeprefix("\ufeff")  # files joined with `cat` keep their byte-order marks
             if number == 1 and (line == "{" or line.startswith("[")):
                 raise InputError("This is one JSON document. Import reads JSONL, with one run on each line.")
             if line:
@@ -96,9 +94,8 @@ def _same_run(here: Run, given: Run, annotations: Annotations) -> Run:
 
 
 def _all_blobs(connection: sa.Connection, run: Run, given: Blobs) -> Blobs:
-    blobs, lacking = tables.blobs, run.blob_names() - given.keys()
-    stored = sa.select(blobs.c.sha256, blobs.c.data).where(blobs.c.sha256.in_(lacking))
-    found = {name: bytes(data) for name, data in connection.execute(stored)} if lacking else {}
+    lacking = run.blob_names() - given.keys()
+    found = run_rows.read_blobs(connection, lacking) if lacking else {}
     if missing := lacking - found.keys():
         raise InputError(f"It lacks the image {min(missing)[:12]}. Export it again, with its images.")
     return {**given, **found}
@@ -107,12 +104,12 @@ def _all_blobs(connection: sa.Connection, run: Run, given: Blobs) -> Blobs:
 def _annotate(database: Database, connection: sa.Connection, seq: int, annotations: Annotations) -> int:
     gained = sum(_add(database, connection, tags, {"run_seq": seq, "tag": tag}) for tag in annotations.tags)
     for note in annotations.user_notes:
-        row = {"created_at": note.created_at.timestamp(), "text": run_rows.searchable(note.text)}
+        row = {"created_at": note.created_at.timestamp(), "text": run_rows.without_nul(note.text)}
         gained += _add(database, connection, notes, dict(note) | row | {"run_seq": seq})
     return gained + sum(_review(database, connection, seq, review) for review in annotations.reviews)
 
 
-def _review(database: Database, connection: sa.Connection, seq: int, review: Reviewed) -> int:
+def _review(database: Database, connection: sa.Connection, seq: int, review: QueueEntry) -> int:
     gained = _add(database, connection, queues, review_rows.queue_row(review.queue))
     queue = review_rows.read_queue(connection, LOCAL, review.queue.id, lock=True)
     place = sa.select(items.c.id).where(items.c.queue_id == queue.id, items.c.run_seq == seq)
@@ -121,16 +118,16 @@ def _review(database: Database, connection: sa.Connection, seq: int, review: Rev
         gained += _add(database, connection, items, {"queue_id": queue.id, "run_seq": seq, **last})
     item_id = connection.execute(place).scalar_one()
     for vote in review.votes:
-        theirs = (tasks.c.item_id == item_id) & (tasks.c.reviewer == vote.reviewer)
-        connection.execute(tasks.delete().where(theirs, ~review_rows.DECIDED))
+        earlier = (tasks.c.item_id == item_id) & (tasks.c.reviewer == vote.reviewer)
+        connection.execute(tasks.delete().where(earlier, ~review_rows.DECIDED))
         row = review_rows.task_row(queue.id, item_id, vote.reviewer, vote.shown)
         row |= review_rows.ballot_columns(vote, vote.at.timestamp()) | {"revealed": vote.revealed}
         gained += _add(database, connection, tasks, row)
-    review_rows.settle(connection, queue, item_id)
+    review_rows.update_item(connection, queue, item_id)
     return gained
 
 
 def _add(database: Database, connection: sa.Connection, table: sa.Table, row: dict[str, object]) -> int:
-    """1 if the row is new."""
+    """Insert the row unless it is there. Returns 1 if it was new."""
     added = database.insert(table).values(row).on_conflict_do_nothing().returning(*table.primary_key)
     return len(connection.execute(added).all())

@@ -18,18 +18,18 @@ from storage.search import listing
 from storage.search.matching import every_match
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import Blobs, digest
-from vlmdiff.review.queues import Reviewed
+from vlmdiff.review.queues import QueueEntry
 from vlmdiff.runs.history import Note, RunFilter, Tag
 from vlmdiff.schema.run import Run
 from vlmdiff.values import Value
 
 
 class Annotations(Value):
-    """What people added. `notes` is the run's own key, for what vlmdiff has to say."""
+    """What people added to a run. The key is `user_notes` because a run has `notes` of vlmdiff's own."""
 
     tags: tuple[Tag, ...] = ()
     user_notes: tuple[Note, ...] = ()
-    reviews: tuple[Reviewed, ...] = ()
+    reviews: tuple[QueueEntry, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Record:
 def read_records(
     database: Database, wanted: RunFilter, *conditions: sa.ColumnElement[bool], images: bool
 ) -> Iterator[Record]:
-    """One at a time, so that memory does not grow with the log and a slow reader holds no lock."""
+    """One at a time, so that memory does not grow with the export and a slow reader holds no lock."""
     for seq in every_match(database, wanted, *conditions):
         with database.read() as connection:
             record = _read(connection, seq, images)
@@ -59,7 +59,7 @@ def read_records(
 
 
 def _read(connection: sa.Connection, seq: int, images: bool) -> Record | None:
-    runs, blobs, links = tables.runs, tables.blobs, tables.run_blobs
+    runs, links = tables.runs, tables.run_blobs
     present = sa.select(runs.c.seq).where(runs.c.seq == seq).with_for_update(read=True, key_share=True)
     if connection.scalar(present) is None:  # deleted since its page was listed
         return None
@@ -68,8 +68,8 @@ def _read(connection: sa.Connection, seq: int, images: bool) -> Record | None:
         user_notes=listing.notes_of(connection, [seq])[seq],
         reviews=review_rows.reviews_of(connection, seq),
     )
-    linked = sa.select(blobs.c.sha256, blobs.c.data).join(links).where(links.c.run_seq == seq)
-    held = {name: bytes(data) for name, data in connection.execute(linked)} if images else {}
+    linked = sa.select(links.c.sha256).where(links.c.run_seq == seq)
+    held = run_rows.read_blobs(connection, linked) if images else {}
     return Record(run_rows.read_run(connection, seq), annotations, held)
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 
 from ui.batch.starting import start_batch
-from ui.batch.views import Selection, shown
+from ui.batch.views import Selection, render_batch
 from ui.identity import viewer_of
 from ui.page import Page, view
 from vlmdiff.batches.execution.service import Batches
@@ -19,17 +19,17 @@ PAGE_SIZE = 25
 PageNumber = Annotated[int, Query(ge=0, lt=10**6)]
 
 
-def _for_the_team(request: Request) -> None:
+def _require_team(request: Request) -> None:
     viewer_of(request, "team")
 
 
 def batch_page(batches: Batches) -> Page:
     routes = APIRouter(
-        prefix="/batch", default_response_class=HTMLResponse, dependencies=[Depends(_for_the_team)]
+        prefix="/batch", default_response_class=HTMLResponse, dependencies=[Depends(_require_team)]
     )
-    _listing(routes, batches)
-    _reading(routes, batches)
-    _changing(routes, batches)
+    _add_list_routes(routes, batches)
+    _add_report_routes(routes, batches)
+    _add_action_routes(routes, batches)
 
     def build(_: object) -> None:
         view("", "batch/page.js")
@@ -37,29 +37,29 @@ def batch_page(batches: Batches) -> Page:
     return Page("Batch", "batch", "team", build, routes)
 
 
-def _listing(routes: APIRouter, batches: Batches) -> None:
+def _add_list_routes(routes: APIRouter, batches: Batches) -> None:
     @routes.get("/form")
     def form() -> str:
         pool = batches.runner.pool
-        return shown("form", backends=list(pool.backends), limits=pool.config.limits)
+        return render_batch("form", backends=list(pool.backends), limits=pool.config.limits)
 
     @routes.get("/frame")
     def frame() -> str:
-        return shown("frame")
+        return render_batch("frame")
 
     @routes.get("/list")
     def listing(page: PageNumber = 0) -> str:
         found = batches.store.recent(PAGE_SIZE + 1, page * PAGE_SIZE)
-        return shown("list", batches=found[:PAGE_SIZE], more=len(found) > PAGE_SIZE, page=page)
+        return render_batch("list", batches=found[:PAGE_SIZE], more=len(found) > PAGE_SIZE, page=page)
 
 
-def _reading(routes: APIRouter, batches: Batches) -> None:
+def _add_report_routes(routes: APIRouter, batches: Batches) -> None:
     store, queries = batches.store, batches.queries
 
     @routes.get("/{batch_id}/progress")
     def progress(request: Request, batch_id: str) -> JSONResponse:
         batch = store.get(batch_id)
-        html = shown(
+        html = render_batch(
             "progress",
             batch=batch,
             viewer=viewer_of(request),
@@ -73,7 +73,7 @@ def _reading(routes: APIRouter, batches: Batches) -> None:
     def summary(batch_id: str) -> str:
         batch = store.get(batch_id)
         others = [other for other in store.recent(100) if other.id != batch.id and other.finished]
-        return shown("summary", summary=summarise(batch, queries), batch=batch, others=others)
+        return render_batch("summary", summary=summarise(batch, queries), batch=batch, others=others)
 
     @routes.get("/{batch_id}/cases")
     def cases(batch_id: str, selection: Annotated[Selection, Query()]) -> str:
@@ -81,25 +81,27 @@ def _reading(routes: APIRouter, batches: Batches) -> None:
         where, title = selection.resolve(batch.id, queries)
         rows = queries.cases(batch.id, where, PAGE_SIZE + 1, selection.page * PAGE_SIZE)
         more = len(rows) > PAGE_SIZE
-        return shown("cases", batch=batch, rows=rows[:PAGE_SIZE], more=more, selection=selection, title=title)
+        return render_batch(
+            "cases", batch=batch, rows=rows[:PAGE_SIZE], more=more, selection=selection, title=title
+        )
 
     @routes.get("/{batch_id}/comparison")
     def comparison(batch_id: str, against: str, page: PageNumber = 0) -> str:
         pair = sorted(map(store.get, (batch_id, against)), key=lambda batch: batch.created_at)
         before, after = (summarise(batch, queries) for batch in pair)
         found = compare(before, after, queries, page * CHANGES_SHOWN)
-        return shown("comparison", comparison=found, before=pair[0], after=pair[1], page=page)
+        return render_batch("comparison", comparison=found, before=pair[0], after=pair[1], page=page)
 
     @routes.get("/{batch_id}/junit")
     def junit(batch_id: str) -> StreamingResponse:
         batch = store.get(batch_id)
         pieces = junit_xml(summarise(batch, queries), every_case(batch.id, queries))
-        saving = {"Content-Disposition": f'attachment; filename="batch-{batch.id}.xml"'}
-        return StreamingResponse(pieces, media_type="application/xml", headers=saving)
+        headers = {"Content-Disposition": f'attachment; filename="batch-{batch.id}.xml"'}
+        return StreamingResponse(pieces, media_type="application/xml", headers=headers)
 
 
-def _changing(routes: APIRouter, batches: Batches) -> None:
-    async def whole_id(batch_id: str) -> str:
+def _add_action_routes(routes: APIRouter, batches: Batches) -> None:
+    async def full_id(batch_id: str) -> str:
         return (await asyncio.to_thread(batches.store.get, batch_id)).id
 
     @routes.post("/new")
@@ -108,7 +110,7 @@ def _changing(routes: APIRouter, batches: Batches) -> None:
 
     @routes.post("/{batch_id}/cancel", status_code=204)
     async def cancel(batch_id: str) -> None:
-        await batches.cancel(await whole_id(batch_id))
+        await batches.cancel(await full_id(batch_id))
 
     @routes.post("/{batch_id}/resume", status_code=204)
     async def resume(batch_id: str, retry_errors: bool = False) -> None:
@@ -117,4 +119,4 @@ def _changing(routes: APIRouter, batches: Batches) -> None:
     @routes.delete("/{batch_id}", status_code=204)
     async def delete(request: Request, batch_id: str) -> None:
         viewer_of(request, "manage")
-        await batches.delete(await whole_id(batch_id))
+        await batches.delete(await full_id(batch_id))

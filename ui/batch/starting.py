@@ -20,9 +20,9 @@ from vlmdiff.config.file import home
 from vlmdiff.errors import InputError, StorageError
 from vlmdiff.inputs.limits import Limits
 
-PATIENCE_SECONDS = 15
+WAIT_SECONDS = 15
 """How long the request waits for the reading, so that most mistakes show beside the form."""
-_FORSAKEN_SECONDS = 86_400
+_ABANDONED_SECONDS = 86_400
 
 
 async def start_batch(request: Request, batches: Batches, author: str) -> Batch:
@@ -44,7 +44,7 @@ async def start_batch(request: Request, batches: Batches, author: str) -> Batch:
         raise
     reading = batches.begin(batch, source)
     reading.add_done_callback(clear)
-    await asyncio.wait([reading], timeout=PATIENCE_SECONDS)
+    await asyncio.wait([reading], timeout=WAIT_SECONDS)
     if reading.done() and (error := reading.exception()):
         await batches.delete(batch.id)
         raise error
@@ -78,8 +78,8 @@ def _scratch_folder() -> Path:
 
 
 def clear_forsaken_uploads() -> None:
-    """Those that a crash left behind. Another process may be reading a recent one."""
+    """Delete uploads that a crash left behind. Recent ones stay, as another process may be reading them."""
     for folder in (home() / "batch-uploads").glob("*"):
         with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > _FORSAKEN_SECONDS:
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
                 shutil.rmtree(folder)

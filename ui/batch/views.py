@@ -1,4 +1,4 @@
-"""What the Batch page's templates need worked out."""
+"""Rendering the Batch page's templates."""
 
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
@@ -64,13 +64,9 @@ class Selection(Value):
 
 def band_name(band: int) -> str:
     low, high = (f"{DRIFT_EDGES[i]:.3g}" if 0 <= i < len(DRIFT_EDGES) else "" for i in (band - 1, band))
-    return (
-        f"{low} to {high} floors"
-        if low and high
-        else f"under {high} floors"
-        if high
-        else f"over {low} floors"
-    )
+    if low and high:
+        return f"{low} to {high} floors"
+    return f"under {high} floors" if high else f"over {low} floors"
 
 
 def _link(path: str, /, **query: object) -> str:
@@ -81,6 +77,6 @@ def _seconds(value: float) -> str:
     return f"{value * 1000:.0f} ms" if value < 1 else f"{value:,.1f} s"
 
 
-def shown(template: str, **values: Any) -> str:
+def render_batch(template: str, **values: Any) -> str:
     helpers = {"link": _link, "share": share, "seconds": _seconds, "number": "{:,}".format}
     return render(f"batch/{template}.html", edges=DRIFT_EDGES, band_name=band_name, **helpers, **values)

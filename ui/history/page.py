@@ -1,4 +1,4 @@
-"""Finding runs, writing about them, deleting and exporting them."""
+"""Searching, tagging, annotating, deleting and exporting runs."""
 
 from datetime import UTC, datetime
 from typing import Annotated, get_args
@@ -13,7 +13,7 @@ from vlmdiff.runs.history import Exporter, ExportFormat, History, NoteText, RunF
 from vlmdiff.schema.findings import VERDICTS, Cause
 from vlmdiff.values import Value
 
-Place = Annotated[int | None, Query(ge=0, lt=2**31)]
+Cursor = Annotated[int | None, Query(ge=0, lt=2**31)]
 _FIXED_CHOICES = {
     "verdict": {verdict: verdict for verdict in (*VERDICTS, "error")},
     "cause": {cause: cause.replace("_", " ") for cause in get_args(Cause)},
@@ -25,12 +25,12 @@ _FILES = {
 }
 
 
-class Tagging(Value):
+class TagChange(Value):
     tag: Tag
     present: bool = True
 
 
-class Noting(Value):
+class NewNote(Value):
     text: NoteText
 
 
@@ -41,8 +41,8 @@ def filter_of(request: Request, *others: str) -> RunFilter:
 
 def history_page(history: History, export: Exporter) -> Page:
     routes = APIRouter(prefix="/history", default_response_class=HTMLResponse)
-    _finding(routes, history, export)
-    _changing(routes, history)
+    _add_search_routes(routes, history, export)
+    _add_edit_routes(routes, history)
 
     def build(_: object) -> None:
         view("", "history/page.js")
@@ -50,14 +50,14 @@ def history_page(history: History, export: Exporter) -> Page:
     return Page("History", "history", "compare", build, routes)
 
 
-def _finding(routes: APIRouter, history: History, export: Exporter) -> None:
+def _add_search_routes(routes: APIRouter, history: History, export: Exporter) -> None:
     @routes.get("/frame")
     def frame(request: Request) -> str:
         viewer = viewer_of(request, "compare")
         return render("history/frame.html", viewer=viewer, choices=_FIXED_CHOICES | history.choices(viewer))
 
     @routes.get("/runs")
-    def runs(request: Request, before: Place = None, after: Place = None) -> str:
+    def runs(request: Request, before: Cursor = None, after: Cursor = None) -> str:
         viewer, wanted = viewer_of(request, "compare"), filter_of(request, "before", "after")
         listing = history.page(viewer, wanted, before, after)
         return render("history/list.html", viewer=viewer, listing=listing, filtered=bool(wanted.in_use()))
@@ -75,16 +75,16 @@ def _finding(routes: APIRouter, history: History, export: Exporter) -> None:
         return StreamingResponse(chunks, media_type=media_type, headers={"Content-Disposition": disposition})
 
 
-def _changing(routes: APIRouter, history: History) -> None:
+def _add_edit_routes(routes: APIRouter, history: History) -> None:
     @routes.put("/runs/{run_id}/tags")
-    def tag(request: Request, run_id: str, body: Tagging) -> str:
+    def tag(request: Request, run_id: str, body: TagChange) -> str:
         viewer = viewer_of(request, "compare")
         return render(
             "history/row.html", viewer=viewer, run=history.tag(viewer, run_id, body.tag, body.present)
         )
 
     @routes.post("/runs/{run_id}/notes")
-    def add_note(request: Request, run_id: str, body: Noting) -> str:
+    def add_note(request: Request, run_id: str, body: NewNote) -> str:
         viewer = viewer_of(request, "compare")
         return render("history/row.html", viewer=viewer, run=history.add_note(viewer, run_id, body.text))
 

@@ -1,4 +1,4 @@
-"""What a reviewer's page asks for. Only `reveal` says anything about engines, and only after the vote."""
+"""The routes of the voting screen. Only `reveal` says anything about engines, and only after the vote."""
 
 from itertools import islice
 from typing import Annotated
@@ -13,21 +13,21 @@ from vlmdiff.auth.viewer import LOCAL, Viewer
 from vlmdiff.errors import NotFoundError
 from vlmdiff.inputs.images import preview
 from vlmdiff.review.blinding import blind
-from vlmdiff.review.queues import Desk, Queues, Task
+from vlmdiff.review.queues import Assignments, Queues, Task
 from vlmdiff.review.votes import Ballot
 from vlmdiff.runs.history import Label
 from vlmdiff.runs.store import Store
 from vlmdiff.values import Value
 
-_SIDES = {False: 1400, True: 6000}
-"""The longest side of an image on the desk, and when zoomed."""
+_MAX_SIDE = {False: 1400, True: 6000}
+"""The longest side of an image as first shown, and when zoomed."""
 
 
-class Holding(Value):
+class HeldTasks(Value):
     tokens: Annotated[tuple[str, ...], Field(max_length=1000)] = ()
 
 
-class _Named(Value):
+class _ReviewerName(Value):
     name: Label
 
 
@@ -36,7 +36,7 @@ class _Card(Value):
     html: str
 
 
-class _Dealt(Value):
+class _AssignedCards(Value):
     tokens: tuple[str, ...]
     cards: tuple[_Card, ...]
     voted: int
@@ -44,11 +44,11 @@ class _Dealt(Value):
 
 
 def reviewer_of(request: Request) -> Viewer:
-    """With no log-in, people share one identity, so each gives a name. Anyone else's is their account's."""
+    """With log-in, a reviewer is their account. Without it, each gives a name in the `as` parameter."""
     viewer, name = viewer_of(request, "review"), request.query_params.get("as")
     if viewer != LOCAL or name is None:
         return viewer
-    return viewer.replace(name=_Named.parse({"name": name}, "The reviewer").name)
+    return viewer.replace(name=_ReviewerName.parse({"name": name}, "The reviewer").name)
 
 
 def _card(request: Request, task: Task) -> _Card:
@@ -58,7 +58,7 @@ def _card(request: Request, task: Task) -> _Card:
     return _Card(token=task.token, html=html)
 
 
-def desk_routes(queues: Queues, desk: Desk, store: Store) -> APIRouter:
+def desk_routes(queues: Queues, desk: Assignments, store: Store) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/queues/{queue_id}/desk", response_class=HTMLResponse)
@@ -67,11 +67,11 @@ def desk_routes(queues: Queues, desk: Desk, store: Store) -> APIRouter:
         return render("review/desk.html", reviewer=reviewer, progress=queues.progress(reviewer, queue_id))
 
     @routes.post("/queues/{queue_id}/hand")
-    def hand(request: Request, queue_id: str, holding: Holding) -> _Dealt:
-        dealt = desk.hand(reviewer_of(request), queue_id, holding.tokens)
-        cards = tuple(_card(request, task) for task in dealt.new)
-        return _Dealt(
-            tokens=dealt.tokens, cards=cards, voted=dealt.voted, held_by_others=dealt.held_by_others
+    def hand(request: Request, queue_id: str, held: HeldTasks) -> _AssignedCards:
+        assigned = desk.hand(reviewer_of(request), queue_id, held.tokens)
+        cards = tuple(_card(request, task) for task in assigned.new)
+        return _AssignedCards(
+            tokens=assigned.tokens, cards=cards, voted=assigned.voted, held_by_others=assigned.held_by_others
         )
 
     @routes.delete("/queues/{queue_id}/hand", status_code=204)
@@ -98,7 +98,7 @@ def desk_routes(queues: Queues, desk: Desk, store: Store) -> APIRouter:
         images = desk.task(reviewer_of(request), token).run.request.conversation.images()
         if (part := next(islice(images, number - 1, None), None)) is None:
             raise NotFoundError("This run has no such image.")
-        picture = preview(store.blobs([part.sha256])[part.sha256], _SIDES[zoomed])
+        picture = preview(store.blobs([part.sha256])[part.sha256], _MAX_SIDE[zoomed])
         return Response(picture, media_type="image/webp", headers={"Cache-Control": "private, max-age=3600"})
 
     return routes

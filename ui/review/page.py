@@ -9,13 +9,13 @@ from ui.page import Page, view
 from ui.rendering import render
 from ui.review.desk_routes import desk_routes, reviewer_of
 from vlmdiff.auth.viewer import LOCAL
-from vlmdiff.review.queues import Brief, Desk, NewQueue, Queues
+from vlmdiff.review.queues import Assignments, NewQueue, Queues, QueueSettings
 from vlmdiff.review.results import results
 from vlmdiff.review.votes import FLAWS, in_words
 from vlmdiff.runs.store import Store
 
 
-def review_page(queues: Queues, desk: Desk, store: Store) -> Page:
+def review_page(queues: Queues, desk: Assignments, store: Store) -> Page:
     routes = APIRouter(prefix="/review")
     routes.include_router(_queue_routes(queues))
     routes.include_router(desk_routes(queues, desk, store))
@@ -50,7 +50,7 @@ def _queue_routes(queues: Queues) -> APIRouter:
         return {"id": queues.create(viewer_of(request, "team"), new).id}
 
     @routes.put("/queues/{queue_id}", status_code=204)
-    def change(request: Request, queue_id: str, brief: Brief) -> None:
+    def change(request: Request, queue_id: str, brief: QueueSettings) -> None:
         queues.change(viewer_of(request, "team"), queue_id, brief)
 
     @routes.delete("/queues/{queue_id}", status_code=204)

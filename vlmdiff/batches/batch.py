@@ -9,7 +9,7 @@ from vlmdiff.schema.findings import Depth
 from vlmdiff.values import Value
 
 BatchState = Literal["reading", "running", "diagnosing", "done", "cancelled", "stopped", "failed"]
-"""`stopped` is by vlmdiff, for a reason in `note`. `failed` is cases that could not be read."""
+"""`stopped` means that vlmdiff gave up, and `note` says why. `failed` means the cases could not be read."""
 UNDER_WAY: tuple[BatchState, ...] = ("reading", "running", "diagnosing")
 
 
@@ -29,12 +29,12 @@ class Batch(Value):
     plan: Plan
     reference: str
     setup: str
-    """A digest of the backends' configs. Only a process with the same takes the batch over unasked."""
+    """A digest of the backends' configs. Only a process with the same digest takes over by itself."""
     fingerprint: str = ""
     """A digest of the cases and the plan."""
     state: BatchState = "reading"
     attended: bool = True
-    """Whether some process is at work on it."""
+    """Whether a live process owns the batch."""
     cases: int = 0
     finished: int = 0
     bad_rows: int = 0
@@ -42,7 +42,7 @@ class Batch(Value):
     note: str = ""
     """What is being done, or why it ended early."""
     notes: tuple[str, ...] = ()
-    """About how the cases were read."""
+    """Remarks on how the cases were read, such as a guessed encoding."""
 
     @property
     def under_way(self) -> bool:

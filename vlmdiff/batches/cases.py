@@ -12,7 +12,7 @@ from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.values import Value
 
-_NAMES = {"messages": {"__all__": {"content": {"__all__": {"name"}}}}}
+_IMAGE_NAMES = {"messages": {"__all__": {"content": {"__all__": {"name"}}}}}
 
 
 class Case(Value):
@@ -26,14 +26,16 @@ class Case(Value):
     """Sent after every earlier case has ended, and before any later one begins."""
 
     def key(self) -> str:
-        """The same in any batch that holds this conversation, whatever its images are called."""
-        return hashlib.sha256(self.conversation.model_dump_json(exclude=_NAMES).encode()).hexdigest()[:32]
+        """Pairs this case across batches: a digest of its conversation, without the images' names."""
+        return hashlib.sha256(self.conversation.model_dump_json(exclude=_IMAGE_NAMES).encode()).hexdigest()[
+            :32
+        ]
 
     def blob_names(self) -> set[str]:
         return {name for i in self.conversation.images() for name in (i.sha256, i.original) if name}
 
 
-class Loaded(NamedTuple):
+class LoadedCase(NamedTuple):
     case: Case
     blobs: Blobs
 
@@ -59,7 +61,7 @@ class ReadingOptions(Value):
 @dataclass(frozen=True)
 class Source:
     name: str
-    entries: Iterator[Loaded | BadRow]
+    entries: Iterator[LoadedCase | BadRow]
     """Raises InputError when the whole of it is unusable."""
     notes: list[str] = field(default_factory=list)
     """What was assumed or left out. It is complete once `entries` is exhausted."""

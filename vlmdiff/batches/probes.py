@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import ExifTags, Image, ImageDraw
 
-from vlmdiff.batches.cases import BadRow, Loaded, ReadingOptions, Source
+from vlmdiff.batches.cases import BadRow, LoadedCase, ReadingOptions, Source
 from vlmdiff.batches.reading.cases_file import CasesFile
 from vlmdiff.inputs.images import encode
 from vlmdiff.inputs.limits import Limits
@@ -19,12 +19,12 @@ _IN_ORDER = {"cache: image A": "a.png", "cache: image B": "b.png", "cache: image
 
 
 def probes(options: ReadingOptions, limits: Limits) -> Source:
-    def entries() -> Iterator[Loaded | BadRow]:
+    def entries() -> Iterator[LoadedCase | BadRow]:
         reader = CasesFile(_pictures().__getitem__, options, limits)
         for label, record in _records().items():
             entry = reader.case(label, record | {"max_tokens": _MAX_TOKENS})
-            if isinstance(entry, Loaded):
-                entry = Loaded(entry.case.replace(alone=label in _IN_ORDER), entry.blobs)
+            if isinstance(entry, LoadedCase):
+                entry = LoadedCase(entry.case.replace(alone=label in _IN_ORDER), entry.blobs)
             yield entry
 
     return Source(NAME, entries())

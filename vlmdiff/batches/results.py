@@ -15,11 +15,11 @@ from vlmdiff.schema.run import Result, Run
 from vlmdiff.values import Value
 
 Outcome = Literal["answered", Verdict, "error"]
-"""`answered` is the reference's: it has no verdict of its own."""
+"""`answered` is the outcome of the reference, which has no verdict of its own."""
 OUTCOMES: tuple[Outcome, ...] = ("answered", "identical", "noise", "inconclusive", "mismatch", "error")
 """From best to worst."""
 DRIFT_EDGES = tuple(2 ** (half / 2) for half in range(-4, 13))
-"""In floors. Band 0 is everything under the first edge."""
+"""The drift histogram's bin edges, in multiples of the floor. Band 0 is everything under the first."""
 
 
 def short_digest(*things: object) -> str:
@@ -36,7 +36,7 @@ class CaseFinding(Value):
 
     @property
     def key(self) -> str:
-        """One cause covers several faults, which the sentence tells apart. Its figures vary by case."""
+        """Tells apart the faults of one cause by their summaries, without the numbers that vary by case."""
         return short_digest(self.cause, re.sub(r"\d+([.,]\d+)*", "#", self.summary))
 
 
@@ -44,15 +44,15 @@ class CaseResult(Value):
     backend: str
     outcome: Outcome
     overall: Outcome
-    """The whole run's."""
+    """The outcome of the whole run."""
     group: str
-    """Shared by cases that look alike to this engine before any experiment."""
+    """A digest shared by cases with the same outcome, first findings and kind of input on this backend."""
     diagnosed: bool
-    blames: tuple[CaseFinding, ...]
+    findings: tuple[CaseFinding, ...]
     error: str
     engine: str
     answer: str
-    """A digest."""
+    """A digest of the text."""
     match: Match | None
     drift_band: int | None
     first_token: float | None
@@ -60,20 +60,20 @@ class CaseResult(Value):
 
     @property
     def kind(self) -> str:
-        """With the group, all that decides which causes the case is counted under."""
-        return short_digest(self.outcome, self.diagnosed, sorted((b.key, b.status) for b in self.blames))
+        """A digest of the outcome and findings. With `group`, it decides which causes count this case."""
+        return short_digest(self.outcome, self.diagnosed, sorted((f.key, f.status) for f in self.findings))
 
 
-def marks(run: Run) -> list[CaseResult]:
+def results_of(run: Run) -> list[CaseResult]:
     traits = _traits(run.request)
-    return [_mark(run, result, traits) for result in run.results]
+    return [_case_result(run, result, traits) for result in run.results]
 
 
-def _mark(run: Run, result: Result, traits: list[str]) -> CaseResult:
+def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
     ok, expected, engine = result.status == "ok", run.origin.expected, result.engine
     unjudged: Outcome = "answered" if result.backend == run.reference else "inconclusive"
     outcome = (result.verdict or unjudged) if ok else "error"
-    blames = tuple(
+    findings = tuple(
         CaseFinding(cause=f.cause, status=f.status, summary=f.summary, fix=f.fix)
         for f in run.findings
         if f.backend == result.backend and f.status != "ruled_out"
@@ -83,9 +83,9 @@ def _mark(run: Run, result: Result, traits: list[str]) -> CaseResult:
         backend=result.backend,
         outcome=outcome,
         overall=run.verdict if run.answered else "error",
-        group=short_digest(outcome, sorted(blame.key for blame in blames), traits),
+        group=short_digest(outcome, sorted(finding.key for finding in findings), traits),
         diagnosed=run.diagnosis.depth == "full",
-        blames=blames,
+        findings=findings,
         error="" if ok else (result.error or f"The answer was {result.status}.")[:500],
         engine=" ".join(filter(None, (engine.engine, engine.version))) if engine and ok else "",
         answer=short_digest(result.text),
@@ -97,7 +97,7 @@ def _mark(run: Run, result: Result, traits: list[str]) -> CaseResult:
 
 
 def _traits(request: Request) -> list[str]:
-    """What a fault may depend on. A server that hides its inputs shows nothing else before experiments."""
+    """Features of the input that a fault may depend on. Cases are grouped by them before experiments."""
     conversation, decoding = request.conversation, request.decoding
     images = list(conversation.images())
     traits = {

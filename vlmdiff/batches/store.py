@@ -4,34 +4,34 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from vlmdiff.batches.batch import Batch, BatchState
-from vlmdiff.batches.cases import BadRow, Case, Loaded
+from vlmdiff.batches.cases import BadRow, Case, LoadedCase
 from vlmdiff.batches.results import CaseFinding, CaseResult, Outcome
 from vlmdiff.batches.scoring import Match
 from vlmdiff.schema.run import Run
 from vlmdiff.values import Value
 
 
-class Ended(Value):
-    """A case that is over: with a run, or refused before it had one."""
+class FinishedCase(Value):
+    """A finished case: either it has a run, or `problem` says why it was refused."""
 
     case: int
     run_id: str = ""
-    marks: tuple[CaseResult, ...] = ()
+    results: tuple[CaseResult, ...] = ()
     problem: str | None = None
 
 
 class BatchStore(Protocol):
     def create(self, batch: Batch) -> None:
-        """It belongs to this process until `release`."""
+        """The new batch belongs to this process until `release`."""
 
-    def add(self, batch_id: str, entries: Sequence[Loaded | BadRow]) -> bool:
-        """False if the batch was cancelled meanwhile."""
+    def add(self, batch_id: str, entries: Sequence[LoadedCase | BadRow]) -> bool:
+        """Append cases. Returns False if the batch was cancelled meanwhile."""
 
     def seal(self, batch_id: str, fingerprint: str, notes: Sequence[str]) -> None:
-        """All the cases are in: it is now running."""
+        """Record that all the cases were read, and set the state to running."""
 
     def abort(self, batch_id: str, why: str) -> None:
-        """Give up reading it, and drop what was read."""
+        """Mark a batch that was being read as failed, and drop its cases."""
 
     def get(self, batch_id: str) -> Batch:
         """By its ID, or by a prefix that only it has."""
@@ -47,64 +47,66 @@ class BatchStore(Protocol):
         """The next few cases that have not ended, in order."""
 
     def loose_runs(self, batch_id: str) -> list[Run]:
-        """Runs of pending cases."""
+        """The runs that a crash left behind for cases that are still pending."""
 
     def sweep(self, batch_id: str) -> None:
-        """Delete the batch's runs that no case counts as its own, unless another process has it now."""
+        """Delete the batch's unfinished and replaced runs, unless another process now owns the batch."""
 
-    def record(self, batch_id: str, ended: Sequence[Ended], seconds_left: float | None, note: str) -> bool:
-        """A case ends once. False if this process should stop: the batch is cancelled, or another's."""
+    def record(
+        self, batch_id: str, ended: Sequence[FinishedCase], seconds_left: float | None, note: str
+    ) -> bool:
+        """Store each case's results once. Returns False if the batch was cancelled or taken over."""
 
     def advance(self, batch_id: str, state: BatchState, note: str = "") -> None:
-        """Has no effect unless the batch is under way and this process's."""
+        """Set the state, if the batch is under way and this process owns it."""
 
     def release(self, batch_id: str) -> None: ...
 
     def cancel(self, batch_id: str) -> None: ...
 
     def reopen(self, batch_id: str, setup: str, retry_errors: bool) -> None:
-        """Put it under way again, for any process with this setup to claim."""
+        """Set the batch running again, for any process with this setup to claim."""
 
     def delete(self, batch_id: str) -> None:
-        """With its runs, and the images that nothing else uses."""
+        """Delete the batch, its runs, and the images that nothing else uses."""
 
 
-class Tally(Value):
-    """The answers of one backend that have the same group and kind."""
+class ResultCount(Value):
+    """How many results of one backend share a `CaseResult.group` and `CaseResult.kind`."""
 
     backend: str
     group: str
     kind: str
     outcome: Outcome
     diagnosed: bool
-    blames: tuple[CaseFinding, ...]
+    findings: tuple[CaseFinding, ...]
     count: int
     run_id: str
-    """One of them."""
+    """The run of the first such case."""
 
 
 class Latency(Value):
     median: float
     p95: float
     first_token: float | None
-    """Its median."""
+    """The median time to the first token."""
 
 
-class Figures(Value):
-    """Of one backend."""
+class BackendStatistics(Value):
+    """Statistics of one backend over a batch."""
 
     engines: tuple[str, ...] = ()
     """More than one if its version changed during the batch."""
     matches: dict[Match, int] = {}
     drift: dict[int, dict[Outcome, int]] = {}
-    """By band."""
+    """Counts by band of DRIFT_EDGES."""
     errors: dict[str, int] = {}
-    """The commonest."""
+    """Counts of the commonest error messages."""
     latency: Latency | None = None
 
 
 class CaseFilter(Value):
-    """The conditions are on one backend's answers, or else on whole runs."""
+    """The conditions apply to the results of `backend`, or without one to whole runs."""
 
     backend: str | None = None
     outcome: Outcome | None = None
@@ -125,11 +127,11 @@ class CaseRow(Value):
     """None for a bad row, a case still to run, and a run that was deleted."""
     question: str = ""
     outcome: Outcome | None = None
-    marks: tuple[CaseResult, ...] = ()
+    results: tuple[CaseResult, ...] = ()
 
 
-class Shift(Value):
-    """How many shared cases went one way for one backend."""
+class OutcomeTransition(Value):
+    """How many cases common to two batches went from one outcome to another on one backend."""
 
     backend: str
     before: Outcome
@@ -153,9 +155,9 @@ class Change(Value):
 class BatchQueries(Protocol):
     def overall(self, batch_id: str) -> dict[Outcome, int]: ...
 
-    def tallies(self, batch_id: str) -> list[Tally]: ...
+    def tallies(self, batch_id: str) -> list[ResultCount]: ...
 
-    def figures(self, batch_id: str, backend: str) -> Figures: ...
+    def figures(self, batch_id: str, backend: str) -> BackendStatistics: ...
 
     def undiagnosed(self, batch_id: str, backend: str, group: str, limit: int) -> list[str]:
         """Run IDs, picked at random from the group."""
@@ -165,7 +167,7 @@ class BatchQueries(Protocol):
     def cases_after(self, batch_id: str, case: int, limit: int) -> list[CaseRow]:
         """Cases and bad rows, in the order of the file."""
 
-    def shifts(self, before: str, after: str) -> list[Shift]: ...
+    def shifts(self, before: str, after: str) -> list[OutcomeTransition]: ...
 
     def changes(self, before: str, after: str, limit: int, offset: int = 0) -> list[Change]:
         """Shared cases whose outcome or answer changed, those that became worse first."""

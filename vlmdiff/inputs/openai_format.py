@@ -123,7 +123,7 @@ def _file_name(path: str) -> str:
 
 
 def printable(text: str) -> str:
-    """For a name from outside, which may hold bytes that are no character."""
+    """Replace NULs and undecodable bytes, which a name from outside may hold, with question marks."""
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 

@@ -14,13 +14,12 @@ from vlmdiff.review.votes import Shown
 from vlmdiff.schema.run import Run
 from vlmdiff.writing_systems import UNSPACED
 
-_LETTER = (
-    rf"[^\s!-/:-@\[-`{{-~\u2010-\u205e\u3001-\u303f\uff01-\uff20{UNSPACED}]"  # `\w` would drop vowel signs
-)
+# `\w` would leave out the vowel signs of Indic scripts.
+_LETTER = rf"[^\s!-/:-@\[-`{{-~\u2010-\u205e\u3001-\u303f\uff01-\uff20{UNSPACED}]"
 _THAI_SIGN = r"[\u0e31\u0e33-\u0e3a\u0e47-\u0e4e]"
 _WORD = re.compile(rf"[{UNSPACED}]{_THAI_SIGN}*|{_LETTER}+(?:[.,'’]{_LETTER}+)*|\s+|.")
 _LONGEST_ALIGNED = 20_000
-"""Aligning takes memory in the square of the words. Past this, all between the shared ends is marked."""
+"""Alignment needs quadratic memory. With more words, all but the common prefix and suffix is marked."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class BlindRun:
 
 
 def shuffled(run: Run) -> Shown:
-    """Equal answers are shown once: twins would split their votes, and look like a majority."""
+    """Equal answers are shown once: duplicates would split their votes, and look like a majority."""
     columns = defaultdict(list)
     for result in run.results:
         if result.status == "ok":
@@ -78,11 +77,11 @@ def marked(texts: Sequence[str]) -> tuple[tuple[Span, ...], ...]:
         in_a, in_b = _differences(words[a], words[b])
         differing[a] |= in_a
         differing[b] |= in_b
-    return tuple(_spans(each, marks) for each, marks in zip(words, differing, strict=True))
+    return tuple(_spans(each, indexes) for each, indexes in zip(words, differing, strict=True))
 
 
 def _differences(a: list[str], b: list[str]) -> tuple[set[int], set[int]]:
-    """Spacing counts only when nothing else differs: being everywhere, it would be aligned before words."""
+    """Compare spaces only if the words are equal, or the alignment would match spaces instead of words."""
     at_a, at_b = ([i for i, word in enumerate(words) if not word.isspace()] for words in (a, b))
     in_a, in_b = _unmatched([a[i] for i in at_a], [b[i] for i in at_b])
     return ({at_a[i] for i in in_a}, {at_b[i] for i in in_b}) if in_a or in_b else _unmatched(a, b)
@@ -97,9 +96,9 @@ def _unmatched(a: list[str], b: list[str]) -> tuple[set[int], set[int]]:
     return {e.src_pos for e in edits if e.tag == "delete"}, {e.dest_pos for e in edits if e.tag == "insert"}
 
 
-def _spans(words: list[str], marks: set[int]) -> tuple[Span, ...]:
+def _spans(words: list[str], differing: set[int]) -> tuple[Span, ...]:
     def differs(index: int) -> bool:
-        return index in marks or (words[index] == " " and {index - 1, index + 1} <= marks)
+        return index in differing or (words[index] == " " and {index - 1, index + 1} <= differing)
 
     return tuple(
         Span("".join(words[index] for index in stretch), mark)

@@ -15,7 +15,7 @@ from vlmdiff.values import Value
 Reviews = Annotated[int, Field(ge=1, le=50)]
 
 
-class Brief(Value):
+class QueueSettings(Value):
     """The part of a queue that can be changed later."""
 
     name: Label
@@ -24,13 +24,13 @@ class Brief(Value):
     """The annotators who may see it. Empty means all of them."""
 
 
-class NewQueue(Brief):
+class NewQueue(QueueSettings):
     reviews: Reviews = 2
     only_differing: bool = True
     source: RunFilter = RunFilter()
 
 
-class Queue(Brief):
+class Queue(QueueSettings):
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
     reviews: Reviews
     """How many votes each run should get."""
@@ -38,8 +38,8 @@ class Queue(Brief):
     created_at: AwareDatetime
 
 
-class Reviewed(Value):
-    """One run's place in one queue."""
+class QueueEntry(Value):
+    """A queue that holds a run, with the votes on that run."""
 
     queue: Queue
     votes: tuple[Vote, ...] = ()
@@ -56,7 +56,7 @@ class QueueProgress:
 
 @dataclass(frozen=True)
 class Task:
-    """A run in one reviewer's hands. Its token says nothing about the run."""
+    """A run that is assigned to one reviewer. Its token says nothing about the run."""
 
     token: str
     run: Run
@@ -65,13 +65,13 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Hand:
+class AssignedTasks:
     tokens: tuple[str, ...]
-    """All that the reviewer holds, in the order to show them."""
+    """Every task assigned to the reviewer, in the order to show them."""
     new: tuple[Task, ...]
     voted: int
     held_by_others: int
-    """Runs that would come to this reviewer if their holders left."""
+    """How many runs this reviewer would get if the reviewers who now have them left."""
 
 
 @dataclass(frozen=True)
@@ -93,18 +93,18 @@ class Queues(Protocol):
 
     def progress(self, viewer: Viewer, queue_id: str) -> QueueProgress: ...
 
-    def change(self, viewer: Viewer, queue_id: str, brief: Brief) -> None: ...
+    def change(self, viewer: Viewer, queue_id: str, brief: QueueSettings) -> None: ...
 
     def delete(self, viewer: Viewer, queue_id: str) -> None: ...
 
     def votes(self, queue_id: str) -> list[RunVotes]: ...
 
 
-class Desk(Protocol):
+class Assignments(Protocol):
     """Methods raise NotFoundError for a queue or task that is not the reviewer's."""
 
-    def hand(self, reviewer: Viewer, queue_id: str, known: Collection[str] = ()) -> Hand:
-        """Keep the reviewer's runs for them, and add more until the next one is ready."""
+    def hand(self, reviewer: Viewer, queue_id: str, known: Collection[str] = ()) -> AssignedTasks:
+        """Renew the reviewer's tasks and assign more if needed. `new` leaves out the `known` tokens."""
 
     def leave(self, reviewer: Viewer, queue_id: str) -> None:
         """Return the reviewer's runs to the queue."""

@@ -47,7 +47,7 @@ def results(queue: Queue, runs: Sequence[RunVotes]) -> Results:
     return Results(
         people=_people(queue, runs),
         win_rates=_win_rates(runs),
-        endings=Counter(_ending(run) for run, votes in zip(runs, outcomes, strict=True) if votes),
+        endings=Counter(_run_outcome(run) for run, votes in zip(runs, outcomes, strict=True) if votes),
         alpha=_alpha(repeated),
         compared=len(repeated),
         disputed=tuple(run for run, votes in zip(runs, outcomes, strict=True) if len(set(votes)) > 1),
@@ -62,7 +62,7 @@ def _people(queue: Queue, runs: Sequence[RunVotes]) -> tuple[Person, ...]:
     return tuple(Person(name, counts[name, False], counts[name, True]) for name in names)
 
 
-def _ending(run: RunVotes) -> str:
+def _run_outcome(run: RunVotes) -> str:
     outcome = agreed(run.votes)
     if isinstance(outcome, frozenset):
         return "winner" if len(run.votes[0].shown) > 1 else "accepted"
@@ -77,7 +77,7 @@ def _win_rates(runs: Sequence[RunVotes]) -> tuple[WinRate, ...]:
             for place, columns in enumerate(vote.shown):
                 for column in columns:
                     flaws[column].update(set(vote.flaws.get(place, ())))
-        if _ending(run) == "winner":
+        if _run_outcome(run) == "winner":
             won.update(agreed(run.votes))
             decided.update(column for columns in run.votes[0].shown for column in columns)
     return tuple(

@@ -28,7 +28,7 @@ IMAGES = {"a.png": saved(picture())}
 @pytest.fixture(autouse=True)
 def _briskly(monkeypatch):
     monkeypatch.setattr(work, "REPORT_SECONDS", 0.05)
-    monkeypatch.setattr(work, "RETRY_SECONDS", 0.01)
+    monkeypatch.setattr("vlmdiff.retrying.RETRY_SECONDS", 0.01)
     monkeypatch.setattr(pacing, "_CASES", 6)
 
 

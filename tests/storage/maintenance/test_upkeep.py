@@ -15,7 +15,7 @@ from storage.accounts import AccountStore, accounts, credentials
 from storage.db.backup import back_up
 from storage.db.database import Database
 from storage.db.migrate import migrate
-from storage.maintenance.retention import tidy
+from storage.maintenance.retention import apply_retention
 from storage.runs.store import RunStore
 from storage.runs.usage import StoredUsage
 from storage.schema import runs as tables
@@ -136,9 +136,9 @@ def test_retention_by_age_spares_recent_runs_those_in_review_and_those_in_flight
     running, _ = finished_run("In flight", at=days_ago(40))
     store.create(running.replace(state="running"), {})
     keep(store, "Recent", at=days_ago(29))
-    list(tidy(store, RetentionConfig()))
+    list(apply_retention(store, RetentionConfig()))
     assert len(found(store)) == 4
-    list(tidy(store, RetentionConfig(days=30)))
+    list(apply_retention(store, RetentionConfig(days=30)))
     assert sorted(found(store)) == ["In flight", "In review", "Recent"]
     with pytest.raises(NotFoundError):
         store.blobs(old.blob_names())
@@ -147,7 +147,7 @@ def test_retention_by_age_spares_recent_runs_those_in_review_and_those_in_flight
 def test_retention_by_size_deletes_the_oldest_and_no_more(store):
     for age in (3, 5, 1, 4, 2):
         keep(store, f"{age} days", png("red") + os.urandom(100_000), at=days_ago(age))
-    list(tidy(store, RetentionConfig(gigabytes=0.00035)))
+    list(apply_retention(store, RetentionConfig(gigabytes=0.00035)))
     assert sorted(found(store)) == ["1 days", "2 days", "3 days"]
 
 
@@ -158,13 +158,13 @@ def test_a_stale_upload_is_cleaned_up_and_no_longer_counts_against_its_author(st
     store.add_upload("ann", {"b" * 64: b"x" * 50})
     usage = StoredUsage(store.database)
     assert (usage.bytes_of("ann"), usage.bytes_of("bob")) == (750, 0)
-    list(tidy(store, RetentionConfig()))
+    list(apply_retention(store, RetentionConfig()))
     assert usage.bytes_of("ann") == 50
 
 
 def test_retention_by_size_spares_the_last_day_and_says_that_it_falls_short(store, caplog):
     for age in (0, 2):
         keep(store, f"{age} days", png("red") + os.urandom(100_000), at=days_ago(age))
-    list(tidy(store, RetentionConfig(gigabytes=0.00001)))
+    list(apply_retention(store, RetentionConfig(gigabytes=0.00001)))
     assert found(store) == ["0 days"]
     assert "past retention.gigabytes" in caplog.text

@@ -10,7 +10,7 @@ from storage.search.history import SqlHistory
 from tests.support.stored_runs import ballot_for, finished_run, found, keep, make_queue, person, work_through
 from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
-from vlmdiff.review.queues import Brief
+from vlmdiff.review.queues import QueueSettings
 from vlmdiff.review.votes import Ballot
 from vlmdiff.runs.history import RunFilter
 
@@ -159,7 +159,7 @@ def test_an_annotator_has_only_their_own_queues_and_tasks(store, desk):
     ):
         with pytest.raises(NotFoundError):
             attempt()
-    queues.change(LOCAL, hers.id, Brief(name="His", reviewers=["bo"]))
+    queues.change(LOCAL, hers.id, QueueSettings(name="His", reviewers=["bo"]))
     with pytest.raises(NotFoundError):
         desk.task(ANA, token)
 

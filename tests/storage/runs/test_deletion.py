@@ -73,7 +73,7 @@ def test_deleting_what_matches_spares_runs_logged_since_they_were_counted(store)
     keep(store, "late", batch_id="b1")
     with pytest.raises(ForbiddenError):
         history.delete_matching(person("ana", "member"), wanted, before)
-    with pytest.raises(InputError, match="whole log"):
+    with pytest.raises(InputError, match="every run"):
         history.delete_matching(LOCAL, RunFilter(q=" "), before)
     assert count == history.delete_matching(LOCAL, wanted, before) == 103
     assert found(store) == ["late", "other"]

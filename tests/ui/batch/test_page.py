@@ -82,8 +82,10 @@ async def test_a_batch_shows_its_time_left_and_is_cancelled_resumed_and_compared
             "cut short",
         ),
         ({"json": {}}, "multipart/form-data"),
+        ({"files": {"file": ("c.csv", b"prompt\nQ")}, "data": {"backend": ["a"] * 101}}, "fields is 100"),
+        ({"files": {"file": ("c.csv", b"")}}, "c.csv has no case"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_bad_upload_is_refused_with_the_cause(app, sent, cause):
     reply = httpx.post(f"{app.url}/batch/new", trust_env=False, timeout=60, **sent)

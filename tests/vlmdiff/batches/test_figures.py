@@ -5,7 +5,7 @@ from vlmdiff.batches.reports.causes import rank_causes
 from vlmdiff.batches.reports.summary import share
 from vlmdiff.batches.results import CaseFinding
 from vlmdiff.batches.scoring import Match, match
-from vlmdiff.batches.store import Tally
+from vlmdiff.batches.store import ResultCount
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_share_is_never_rounded_to_all_or_none():
 
 
 def test_time_left_follows_the_pace_since_the_first_ending(monkeypatch):
-    pace = pacing.Pace()
+    pace = pacing.Throughput()
     for moment in (600, 602, 604):
         assert pace.seconds_for(10) is None
         monkeypatch.setattr(pacing.time, "monotonic", lambda moment=moment: moment)
@@ -48,9 +48,11 @@ def test_time_left_follows_the_pace_since_the_first_ending(monkeypatch):
 
 def test_nothing_is_inferred_for_a_group_whose_representatives_disagree():
     def tally(summary, status, count):
-        blames = (CaseFinding(cause="model", status=status, summary=summary, fix=""),)
+        findings = (CaseFinding(cause="model", status=status, summary=summary, fix=""),)
         named = {"backend": "b", "group": "g", "kind": summary, "run_id": summary}
-        return Tally(**named, outcome="mismatch", diagnosed=status == "proven", blames=blames, count=count)
+        return ResultCount(
+            **named, outcome="mismatch", diagnosed=status == "proven", findings=findings, count=count
+        )
 
     ranked = rank_causes([tally("A", "proven", 1), tally("B", "proven", 1), tally("Guess", "suspected", 8)])
     assert [(c.summary, c.basis) for c in ranked] == [

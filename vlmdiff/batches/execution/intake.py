@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from threading import Event
 
 from vlmdiff.batches.batch import Batch
-from vlmdiff.batches.cases import BadRow, Loaded, Source
+from vlmdiff.batches.cases import BadRow, LoadedCase, Source
 from vlmdiff.batches.store import BatchStore
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
@@ -13,7 +13,7 @@ from vlmdiff.inputs.limits import Limits
 _CASES_AT_ONCE, _BYTES_AT_ONCE = 100, 8_000_000
 
 
-def take_in(batch: Batch, source: Source, store: BatchStore, limits: Limits, closing: Event) -> None:
+def store_cases(batch: Batch, source: Source, store: BatchStore, limits: Limits, closing: Event) -> None:
     fingerprint = hashlib.sha256(batch.plan.model_dump_json().encode())
     rows, usable, first_bad = 0, False, None
     for chunk in _chunks(source.entries):
@@ -21,7 +21,7 @@ def take_in(batch: Batch, source: Source, store: BatchStore, limits: Limits, clo
         if rows > limits.cases:
             limits.enforce("cases", limits.cases + 1, source.name, "cases or more")
         for entry in chunk:
-            if isinstance(entry, Loaded):
+            if isinstance(entry, LoadedCase):
                 usable = True
                 fingerprint.update(entry.case.model_dump_json().encode())
             else:
@@ -35,15 +35,14 @@ def take_in(batch: Batch, source: Source, store: BatchStore, limits: Limits, clo
     store.seal(batch.id, fingerprint.hexdigest(), source.notes)
 
 
-def _chunks(entries: Iterable[Loaded | BadRow]) -> Iterator[list[Loaded | BadRow]]:
-    chunk: list[Loaded | BadRow] = []
+def _chunks(entries: Iterable[LoadedCase | BadRow]) -> Iterator[list[LoadedCase | BadRow]]:
+    chunk: list[LoadedCase | BadRow] = []
     size = 0
     for entry in entries:
         chunk.append(entry)
-        if isinstance(entry, Loaded):
-            size += sum(map(len, entry.blobs.values())) + sum(
-                len(m.text) for m in entry.case.conversation.messages
-            )
+        if isinstance(entry, LoadedCase):
+            size += sum(map(len, entry.blobs.values()))
+            size += sum(len(message.text) for message in entry.case.conversation.messages)
         if len(chunk) == _CASES_AT_ONCE or size > _BYTES_AT_ONCE:
             yield chunk
             chunk, size = [], 0

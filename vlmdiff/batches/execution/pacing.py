@@ -10,17 +10,17 @@ _CASES, _BYTES = 64, 192_000_000
 _TILE_BYTES_PER_PIXEL, _TILE_PIXELS = 2, 4_000_000
 
 
-class Window:
-    """Shared by a process's batches. Each engine has its own queue, so a fast one runs ahead this far."""
+class InFlightLimit:
+    """Limits the cases in flight over all batches, and so how far a fast backend runs ahead of a slow one."""
 
     def __init__(self, concurrency: int) -> None:
         self._least, self._most = concurrency + 1, max(_CASES, 3 * concurrency)
         self._cases = self._bytes = 0
-        self._turn = asyncio.Lock()  # which is fair, so batches alternate
+        self._lock = asyncio.Lock()  # it is first come, first served, so batches alternate
         self._freed = asyncio.Event()
 
     async def enter(self, weight: int) -> None:
-        async with self._turn:
+        async with self._lock:
             while self._cases >= self._most or (self._cases >= self._least and self._bytes + weight > _BYTES):
                 self._freed.clear()
                 await self._freed.wait()
@@ -31,26 +31,23 @@ class Window:
         self._freed.set()
 
 
-def weight_of(case: Case, image_bytes: int) -> int:
-    """Roughly what a run holds: its images, the pixels that engines report, and its text."""
+def estimated_bytes(case: Case, image_bytes: int) -> int:
+    """The memory that a run needs for its images, the pixels that engines report, and its text."""
     pixels = sum(min(image.width * image.height, _TILE_PIXELS) for image in case.conversation.images())
-    return (
-        image_bytes
-        + pixels * _TILE_BYTES_PER_PIXEL
-        + 20 * sum(len(m.text) for m in case.conversation.messages)
-    )
+    characters = sum(len(message.text) for message in case.conversation.messages)
+    return image_bytes + pixels * _TILE_BYTES_PER_PIXEL + 20 * characters
 
 
-class Pace:
-    """From the latest endings alone, so that an engine's start-up does not count."""
+class Throughput:
+    """Estimates the time left from the latest cases only, so that an engine's start-up does not count."""
 
     def __init__(self) -> None:
-        self._endings: deque[float] = deque(maxlen=500)
+        self._finish_times: deque[float] = deque(maxlen=500)
 
     def tick(self) -> None:
-        self._endings.append(time.monotonic())
+        self._finish_times.append(time.monotonic())
 
     def seconds_for(self, cases: int) -> float | None:
-        if len(self._endings) < 3:
+        if len(self._finish_times) < 3:
             return None
-        return cases * (time.monotonic() - self._endings[0]) / (len(self._endings) - 1)
+        return cases * (time.monotonic() - self._finish_times[0]) / (len(self._finish_times) - 1)

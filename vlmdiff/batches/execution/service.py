@@ -11,9 +11,9 @@ from typing import Any
 
 from vlmdiff.batches.batch import Batch, Plan
 from vlmdiff.batches.cases import Source
-from vlmdiff.batches.execution.intake import take_in
-from vlmdiff.batches.execution.pacing import Window
-from vlmdiff.batches.execution.work import Work
+from vlmdiff.batches.execution.intake import store_cases
+from vlmdiff.batches.execution.pacing import InFlightLimit
+from vlmdiff.batches.execution.work import BatchExecutor
 from vlmdiff.batches.results import short_digest
 from vlmdiff.batches.store import BatchQueries, BatchStore
 from vlmdiff.errors import InputError, StorageError, VlmdiffError
@@ -22,20 +22,19 @@ from vlmdiff.runs.runner import Runner
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 2
+POLL_SECONDS = 2
 CLOSING_SECONDS = 5
-_NOT_PART_OF_A_SETUP = {"timeout", "start_timeout", "concurrency", "api_key_env", "gpus", "memory_share"}
+_IGNORED_KEYS = {"timeout", "start_timeout", "concurrency", "api_key_env", "gpus", "memory_share"}
+"""Config keys that do not change answers, so two processes may differ in them and share a batch."""
 
 
 class Batches:
-    """Use it with `async with`, inside the runner's."""
+    """Use it with `async with`, inside the `async with` of its runner."""
 
     def __init__(self, runner: Runner, store: BatchStore, queries: BatchQueries) -> None:
         self.runner, self.store, self.queries = runner, store, queries
-        self._window = Window(
-            max(configured.backend.concurrency for configured in runner.pool.backends.values())
-        )
-        self._work: dict[str, Work] = {}
+        self._window = InFlightLimit(max(each.backend.concurrency for each in runner.pool.backends.values()))
+        self._executors: dict[str, BatchExecutor] = {}
         self._tasks: dict[asyncio.Task[None], str] = {}
         self._closing = threading.Event()
 
@@ -44,14 +43,14 @@ class Batches:
 
     async def __aexit__(self, *_: object) -> None:
         self._closing.set()
-        for work in self._work.values():
-            work.stop()
-        if self._tasks:  # with a full disk, winding down would never end
+        for executor in self._executors.values():
+            executor.stop()
+        if self._tasks:  # with a full disk, shutting down would never end
             for task in (await asyncio.wait(self._tasks, timeout=CLOSING_SECONDS))[1]:
                 task.cancel()
 
     async def create(self, name: str, plan: Plan, author: str) -> Batch:
-        """An empty batch, to be filled by `read`."""
+        """Create an empty batch, to be filled by `read`."""
         pool = self.runner.pool
         columns = pool.columns(list(dict.fromkeys(plan.backends)) or None)
         pool.config.limits.enforce("columns", len(columns), "The batch", "backends")
@@ -72,7 +71,7 @@ class Batches:
         """If this raises, the batch is left as failed, with the reason."""
         limits = self.runner.pool.config.limits
         try:
-            await asyncio.to_thread(take_in, batch, source, self.store, limits, self._closing)
+            await asyncio.to_thread(store_cases, batch, source, self.store, limits, self._closing)
         except Exception as error:
             why = str(error) if isinstance(error, VlmdiffError) else "The cases could not be read."
             with suppress(StorageError):
@@ -86,16 +85,18 @@ class Batches:
         async def read_and_run() -> None:
             self.run(await self.read(batch, source))
 
-        return self._keep(batch.id, read_and_run())
+        return self._spawn(batch.id, read_and_run())
 
     def run(self, batch: Batch) -> None:
-        """Work on a batch that this process owns."""
-        if batch.id in self._work or self._closing.is_set():
+        """Start running a batch that this process owns."""
+        if batch.id in self._executors or self._closing.is_set():
             return
-        work = self._work[batch.id] = Work(batch, self.runner, self.store, self.queries, self._window)
-        self._keep(batch.id, work.do()).add_done_callback(lambda _: self._work.pop(batch.id))
+        executor = self._executors[batch.id] = BatchExecutor(
+            batch, self.runner, self.store, self.queries, self._window
+        )
+        self._spawn(batch.id, executor.run()).add_done_callback(lambda _: self._executors.pop(batch.id))
 
-    def _keep(self, batch_id: str, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, batch_id: str, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def forget(task: asyncio.Task[None]) -> None:
             del self._tasks[task]
             if not task.cancelled() and (error := task.exception()) and not isinstance(error, VlmdiffError):
@@ -107,18 +108,18 @@ class Batches:
         return task
 
     def _tasks_of(self, batch_id: str) -> list[asyncio.Task[None]]:
-        return [task for task, serves in self._tasks.items() if serves == batch_id]
+        return [task for task, owner in self._tasks.items() if owner == batch_id]
 
     async def cancel(self, batch_id: str) -> None:
         """Finished cases stay, and the rest can be resumed."""
         await asyncio.to_thread(self.store.cancel, batch_id)
-        if work := self._work.get(batch_id):
-            work.stop()
+        if executor := self._executors.get(batch_id):
+            executor.stop()
             if tasks := self._tasks_of(batch_id):
                 await asyncio.wait(tasks)
 
     async def resume(self, batch_id: str, retry_errors: bool = False) -> Batch:
-        """On the backends as they are configured now."""
+        """Continue a batch on the backends as they are configured now."""
         batch = await asyncio.to_thread(self.store.get, batch_id)
         if batch.state in ("reading", "failed"):
             raise InputError("The cases of this batch were not read to their end. Start it again.")
@@ -129,7 +130,7 @@ class Batches:
             )
         await asyncio.to_thread(self.store.reopen, batch.id, self._setup(batch.plan.backends), retry_errors)
         batch = await asyncio.to_thread(self.store.get, batch.id)
-        await self._adopt(batch)
+        await self._take_over(batch)
         return batch
 
     async def delete(self, batch_id: str) -> None:
@@ -137,10 +138,10 @@ class Batches:
         await asyncio.to_thread(self.store.delete, batch_id)
 
     async def watch(self, batch_id: str, interval: float = 0.5) -> AsyncIterator[Batch]:
-        """The batch as it stands, until it ends. If the process at work on it dies, this one takes over."""
+        """Yield the batch's progress until it ends. If the process running it dies, this one takes over."""
         while True:
             batch = await asyncio.to_thread(self.store.get, batch_id)
-            await self._adopt(batch)
+            await self._take_over(batch)
             yield batch
             if tasks := self._tasks_of(batch.id):
                 await asyncio.wait(tasks, timeout=interval)
@@ -150,17 +151,17 @@ class Batches:
                 return
 
     async def look_after(self) -> None:
-        """For ever: take over batches whose process has died."""
+        """Keep taking over batches whose process has died. This never returns."""
         while True:
             try:
                 for batch in await asyncio.to_thread(self.store.under_way):
-                    await self._adopt(batch)
+                    await self._take_over(batch)
             except VlmdiffError as error:
                 log.warning("%s", error)
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
-    async def _adopt(self, batch: Batch) -> None:
-        """Claiming is allowed for a batch that is already ours, in case its release could not be written."""
+    async def _take_over(self, batch: Batch) -> None:
+        """This also claims a batch that this process still owns because its release could not be stored."""
         if not batch.under_way or self._tasks_of(batch.id):
             return
         if batch.state == "reading":
@@ -171,7 +172,7 @@ class Batches:
             self.run(await asyncio.to_thread(self.store.get, batch.id))
 
     def at_work_on(self, batch_id: str) -> bool:
-        return batch_id in self._work
+        return batch_id in self._executors
 
     def waiting_for(self, batch: Batch) -> list[str]:
         """Engines that are still being installed or started."""
@@ -190,5 +191,5 @@ class Batches:
     def _setup(self, names: Sequence[str]) -> str:
         pool = self.runner.pool
         configs = (pool.get(name).config.public().items() for name in names)
-        kept = [[item for item in config if item[0] not in _NOT_PART_OF_A_SETUP] for config in configs]
+        kept = [[item for item in config if item[0] not in _IGNORED_KEYS] for config in configs]
         return short_digest(kept, pool.reference_among(pool.columns(names)))

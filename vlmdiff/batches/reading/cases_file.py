@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import IO
 
-from vlmdiff.batches.cases import BadRow, Case, Loaded, ReadingOptions
+from vlmdiff.batches.cases import BadRow, Case, LoadedCase, ReadingOptions
 from vlmdiff.batches.reading.files.bundle import File
 from vlmdiff.batches.reading.files.text import open_text
 from vlmdiff.batches.reading.formats import json_records
@@ -31,7 +31,7 @@ class CasesFile:
     def __init__(self, find_image: ImageFinder, options: ReadingOptions, limits: Limits) -> None:
         self.find_image, self.options, self.limits = find_image, options, limits
 
-    def entries(self, file: File, notes: list[str]) -> Iterator[Loaded | BadRow]:
+    def entries(self, file: File, notes: list[str]) -> Iterator[LoadedCase | BadRow]:
         with file.open() as stream:
             head = stream.read(8)
             stream.seek(0)
@@ -47,7 +47,7 @@ class CasesFile:
             except UnicodeError:
                 raise InputError(f"{file.name} is cut short, or mixes encodings. Save it as UTF-8.") from None
 
-    def _text(self, text: IO[str], file: File, notes: list[str]) -> Iterator[Loaded | BadRow]:
+    def _text(self, text: IO[str], file: File, notes: list[str]) -> Iterator[LoadedCase | BadRow]:
         start = text.read(1000).lstrip()
         text.seek(0)
         if file.suffix not in JSON_SUFFIXES and not start.removeprefix("[").lstrip().startswith("{"):
@@ -62,18 +62,18 @@ class CasesFile:
                 except InputError as error:
                     yield BadRow(f"line {line}", printable(str(error)))
 
-    def _table(self, unit: str, records: Iterator[tuple[int, object]]) -> Iterator[Loaded | BadRow]:
+    def _table(self, unit: str, records: Iterator[tuple[int, object]]) -> Iterator[LoadedCase | BadRow]:
         for number, record in records:
             label = f"{unit} {number}"
             yield BadRow(label, printable(record)) if isinstance(record, str) else self.case(label, record)
 
-    def case(self, label: str, record: object) -> Loaded | BadRow:
+    def case(self, label: str, record: object) -> LoadedCase | BadRow:
         try:
             body, expected = to_body(record, self.options)
             parsed = parse_body(body, self.limits, self.find_image)
             fields = {"conversation": parsed.conversation, "expected": expected, "notes": parsed.notes}
             decoding = self.options.applied_to(parsed.decoding)
-            return Loaded(
+            return LoadedCase(
                 Case.parse(fields | {"label": label, "decoding": decoding}, "The case"), parsed.blobs
             )
         except InputError as error:

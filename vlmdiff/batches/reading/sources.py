@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from vlmdiff.batches.cases import BadRow, Loaded, ReadingOptions, Source
+from vlmdiff.batches.cases import BadRow, LoadedCase, ReadingOptions, Source
 from vlmdiff.batches.reading.cases_file import SUFFIXES, CasesFile
 from vlmdiff.batches.reading.files.bundle import Bundle, File
 from vlmdiff.batches.reading.files.disk import Folder
@@ -50,7 +50,7 @@ def from_files(name: str, files: Iterable[File], options: ReadingOptions, limits
     """One cases file with its images, or images alone. Nothing but `files` is ever opened."""
     notes: list[str] = []
 
-    def entries() -> Iterator[Loaded | BadRow]:
+    def entries() -> Iterator[LoadedCase | BadRow]:
         with Bundle(limits) as bundle:
             for file in files:
                 bundle.add(file)
@@ -76,7 +76,9 @@ def _cases_file(files: list[File]) -> File | None:
     return found[0] if found else None
 
 
-def _one_case_each(bundle: Bundle, options: ReadingOptions, notes: list[str]) -> Iterator[Loaded | BadRow]:
+def _one_case_each(
+    bundle: Bundle, options: ReadingOptions, notes: list[str]
+) -> Iterator[LoadedCase | BadRow]:
     images = [file for file in bundle.files if file.suffix in IMAGE_SUFFIXES]
     if not images:
         raise InputError("There is no cases file (JSONL, JSON, CSV or XLSX) and no image.")
@@ -88,6 +90,6 @@ def _one_case_each(bundle: Bundle, options: ReadingOptions, notes: list[str]) ->
         yield _image_case(bundle, file, options)
 
 
-def _image_case(bundle: Bundle, file: File, options: ReadingOptions) -> Loaded | BadRow:
+def _image_case(bundle: Bundle, file: File, options: ReadingOptions) -> LoadedCase | BadRow:
     reader = CasesFile(lambda _: bundle.image(file), options, bundle.limits)
     return reader.case(file.name, {"images": [f"./{file.name}"]})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from vlmdiff.batches.results import CaseFinding
-from vlmdiff.batches.store import Tally
+from vlmdiff.batches.store import ResultCount
 from vlmdiff.schema.findings import Cause, Status
 from vlmdiff.values import Value
 
@@ -43,70 +43,72 @@ class RankedCause(Value):
 
 
 class _Share(NamedTuple):
-    tally: Tally
-    blame: CaseFinding
-    shown_by: Tally
+    """Cases counted under a finding. `shown_by` differs from `counted` when the finding is inferred."""
+
+    counted: ResultCount
+    finding: CaseFinding
+    shown_by: ResultCount
 
 
-def by_group(tallies: Sequence[Tally]) -> dict[tuple[str, str], list[Tally]]:
+def by_group(counts: Sequence[ResultCount]) -> dict[tuple[str, str], list[ResultCount]]:
     groups = defaultdict(list)
-    for tally in tallies:
-        groups[tally.backend, tally.group].append(tally)
+    for counted in counts:
+        groups[counted.backend, counted.group].append(counted)
     return groups
 
 
-def rank_causes(tallies: Sequence[Tally]) -> list[RankedCause]:
+def rank_causes(counts: Sequence[ResultCount]) -> list[RankedCause]:
     shares = defaultdict(list)
-    for group in by_group(tallies).values():
+    for group in by_group(counts).values():
         for share in _shares(group):
-            shares[share.tally.backend, share.blame.key].append(share)
+            shares[share.counted.backend, share.finding.key].append(share)
     return sorted(map(_ranked, shares.values()), key=lambda c: (-c.cases, c.backend, c.summary))
 
 
-def _shares(group: list[Tally]) -> Iterator[_Share]:
-    diagnosed = [tally for tally in group if tally.diagnosed]
-    agreed = len({frozenset(_keyed(tally)) for tally in diagnosed}) == 1 and bool(diagnosed[0].blames)
-    for tally in group:
-        own = _keyed(tally)
-        if agreed and _wants_experiments(tally):  # what they found supersedes the first guesses
-            for key, blame in _keyed(diagnosed[0]).items():
-                yield _Share(tally, own[key], tally) if key in own else _Share(tally, blame, diagnosed[0])
+def _shares(group: list[ResultCount]) -> Iterator[_Share]:
+    diagnosed = [counted for counted in group if counted.diagnosed]
+    agreed = len({frozenset(_keyed(counted)) for counted in diagnosed}) == 1 and bool(diagnosed[0].findings)
+    for counted in group:
+        own = _keyed(counted)
+        if agreed and _wants_experiments(counted):  # the experiments' findings replace the first guesses
+            for key, finding in _keyed(diagnosed[0]).items():
+                yield _Share(counted, own.get(key, finding), counted if key in own else diagnosed[0])
         else:
-            yield from (_Share(tally, blame, tally) for blame in own.values())
+            yield from (_Share(counted, finding, counted) for finding in own.values())
 
 
-def _wants_experiments(tally: Tally) -> bool:
-    unexplained = tally.outcome in ("mismatch", "inconclusive") or bool(tally.blames)
-    return unexplained and not tally.diagnosed and tally.outcome != "error"
+def _wants_experiments(counted: ResultCount) -> bool:
+    unexplained = counted.outcome in ("mismatch", "inconclusive") or bool(counted.findings)
+    return unexplained and not counted.diagnosed and counted.outcome != "error"
 
 
-def _keyed(tally: Tally) -> dict[str, CaseFinding]:
-    return {blame.key: blame for blame in tally.blames}
+def _keyed(counted: ResultCount) -> dict[str, CaseFinding]:
+    return {finding.key: finding for finding in counted.findings}
 
 
 def _ranked(shares: list[_Share]) -> RankedCause:
-    found = [share for share in shares if share.shown_by is share.tally]
-    best = max(found, key=lambda share: (_STRENGTH.index(share.blame.status), share.tally.diagnosed))
-    cases = sum(share.tally.count for share in shares)
+    found = [share for share in shares if share.shown_by is share.counted]
+    best = max(found, key=lambda share: (_STRENGTH.index(share.finding.status), share.counted.diagnosed))
+    cases = sum(share.counted.count for share in shares)
     return RankedCause(
-        **best.blame.model_dump(),
-        backend=best.tally.backend,
-        key=best.blame.key,
+        **best.finding.model_dump(),
+        backend=best.counted.backend,
+        key=best.finding.key,
         cases=cases,
-        proven=sum(share.tally.count for share in found if share.blame.status == "proven"),
-        observed=sum(share.tally.count for share in found if share.blame.status == "observed"),
-        inferred=cases - sum(share.tally.count for share in found),
-        run_id=best.tally.run_id,
-        kinds=tuple((share.tally.group, share.tally.kind) for share in shares),
+        proven=sum(share.counted.count for share in found if share.finding.status == "proven"),
+        observed=sum(share.counted.count for share in found if share.finding.status == "observed"),
+        inferred=cases - sum(share.counted.count for share in found),
+        run_id=best.counted.run_id,
+        kinds=tuple((share.counted.group, share.counted.kind) for share in shares),
     )
 
 
-def next_to_diagnose(tallies: Sequence[Tally], wanted: int) -> list[tuple[str, str]]:
-    """Groups short of representatives: those with the fewest first, then mismatches, then the largest."""
+def next_to_diagnose(counts: Sequence[ResultCount], wanted: int) -> list[tuple[str, str]]:
+    """Groups that need more diagnosed cases: the least diagnosed first, then mismatches, then the largest."""
     short = []
-    for name, group in by_group(tallies).items():
+    for name, group in by_group(counts).items():
         waiting = list(filter(_wants_experiments, group))
-        have = sum(tally.count for tally in group if tally.diagnosed)
+        have = sum(counted.count for counted in group if counted.diagnosed)
         if have < wanted and waiting:
             short.append((have, waiting[0].outcome != "mismatch", -sum(t.count for t in group), name))
     return [name for *_, name in sorted(short)]

@@ -6,7 +6,7 @@ from vlmdiff.batches.reports.causes import RankedCause
 from vlmdiff.batches.reports.summary import Accuracy, EngineSummary, Summary
 from vlmdiff.batches.results import Outcome
 from vlmdiff.batches.scoring import Match
-from vlmdiff.batches.store import BatchQueries, Change, Shift
+from vlmdiff.batches.store import BatchQueries, Change, OutcomeTransition
 from vlmdiff.errors import InputError
 from vlmdiff.values import Value
 
@@ -55,9 +55,11 @@ def compare(before: Summary, after: Summary, queries: BatchQueries, offset: int 
     pairs = [(earlier[engine.backend], engine) for engine in after.engines if engine.backend in earlier]
     if not pairs:
         raise InputError("The two batches have no backend of the same name, so nothing can be paired.")
-    if not (shifts := queries.shifts(*ids)):
+    if not (transitions := queries.shifts(*ids)):
         raise InputError("The two batches have no finished case in common.")
-    engines = tuple(_engine(old, new, [s for s in shifts if s.backend == new.backend]) for old, new in pairs)
+    engines = tuple(
+        _engine(old, new, [s for s in transitions if s.backend == new.backend]) for old, new in pairs
+    )
     changes = queries.changes(*ids, CHANGES_SHOWN + 1, offset)
     return Comparison(
         before_id=ids[0],
@@ -70,19 +72,19 @@ def compare(before: Summary, after: Summary, queries: BatchQueries, offset: int 
     )
 
 
-def _engine(before: EngineSummary, after: EngineSummary, shifts: list[Shift]) -> EngineComparison:
+def _engine(before: EngineSummary, after: EngineSummary, moves: list[OutcomeTransition]) -> EngineComparison:
     return EngineComparison(
         backend=after.backend,
-        cases=sum(shift.count for shift in shifts),
-        better=sum(s.count for s in shifts if SEVERITY[s.after] < SEVERITY[s.before]),
-        worse=sum(s.count for s in shifts if SEVERITY[s.after] > SEVERITY[s.before]),
-        answers_changed=sum(shift.count for shift in shifts if not shift.same_answer),
-        before=_over(before, [(s.before, s.match_before, s.count) for s in shifts]),
-        after=_over(after, [(s.after, s.match_after, s.count) for s in shifts]),
+        cases=sum(transition.count for transition in moves),
+        better=sum(s.count for s in moves if SEVERITY[s.after] < SEVERITY[s.before]),
+        worse=sum(s.count for s in moves if SEVERITY[s.after] > SEVERITY[s.before]),
+        answers_changed=sum(transition.count for transition in moves if not transition.same_answer),
+        before=_on_shared_cases(before, [(s.before, s.match_before, s.count) for s in moves]),
+        after=_on_shared_cases(after, [(s.after, s.match_after, s.count) for s in moves]),
     )
 
 
-def _over(engine: EngineSummary, shared: list[tuple[Outcome, Match | None, int]]) -> EngineSummary:
+def _on_shared_cases(engine: EngineSummary, shared: list[tuple[Outcome, Match | None, int]]) -> EngineSummary:
     outcomes: Counter[Outcome] = Counter()
     matches: Counter[Match] = Counter()
     for outcome, match, count in shared:
@@ -94,15 +96,9 @@ def _over(engine: EngineSummary, shared: list[tuple[Outcome, Match | None, int]]
 
 
 def _causes(before: Summary, after: Summary, backends: set[str]) -> tuple[CauseComparison, ...]:
-    old, new = (
-        {(c.backend, c.key): c for c in side.causes if c.backend in backends} for side in (before, after)
-    )
-    rows = (
-        CauseComparison(
-            cause=cause, before=old[key].cases if key in old else 0, after=new[key].cases if key in new else 0
-        )
-        for key, cause in (old | new).items()
-    )
+    old, new = ({(c.backend, c.key): c for c in s.causes if c.backend in backends} for s in (before, after))
+    was, now = (Counter({key: cause.cases for key, cause in causes.items()}) for causes in (old, new))
+    rows = (CauseComparison(cause=c, before=was[key], after=now[key]) for key, c in (old | new).items())
     return tuple(sorted(rows, key=lambda row: -abs(row.after - row.before)))
 
 

@@ -32,21 +32,21 @@ def junit_xml(summary: Summary, rows: Iterable[CaseRow]) -> Iterator[str]:
 
 
 def _test(row: CaseRow, suite: str) -> Element:
-    seconds = max((mark.seconds or 0 for mark in row.marks), default=0)
+    seconds = max((result.seconds or 0 for result in row.results), default=0)
     test = Element("testcase", classname=suite, name=row.label, time=f"{seconds:.3f}")
     if row.outcome is None:
         SubElement(test, "error", message=row.problem or "It was not run, or its run was deleted.")
     elif tag := _TAGS.get(row.outcome):
-        lines = [_line(mark) for mark in row.marks if mark.outcome in _TAGS or mark.blames]
-        fixes = [f"Fix for {m.backend}: {blame.fix}" for m in row.marks for blame in m.blames if blame.fix]
+        lines = [_line(result) for result in row.results if result.outcome in _TAGS or result.findings]
+        fixes = [f"Fix for {r.backend}: {f.fix}" for r in row.results for f in r.findings if f.fix]
         detail = SubElement(test, tag, message=" ".join(lines) or row.outcome, type=row.outcome)
         detail.text = "\n".join([*lines, *fixes, f"vlmdiff show {row.run_id}"])
     return test
 
 
-def _line(mark: CaseResult) -> str:
-    found = (f"{blame.summary} ({blame.cause}, {blame.status})" for blame in mark.blames)
-    return " ".join(filter(None, (f"{mark.backend}: {mark.outcome}.", mark.error, *found)))
+def _line(result: CaseResult) -> str:
+    found = (f"{finding.summary} ({finding.cause}, {finding.status})" for finding in result.findings)
+    return " ".join(filter(None, (f"{result.backend}: {result.outcome}.", result.error, *found)))
 
 
 def _legal(text: str) -> str:

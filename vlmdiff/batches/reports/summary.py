@@ -7,7 +7,7 @@ from vlmdiff.batches.batch import Batch
 from vlmdiff.batches.reports.causes import RankedCause, rank_causes
 from vlmdiff.batches.results import OUTCOMES, Outcome
 from vlmdiff.batches.scoring import Match
-from vlmdiff.batches.store import BatchQueries, CaseFilter, CaseRow, Latency, Tally
+from vlmdiff.batches.store import BatchQueries, CaseFilter, CaseRow, Latency, ResultCount
 from vlmdiff.values import Value
 
 BAD_ROWS_SHOWN = 20
@@ -15,7 +15,7 @@ BAD_ROWS_SHOWN = 20
 
 class Accuracy(Value):
     cases: int
-    """Those with an expected answer, which the engine answered."""
+    """How many cases have an expected answer and were answered."""
     exact: int
     contains: int
     """Includes the exact ones."""
@@ -42,7 +42,7 @@ class Summary(Value):
     batch: Batch
     verdict: Outcome
     outcomes: dict[Outcome, int]
-    """Of whole runs."""
+    """Counts of whole runs."""
     deleted: int
     """Cases whose run has since been deleted."""
     engines: tuple[EngineSummary, ...]
@@ -62,7 +62,7 @@ class Summary(Value):
 
 
 def share(part: int, whole: int) -> str:
-    """Never rounded to all or to none."""
+    """A percentage that is never rounded to 100% or 0%."""
     if 0 < part < whole:
         return f"{min(max(100 * part / whole, 0.1), 99.9):.1f}%".replace(".0%", "%")
     return "100%" if part else "0%"
@@ -90,10 +90,10 @@ def _verdict(batch: Batch, outcomes: dict[Outcome, int], deleted: int) -> Outcom
     return max([*outcomes, *unseen], key=OUTCOMES.index, default="inconclusive")
 
 
-def _engine(batch: Batch, backend: str, tallies: list[Tally], queries: BatchQueries) -> EngineSummary:
+def _engine(batch: Batch, backend: str, tallies: list[ResultCount], queries: BatchQueries) -> EngineSummary:
     outcomes: Counter[Outcome] = Counter()
-    for tally in tallies:
-        outcomes[tally.outcome] += tally.count * (tally.backend == backend)
+    for counted in tallies:
+        outcomes[counted.outcome] += counted.count * (counted.backend == backend)
     figures = queries.figures(batch.id, backend)
     return EngineSummary(
         backend=backend,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.batches import jsonl, uploaded
 from tests.support.case_files import IMAGES, OPENAI, RED, TABLE, told, workbook, zipped
-from vlmdiff.batches.cases import Case, Loaded
+from vlmdiff.batches.cases import Case, LoadedCase
 from vlmdiff.batches.reading.formats import json_records
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
@@ -47,7 +47,7 @@ PROMPTS = st.lists(CELLS.map(lambda text: f"Q{text}"), min_size=1, max_size=4)
 def storable(source):
     entries = list(source.entries)
     for entry in entries:
-        if isinstance(entry, Loaded):
+        if isinstance(entry, LoadedCase):
             assert Case.model_validate_json(entry.case.model_dump_json()) == entry.case
         else:
             assert b"\0" not in entry.problem.encode()

@@ -1,4 +1,4 @@
-"""Zip archives. They are read where they lie: nothing is unpacked to disk."""
+"""Zip archives. They are read in place: nothing is unpacked to disk."""
 
 import stat
 import zipfile
@@ -12,11 +12,11 @@ from vlmdiff.inputs.limits import Limits
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _HARMLESS_BYTES = 50_000_000
-"""An archive smaller than this unpacked may be as tightly packed as it likes."""
+"""An archive smaller than this unpacked is exempt from the limit on compression ratio."""
 
 
 def open_archive(file: IO[bytes], name: str, limits: Limits) -> zipfile.ZipFile:
-    """Stated sizes can be relied on, because zipfile reads no member past its own."""
+    """Check the limits against the declared sizes, which is safe because zipfile never reads past them."""
     packed = file.seek(0, 2)
     try:
         archive = zipfile.ZipFile(file)
@@ -41,7 +41,7 @@ def _problem(member: zipfile.ZipInfo) -> str | None:
         return "is a link, which could lead outside the archive's folder"
     if member.flag_bits & _ENCRYPTED:
         return "needs a password"
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack unbounded
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others have no size bound
         return "is packed by a method other than Deflate"
     return None
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from vlmdiff.batches.reading.files.archives import named_members, open_archive
-from vlmdiff.batches.reading.files.paths import folded, steps_of
+from vlmdiff.batches.reading.files.paths import folded, path_parts
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import printable
@@ -18,7 +18,7 @@ from vlmdiff.inputs.openai_format import printable
 
 class File(NamedTuple):
     name: str
-    """With its folders, between forward slashes."""
+    """A relative path with forward slashes."""
     size: int
     opener: Callable[[], IO[bytes]]
     packed: bool = False
@@ -44,8 +44,8 @@ class File(NamedTuple):
             raise InputError(f"Cannot read {self.name}: {reason}.") from None
 
 
-def is_clutter(name: str) -> bool:
-    """What systems and Office leave beside people's files."""
+def is_system_file(name: str) -> bool:
+    """Hidden, thumbnail and lock files, which operating systems and Office leave in folders."""
     steps = name.split("/")
     return any(s.startswith((".", "~$")) or s in ("__MACOSX", "Thumbs.db", "desktop.ini") for s in steps)
 
@@ -62,7 +62,7 @@ class Bundle(ExitStack):
     def add(self, file: File) -> None:
         """A zip is replaced by what it holds."""
         file = file._replace(name="/".join(s for s in file.name.replace("\\", "/").split("/") if s != "."))
-        if is_clutter(file.name):
+        if is_system_file(file.name):
             return
         if file.suffix == ".zip" and not file.packed:
             self._add_archive(file)
@@ -86,13 +86,13 @@ class Bundle(ExitStack):
 
     def read(self, folder: str, written: str) -> bytes:
         """The image that a cases file in `folder` means by `written`."""
-        steps = steps_of(written)
-        namesakes = self._by_name.get(folded(steps[-1]), []) if steps else []
+        steps = path_parts(written)
+        same_name = self._by_name.get(folded(steps[-1]), []) if steps else []
         wanted = posixpath.normpath("/".join((folder or ".", *steps)))
         found = (
-            [file for file in namesakes if file.name == wanted]
-            or [file for file in namesakes if folded(file.name) == folded(wanted)]
-            or self._by_ending(namesakes, folder, "/".join(steps))
+            [file for file in same_name if file.name == wanted]
+            or [file for file in same_name if folded(file.name) == folded(wanted)]
+            or self._by_ending(same_name, folder, "/".join(steps))
         )
         if not found:
             raise InputError(f"The image {written[:200]!r} is not among the files given.")
@@ -100,12 +100,12 @@ class Bundle(ExitStack):
             raise InputError(f"{written[:200]!r} could be {found[0].name!r} or {found[1].name!r}.")
         return self.image(found[0])
 
-    def _by_ending(self, namesakes: list[File], folder: str, path: str) -> list[File]:
+    def _by_ending(self, same_name: list[File], folder: str, path: str) -> list[File]:
         """Browsers drop folders and archives add them, so either path may be the end of the other."""
         path = "/" + folded(path)
-        if longer := [file for file in namesakes if f"/{folded(file.name)}".endswith(path)]:
+        if longer := [file for file in same_name if f"/{folded(file.name)}".endswith(path)]:
             return longer
-        ends = [(f"/{folded(file.name.removeprefix(folder + '/'))}", file) for file in namesakes]
+        ends = [(f"/{folded(file.name.removeprefix(folder + '/'))}", file) for file in same_name]
         longest = max((end for end, _ in ends if path.endswith(end)), key=len, default=None)
         if longest and (earlier := self._shortened.setdefault(longest, path)) != path:
             raise InputError(

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from vlmdiff.batches.reading.files.paths import folded, is_absolute, steps_of
+from vlmdiff.batches.reading.files.paths import folded, is_absolute, path_parts
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 
@@ -15,7 +15,7 @@ class Folder:
 
     def read(self, written: str) -> bytes:
         """The image at a path that may have been written on another machine."""
-        steps = steps_of(written)
+        steps = path_parts(written)
         try:
             path = self._locate(written, steps)
             if path is None:

@@ -19,7 +19,7 @@ def is_absolute(written: str) -> bool:
     return path.startswith("/") or bool(_DRIVE.match(path))
 
 
-def steps_of(written: str) -> tuple[str, ...]:
+def path_parts(written: str) -> tuple[str, ...]:
     path = _slashed(written)
     if re.match(r"[A-Za-z][A-Za-z0-9+]+://", path):
         raise InputError(f"{written[:200]!r} is a URL. vlmdiff fetches nothing: supply the file itself.")
@@ -29,7 +29,7 @@ def steps_of(written: str) -> tuple[str, ...]:
 
 
 def folded(name: str) -> str:
-    """Windows ignores case, and macOS stores accents apart from their letters."""
+    """For comparing names: Windows ignores case, and macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name).casefold()
 
 

@@ -12,7 +12,7 @@ from vlmdiff.errors import InputError
 
 _IMAGE_KINDS = "jpg jpeg jfif png webp gif bmp tif tiff avif heic heif"
 IMAGE_SUFFIXES = tuple(f".{kind}" for kind in _IMAGE_KINDS.split())
-# Each role's names, the most telling first.
+# Each role's names, the most specific first.
 _NAMES = {
     "image": "image images imagepath imagepaths imagefile imagename imageurl img imgpath picture photo "
     "filename filepath file path 图片 图像 图片路径 画像",
@@ -34,7 +34,7 @@ def _plain(heading: str) -> str:
 class Columns:
     headings: tuple[str, ...]
     places: dict[str, list[int]]
-    """By role. Only images may have several: image1, image2."""
+    """The column indexes for each role. Only images may have several: image1, image2."""
 
     @classmethod
     def of(cls, headings: Sequence[str]) -> "Columns":
@@ -56,12 +56,12 @@ class Columns:
         ]
 
     def cells(self, role: str, row: Sequence[Any]) -> list[Any]:
-        """Those that are filled in."""
+        """The row's cells for this role that are not empty."""
         cells = (row[place] for place in self.places.get(role, ()) if place < len(row))
         return [cell for cell in cells if cell is not None and str(cell).strip()]
 
     def missed_image(self, row: Sequence[Any]) -> str | None:
-        """Under a heading that is not known, an image would be left out and the case still pass."""
+        """Report an image under an unknown heading, or the case would run without it and pass."""
         if "image" not in self.places:
             unused = self.unused()
             for heading, cell in zip(self.headings, row, strict=False):

@@ -28,7 +28,7 @@ def csv_records(
     headers = {separator: found for separator in _SEPARATORS if (found := find_header(rows(separator)))}
     if not headers:
         raise no_header(name)
-    separator = max(headers, key=lambda separator: headers[separator].merit())
+    separator = max(headers, key=lambda separator: headers[separator].role_count())
     header: Header = headers[separator]
     padded = any(cell.startswith(" ") for cell in header.row.cells[1:])  # typed as "image, prompt"
     yield from table_records(rows(separator, padded), header, notes)

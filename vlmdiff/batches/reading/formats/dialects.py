@@ -14,8 +14,8 @@ MARKER = "<image>"
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
 _BASE64_IMAGE = re.compile(r"(/9j/|iVBOR|UklGR|R0lGO)[A-Za-z0-9+/=\s]{40,}")
 _AT_AN_END = re.compile(rf"^\s*{MARKER}|{MARKER}\s*$")
-_TAKEN = {"messages", "conversations", "image", "images", "system", "expected"}
-_ABOUT_THE_FILE = {"id", "custom_id", "width", "height"}
+_CONSUMED = {"messages", "conversations", "image", "images", "system", "expected"}
+_METADATA = {"id", "custom_id", "width", "height"}
 
 
 def to_body(record: object, options: ReadingOptions) -> tuple[Record, str | None]:
@@ -36,7 +36,7 @@ def to_body(record: object, options: ReadingOptions) -> tuple[Record, str | None
         messages.insert(0, {"role": "system", "content": system})
     answer = messages.pop()["content"] if messages and messages[-1]["role"] == "assistant" else None
     _place_images(messages, _images(record), markers_promised="conversations" in record)
-    rest = {key: value for key, value in record.items() if key not in _TAKEN | _ABOUT_THE_FILE}
+    rest = {key: value for key, value in record.items() if key not in _CONSUMED | _METADATA}
     expected = answer if record.get("expected") is None else record["expected"]
     return rest | {"messages": messages}, _as_text(expected)
 
@@ -66,8 +66,8 @@ def _from_flat(record: Record, options: ReadingOptions) -> Record:
 
 
 def _with_images_named(record: Record) -> Record:
-    """Under a key such as image_path, an image would be left out and the case still pass."""
-    beside = {key: value for key, value in record.items() if key not in _TAKEN | _ABOUT_THE_FILE}
+    """Move images under a key such as image_path to `images`, or the case would run without them."""
+    beside = {key: value for key, value in record.items() if key not in _CONSUMED | _METADATA}
     columns, cells = Columns.of(list(beside)), list(beside.values())
     if problem := columns.missed_image(cells):
         raise InputError(problem)
@@ -106,11 +106,11 @@ def _place_images(messages: list[Record], images: list[Any], markers_promised: b
         ):
             message["content"] = _split(text)
     lists = [message["content"] for message in messages if isinstance(message["content"], list)]
-    holders = [(parts, i) for parts in lists for i, part in enumerate(parts) if _is_holder(part)]
-    empty = sum(not _source(parts[i]) for parts, i in holders)
+    placeholders = [(parts, i) for parts in lists for i, part in enumerate(parts) if _is_placeholder(part)]
+    empty = sum(not _source(parts[i]) for parts, i in placeholders)
     if empty and empty != len(images):
         raise InputError(f"It has {empty} {MARKER} marker(s) and {len(images)} image(s).")
-    for parts, i in holders:
+    for parts, i in placeholders:
         parts[i] = _image_part(_source(parts[i]) or images.pop(0))
     first = next((message for message in messages if message["role"] == "user"), None)
     if images and first:
@@ -124,7 +124,7 @@ def _split(text: str) -> list[Record]:
     return [{"type": "image"} if piece == MARKER else {"type": "text", "text": piece} for piece in pieces]
 
 
-def _is_holder(part: object) -> bool:
+def _is_placeholder(part: object) -> bool:
     """An image part as transformers' chat templates have it."""
     return isinstance(part, dict) and part.get("type") == "image"
 

@@ -12,18 +12,18 @@ from vlmdiff.batches.reading.files.text import UNDECODED
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 
-_CHUNK = _GLANCE = 1 << 16
+_CHUNK = _HEAD = 1 << 16
 _STRUCTURE = re.compile(r'\\[^\n]|["\[\]{}\n]')
 _BETWEEN_RECORDS = " \t\n,[]\ufeff\x1a"
-_SPREAD_OUT = re.compile(r'(?:\s*+(?://|#|```).*+)*+\s*(\[|\{\s*\n\s*"|\{[^\n]*[,\[{]\s*\n\s+\S)')
+_MULTILINE = re.compile(r'(?:\s*+(?://|#|```).*+)*+\s*(\[|\{\s*\n\s*"|\{[^\n]*[,\[{]\s*\n\s+\S)')
 """The start of a list, or of an object that goes on, indented, past its first line."""
 
 
 def records(text: IO[str], limits: Limits) -> Iterator[tuple[int, str]]:
-    """Each with the line that it starts on."""
-    spread_out = _SPREAD_OUT.match(text.read(_GLANCE))
+    """Yield each record's first line number and its text."""
+    multiline = _MULTILINE.match(text.read(_HEAD))
     text.seek(0)
-    yield from _objects(text, limits) if spread_out else enumerate(lines(text, limits), 1)
+    yield from _objects(text, limits) if multiline else enumerate(lines(text, limits), 1)
 
 
 def lines(text: IO[str], limits: Limits) -> Iterator[str]:
@@ -34,7 +34,7 @@ def lines(text: IO[str], limits: Limits) -> Iterator[str]:
 
 
 def is_blank(record: str) -> bool:
-    """Or a comment, or the fence around text copied from a chat."""
+    """Comments and Markdown code fences count as blank too."""
     rest = record.strip(_BETWEEN_RECORDS).strip()
     return not rest or rest.startswith(("//", "#", "```"))
 
@@ -58,19 +58,19 @@ def _objects(text: IO[str], limits: Limits) -> Iterator[tuple[int, str]]:
     depth, quoted, held = 0, False, ""
     for chunk in _chunks(text):
         start = 0
-        for mark in _STRUCTURE.finditer(chunk):
-            sign, cut = mark[0], None
-            if sign == "\n":
+        for token in _STRUCTURE.finditer(chunk):
+            char, cut = token[0], None
+            if char == "\n":
                 line, quoted = line + 1, False
-                cut = None if depth else mark.end()
-            elif sign == '"':
+                cut = None if depth else token.end()
+            elif char == '"':
                 quoted = not quoted
-            elif sign == "{" and not quoted:
-                cut = None if depth else mark.start()
+            elif char == "{" and not quoted:
+                cut = None if depth else token.start()
                 depth += 1
-            elif sign == "}" and depth and not quoted:
+            elif char == "}" and depth and not quoted:
                 depth -= 1
-                cut = None if depth else mark.end()
+                cut = None if depth else token.end()
             if cut is not None:
                 yield first_line, held + chunk[start:cut]
                 first_line, held, start = line, "", cut
@@ -80,7 +80,7 @@ def _objects(text: IO[str], limits: Limits) -> Iterator[tuple[int, str]]:
 
 
 def _chunks(text: IO[str]) -> Iterator[str]:
-    """None ends between a backslash and what it escapes."""
+    """No chunk ends between a backslash and what it escapes."""
     while chunk := text.read(_CHUNK):
         backslashes = len(chunk) - len(chunk.rstrip("\\"))
         yield chunk + text.read(backslashes % 2)

@@ -11,11 +11,13 @@ from typing import Any
 _NUMBER = re.compile(r"([^#0?]*)(#,##)?(0{1,30})(?:\.(0{1,10}))?([^#0?]*)")
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F])_")
 _DATE_PARTS = re.compile(r"yyyy|yy|m{1,4}|d{1,4}")
+_STRFTIME = {"yyyy": "%Y", "yy": "%y", "mm": "%m", "mmm": "%b", "mmmm": "%B"}
+_STRFTIME |= {"dd": "%d", "ddd": "%a", "dddd": "%A"}
 _BY_LOCALE = "mm-dd-yy"
-"""Excel's short date, which every reader sees in their own form."""
+"""Excel's short date, which it displays in each user's own locale."""
 
 
-def shown(cell: Any) -> str:
+def displayed_text(cell: Any) -> str:
     match cell.value:
         case None:
             return ""
@@ -53,15 +55,5 @@ def _date(day: datetime.date, style: str) -> str:
     pattern = _literal(style.split(";")[0]).lower()
     if style == _BY_LOCALE or re.search("[a-z]", _DATE_PARTS.sub("", pattern)) or not pattern:
         return str(day)
-    codes = {
-        "yyyy": "%Y",
-        "yy": "%y",
-        "mm": "%m",
-        "mmm": "%b",
-        "mmmm": "%B",
-        "dd": "%d",
-        "ddd": "%a",
-        "dddd": "%A",
-    }
     bare = {"m": day.month, "d": day.day}
-    return _DATE_PARTS.sub(lambda part: str(bare.get(part[0]) or day.strftime(codes[part[0]])), pattern)
+    return _DATE_PARTS.sub(lambda part: str(bare.get(part[0]) or day.strftime(_STRFTIME[part[0]])), pattern)

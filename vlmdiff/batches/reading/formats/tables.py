@@ -11,7 +11,7 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import printable
 
 HEADER_WITHIN = 30
-"""Rows. Titles and remarks may come first."""
+"""The header must be within this many rows, since titles and remarks may come first."""
 
 
 class Row(NamedTuple):
@@ -19,7 +19,7 @@ class Row(NamedTuple):
     cells: list[str]
     problem: str | None = None
     unreadable: dict[int, str] | None = None
-    """By place: why a cell has no usable value. It matters only in a column that is used."""
+    """By column index: why a cell has no usable value. It matters only in a column that is used."""
 
     @property
     def blank(self) -> bool:
@@ -32,7 +32,7 @@ class Header(NamedTuple):
     row: Row
     columns: Columns
 
-    def merit(self) -> int:
+    def role_count(self) -> int:
         return len(self.columns.places)
 
 
@@ -40,7 +40,7 @@ def find_header(rows: Iterable[Row]) -> Header | None:
     filled = islice((row for row in rows if not row.blank), HEADER_WITHIN)
     headers = (Header(row, Columns.of(row.cells)) for row in filled)
     usable = (header for header in headers if header.columns.places.keys() & {"prompt", "image"})
-    return max(usable, key=Header.merit, default=None)
+    return max(usable, key=Header.role_count, default=None)
 
 
 def no_header(name: str) -> InputError:

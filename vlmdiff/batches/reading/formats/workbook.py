@@ -11,7 +11,7 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from vlmdiff.batches.reading.files.archives import open_archive
 from vlmdiff.batches.reading.formats.dialects import Record
-from vlmdiff.batches.reading.formats.number_formats import shown
+from vlmdiff.batches.reading.formats.number_formats import displayed_text
 from vlmdiff.batches.reading.formats.tables import Header, Row, find_header, no_header, table_records
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
@@ -33,7 +33,7 @@ def xlsx_records(
         headers = {title: h for title in visible if (h := find_header(_rows(values[title], formulas[title])))}
         if not headers:
             raise no_header(name)
-        title = max(headers, key=lambda title: headers[title].merit())
+        title = max(headers, key=lambda title: headers[title].role_count())
         if len(headers) > 1:
             notes.append(f"Only the sheet {title!r} was read, of: {', '.join(headers)}.")
         merges = _merged_down(archive, values[title])
@@ -59,7 +59,7 @@ def _rows(values: Any, formulas: Any) -> Iterator[Row]:
                 unreadable[place] = f"shows the error {cell.value}"
             elif source.data_type == "f" and cell.value is None and cell.data_type == "n":
                 unreadable[place] = "is a formula with no saved result. Open the workbook and save it"
-        yield Row(number, [shown(cell) for cell in cells], unreadable=unreadable)
+        yield Row(number, [displayed_text(cell) for cell in cells], unreadable=unreadable)
 
 
 def _needing_a_path(row: Row, header: Header) -> Row:
