@@ -27,9 +27,8 @@ class Case(Value):
 
     def key(self) -> str:
         """Pairs this case across batches: a digest of its conversation, without the images' names."""
-        return hashlib.sha256(self.conversation.model_dump_json(exclude=_IMAGE_NAMES).encode()).hexdigest()[
-            :32
-        ]
+        document = self.conversation.model_dump_json(exclude=_IMAGE_NAMES)
+        return hashlib.sha256(document.encode()).hexdigest()[:32]
 
     def blob_names(self) -> set[str]:
         return {name for i in self.conversation.images() for name in (i.sha256, i.original) if name}
