@@ -1,4 +1,4 @@
-"""`python -m cli.health` exits 0 if the server on this machine is well. It is the image's health check."""
+"""`python -m cli.health` exits 0 if the server on this machine is healthy. It is the image's health check."""
 
 import http.client
 import os

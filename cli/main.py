@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 import typer
 
-from cli.batches import commands as batch_commands
-from cli.engines import commands as engine_commands
-from cli.runs import commands as run_commands
-from cli.server import commands as team_commands
-from cli.transfer import commands as log_commands
+from cli.batches import commands as batches
+from cli.engines import commands as engines
+from cli.runs import commands as runs
+from cli.server import commands as server
+from cli.transfer import commands as transfer
 from vlmdiff.errors import VlmdiffError
-
-ERROR = 2
 
 app = typer.Typer(
     help="Send one conversation with images to several engines, and find out why their answers differ.",
@@ -20,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (team_commands, run_commands, batch_commands, log_commands, engine_commands):
+for module in (server, runs, batches, transfer, engines):
     app.add_typer(module.commands)
 
 
@@ -29,4 +27,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="vlmdiff")
     except VlmdiffError as error:
         print(f"vlmdiff: {error}", file=sys.stderr)
-        sys.exit(ERROR)
+        sys.exit(2)

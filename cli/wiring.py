@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from backends.defaults import with_defaults
@@ -19,6 +20,16 @@ from vlmdiff.runs.runner import Runner
 os.environ.update(NO_TELEMETRY, GRADIO_ANALYTICS_ENABLED="False")
 # Gradio would otherwise put its last 10,000 events through pandas after each one, for a page that is off.
 os.environ.update(GRADIO_ANALYTICS_MAX_EVENTS="1", GRADIO_ANALYTICS_CACHE_FREQUENCY=str(10**15))
+
+
+@dataclass(frozen=True)
+class Core:
+    """What a server is built from. `notice` describes the default backends, if the config names none."""
+
+    config: Config
+    notice: str
+    store: RunStore
+    runner: Runner
 
 
 def read_config(path: Path | None, model: str | None = None) -> tuple[Config, str]:

@@ -2,15 +2,15 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gradio as gr
 from gradio.events import api
 
-from ui.access.allowance import allowance_of
 from ui.access.gradio_guard import names_a_file
 from ui.compare.run_routes import visible_run
-from ui.identity import viewer_of
+from ui.identity import allowance_of, viewer_of
 from ui.page import Page, handler
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import parse_body
@@ -36,12 +36,14 @@ def with_api(page: Page, runner: Runner) -> Page:
             raise InputError("Pick at least one engine, or leave backends out for all of them.")
         parsed = await asyncio.to_thread(parse_body, body, runner.pool.config.limits)
         columns = runner.pool.columns(backends)
-        await asyncio.to_thread(allowance.upload, sum(map(len, parsed.blobs.values())))
-        if diagnose:
-            allowance.diagnosis()
-        asked = Request(conversation=parsed.conversation, decoding=parsed.decoding, columns=columns)
+        upload = partial(allowance.upload, sum(map(len, parsed.blobs.values())))
         started = await runner.start(
-            asked, parsed.blobs, Origin(author=viewer.name), "full" if diagnose else "replay", parsed.notes
+            Request(conversation=parsed.conversation, decoding=parsed.decoding, columns=columns),
+            parsed.blobs,
+            Origin(author=viewer.name),
+            "full" if diagnose else "replay",
+            parsed.notes,
+            [upload, allowance.diagnosis] if diagnose else [upload],
         )
         return _as_json(await runner.finished(started.id))
 

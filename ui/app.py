@@ -1,8 +1,11 @@
 """The web app: Gradio pages and their routes on one FastAPI application."""
 
+import asyncio
 import html
 import warnings
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 
 import gradio as gr
 from fastapi import FastAPI, Request
@@ -10,17 +13,85 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 
+from ui.access.account_routes import AccountPages
+from ui.access.authentication import Authenticator
+from ui.access.gradio_guard import guard_gradio
+from ui.access.middleware import AccessMiddleware
+from ui.access.refusals import status_of
+from ui.api import with_api
+from ui.backends.page import backends_page
+from ui.batch.page import batch_page
+from ui.batch.starting import clear_forsaken_uploads
+from ui.compare.page import compare_page
+from ui.history.page import history_page
 from ui.identity import viewer_of
+from ui.monitoring import monitoring_routes
 from ui.page import Page, view
 from ui.rendering import STATIC, render
-from vlmdiff.errors import BusyError, ForbiddenError, InputError, NotFoundError, VlmdiffError
+from ui.review.page import review_page
+from vlmdiff.auth.accounts import Accounts
+from vlmdiff.auth.quotas import Quotas, Usage
+from vlmdiff.batches.execution.service import Batches
+from vlmdiff.config.file import Config
+from vlmdiff.errors import VlmdiffError
+from vlmdiff.review.queues import Desk, Queues
+from vlmdiff.runs.history import Exporter, History
+from vlmdiff.runs.runner import Runner
+from vlmdiff.runtime.backend import Backend
 
-_STATUS = {InputError: 400, ForbiddenError: 403, NotFoundError: 404, BusyError: 429}
-_FONTS = ["ui-sans-serif", "system-ui", "sans-serif"]  # local ones: the page asks nothing of other hosts
+_FONTS = ["ui-sans-serif", "system-ui", "sans-serif"]  # System fonts, so that no other host is contacted.
 
 
-def build_app(pages: Sequence[Page], app: FastAPI) -> FastAPI:
-    """Add the pages to `app`, whose middleware must put a Viewer in each request's scope."""
+@dataclass(frozen=True)
+class Services:
+    """All that the app needs from storage and backends, which it may not import."""
+
+    config: Config
+    notice: str
+    runner: Runner
+    batches: Batches
+    history: History
+    export: Exporter
+    queues: Queues
+    desk: Desk
+    accounts: Accounts
+    usage: Usage
+    check_database: Callable[[], None]
+    restart: Callable[[Backend], Awaitable[None]]
+    upkeep: Callable[[], AbstractAsyncContextManager[object]]
+    share_engines: Callable[[], AbstractAsyncContextManager[object]]
+
+
+def build_app(services: Services) -> AccessMiddleware:
+    config, runner, batches = services.config, services.runner, services.batches
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await asyncio.to_thread(clear_forsaken_uploads)
+        async with services.upkeep(), runner, batches, services.share_engines(), AsyncExitStack() as tasks:
+            for work in (runner.pool.start(), batches.look_after()):
+                tasks.callback(asyncio.create_task(work).cancel)
+            yield
+
+    pages = [
+        with_api(compare_page(runner, services.notice), runner),
+        batch_page(batches),
+        history_page(services.history, services.export),
+        review_page(services.queues, services.desk, runner.store),
+        backends_page(runner.pool, services.notice, services.restart),
+    ]
+    authenticator = Authenticator(config.access, services.accounts)
+    quotas = Quotas(config.access.visitors, services.usage)
+    runner.admissions.append(quotas.admit)
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app.include_router(AccountPages(authenticator, config.retention).routes)
+    app.include_router(monitoring_routes(runner, services.check_database))
+    _mount(pages, app)
+    guard_gradio(app, pages)
+    return AccessMiddleware(app, authenticator, quotas, pages)
+
+
+def _mount(pages: Sequence[Page], app: FastAPI) -> None:
     app.add_exception_handler(VlmdiffError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse_malformed)
     app.mount("/ui", StaticFiles(directory=STATIC))
@@ -36,7 +107,7 @@ def build_app(pages: Sequence[Page], app: FastAPI) -> FastAPI:
         if page.path:  # a trailing slash would break relative URLs
             app.get(f"/{page.path}/")(_without_slash)
     links = (f"ui/{sheet.relative_to(STATIC).as_posix()}" for sheet in sorted(STATIC.rglob("*.css")))
-    warnings.filterwarnings("ignore", "SSR mode is not supported")  # said even when it is off
+    warnings.filterwarnings("ignore", "SSR mode is not supported")  # Gradio warns even when SSR is off.
     gr.mount_gradio_app(
         app,
         _blocks(pages),
@@ -52,7 +123,6 @@ def build_app(pages: Sequence[Page], app: FastAPI) -> FastAPI:
         theme=gr.themes.Base(primary_hue="slate", font=_FONTS, font_mono=["ui-monospace", "monospace"]),
         head="".join(f'<link rel="stylesheet" href="{html.escape(link)}">' for link in links),
     )
-    return app
 
 
 def _blocks(pages: Sequence[Page]) -> gr.Blocks:
@@ -72,11 +142,10 @@ async def _without_slash(request: Request) -> Response:
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
-    status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 503)
-    return JSONResponse({"error": str(error)}, status)
+    return JSONResponse({"error": str(error)}, status_of(error))
 
 
 async def _refuse_malformed(_: Request, error: Exception) -> Response:
     problems = error.errors()[:5] if isinstance(error, RequestValidationError) else []
-    said = "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems)
-    return JSONResponse({"error": said}, 400)
+    message = "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems)
+    return JSONResponse({"error": message}, 400)

@@ -1,21 +1,32 @@
-"""Who sent a request."""
+"""Who sent a request, and how much they may still use."""
+
+from typing import Any
 
 import gradio as gr
 from starlette.requests import HTTPConnection
 
+from vlmdiff.auth.quotas import Allowance
 from vlmdiff.auth.viewer import Permission, Viewer
 from vlmdiff.errors import ForbiddenError
 
+# The keys of the ASGI scope that AccessMiddleware fills.
 VIEWER = "vlmdiff.viewer"
-"""The key of the ASGI scope under which access control puts the Viewer."""
+ALLOWANCE = "vlmdiff.allowance"
 
 
 def viewer_of(request: HTTPConnection | gr.Request, permission: Permission | None = None) -> Viewer:
     """Call this first in every event and route."""
-    connection = request.request if isinstance(request, gr.Request) else request
-    viewer: Viewer | None = getattr(connection, "scope", {}).get(VIEWER)
+    viewer: Viewer | None = _scope(request).get(VIEWER)
     if viewer is None:
         raise ForbiddenError("Log in first.")
     if permission:
         viewer.require(permission)
     return viewer
+
+
+def allowance_of(request: HTTPConnection | gr.Request) -> Allowance:
+    return _scope(request).get(ALLOWANCE) or Allowance()
+
+
+def _scope(request: HTTPConnection | gr.Request) -> dict[str, Any]:
+    return getattr(request.request if isinstance(request, gr.Request) else request, "scope", {})

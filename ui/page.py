@@ -43,7 +43,7 @@ def view(value: Any = "", script: str | None = None, **options: Any) -> gr.HTML:
 
 
 def handler(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap an event's function, so that a VlmdiffError shows as its message."""
+    """Wrap an event's async function, so that a VlmdiffError shows as its message."""
 
     @functools.wraps(function)
     async def streaming(*arguments: Any) -> AsyncIterator[Any]:
@@ -57,14 +57,7 @@ def handler(function: Callable[..., Any]) -> Callable[..., Any]:
         with _as_message():
             return await function(*arguments)
 
-    @functools.wraps(function)
-    def blocking(*arguments: Any) -> Any:
-        with _as_message():
-            return function(*arguments)
-
-    if inspect.isasyncgenfunction(function):
-        return streaming
-    return waiting if inspect.iscoroutinefunction(function) else blocking
+    return streaming if inspect.isasyncgenfunction(function) else waiting
 
 
 @contextmanager

@@ -19,14 +19,12 @@ def run(
     image: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Repeat it for several.")] = None,
     prompt: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
     system: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="A system message, even an empty one.")
+        str | None, typer.Option(metavar="TEXT", help="A system message; may be empty.")
     ] = None,
-    request: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An OpenAI chat-completions body.")
-    ] = None,
+    request: Annotated[Path | None, typer.Option(metavar="FILE", help="An OpenAI chat request.")] = None,
     max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1)] = None,
     backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these. Repeatable.")] = None,
-    pasted: Annotated[str | None, typer.Option(metavar="TEXT", help="An answer got elsewhere.")] = None,
+    pasted: Annotated[str | None, typer.Option(metavar="TEXT", help="An answer from elsewhere.")] = None,
     diagnose: Annotated[bool, typer.Option(help="Run experiments to prove the cause.")] = True,
     prompts: Prompts = False,
     as_json: AsJson = False,
@@ -34,24 +32,24 @@ def run(
     model: Model = None,
 ) -> None:
     """Compare the backends on one conversation. Exits 0 when every backend answered, else 2."""
-    from cli.runs import compare as one_run
+    from cli.runs.compare import compare, read_input, write
     from cli.wiring import read_config
 
     settings, notice = read_config(config, model)
-    body = one_run.read_input(image or [], prompt, system, request, max_tokens, settings.limits)
+    body = read_input(image or [], prompt, system, request, max_tokens, settings.limits)
     if notice:
         print(notice, file=sys.stderr)
-    finished = one_run.compare(settings, body, backend, pasted, "full" if diagnose else "replay")
-    one_run.write(finished, as_json, prompts)
+    finished = compare(settings, body, backend, pasted, "full" if diagnose else "replay")
+    write(finished, as_json, prompts)
     raise typer.Exit(0 if finished.answered else 2)
 
 
 @commands.command()
 def show(run_id: RunId, prompts: Prompts = False, as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Print a stored run."""
-    from cli.runs import compare as one_run
+    from cli.runs.compare import stored, write
 
-    one_run.write(one_run.stored(config, run_id)[0], as_json, prompts)
+    write(stored(config, run_id)[0], as_json, prompts)
 
 
 @commands.command()
@@ -63,14 +61,16 @@ def report(
     config: ConfigFile = None,
 ) -> None:
     """Write a report on a stored run to standard output."""
-    from cli.runs import compare as one_run
+    from cli.runs.compare import stored
     from ui.report.documents import html_report, markdown_report
     from ui.report.scripts import reproduction_script
     from vlmdiff.errors import InputError
 
     if script and private:
-        raise InputError("A script holds the images and the text, so it has no private form.")
-    found, blobs = one_run.stored(config, run_id)
+        raise InputError(
+            "A script holds the images and the text, so it cannot be private. Leave out --private."
+        )
+    found, blobs = stored(config, run_id)
     if script:
         text = reproduction_script(found, script, blobs)
     else:

@@ -41,9 +41,8 @@ def read_input(
         question = (*(part for part, _ in read), TextPart.parse({"text": prompt}, "--prompt"))
         messages = [Message(role="user", content=question)]
         if system is not None:
-            messages.insert(
-                0, Message(role="system", content=(TextPart.parse({"text": system}, "--system"),))
-            )
+            text = TextPart.parse({"text": system}, "--system")
+            messages.insert(0, Message(role="system", content=(text,)))
         blobs = {name: data for _, kept in read for name, data in kept.items()}
         body = ParsedBody(Conversation(messages=tuple(messages)), Decoding(), blobs)
     settings = body.decoding.model_dump() | ({"max_tokens": max_tokens} if max_tokens else {})
@@ -60,7 +59,7 @@ def _read(path: Path) -> bytes:
 def compare(
     config: Config, body: ParsedBody, names: list[str] | None, pasted: str | None, depth: Depth
 ) -> Run:
-    async def to_the_end(runner: Runner) -> Run:
+    async def run_to_end(runner: Runner) -> Run:
         async with runner:
             columns = runner.pool.columns(names)
             if pasted:
@@ -69,14 +68,14 @@ def compare(
             run = await runner.start(request, body.blobs, depth=depth, notes=body.notes)
             with Console(stderr=True).status("Starting") as status:
                 async for run in runner.watch(run.id, 0.3):  # noqa: B020
-                    status.update(plain(_doing(run)))
+                    status.update(plain(_activity(run)))
             return run
 
     with open_store(config) as store:
-        return asyncio.run(to_the_end(build_runner(config, store)))
+        return asyncio.run(run_to_end(build_runner(config, store)))
 
 
-def _doing(run: Run) -> str:
+def _activity(run: Run) -> str:
     waiting = (f"{r.backend}: {r.activity or 'answering'}" for r in run.results if r.status == "running")
     return "; ".join(waiting) or run.diagnosis.activity or "Comparing"
 

@@ -16,7 +16,7 @@ _NARROWEST_COLUMN = 24
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Never read as markup, and with control characters spelled out: an answer cannot drive the terminal."""
+    """Text with no markup and its control characters escaped, so that it cannot control the terminal."""
     spelled = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
     return Text(spelled, style)
 
@@ -25,14 +25,11 @@ def print_run(run: Run, console: Console, prompts: bool = False) -> None:
     console.print(plain(f"Run {run.id}, {run.created_at:%Y-%m-%d %H:%M} UTC", "dim"))
     for note in run.notes:
         console.print(plain(note, "dim"))
-    abreast = max(1, console.width // _NARROWEST_COLUMN)
-    for start in range(0, len(run.results), abreast):
-        console.print(_table(run, run.results[start : start + abreast], prompts))
-    console.print(
-        Text.assemble(
-            plain(run.verdict, f"bold {_COLOURS[run.verdict]}"), " ", plain(describe_divergence(run))
-        )
-    )
+    per_row = max(1, console.width // _NARROWEST_COLUMN)
+    for start in range(0, len(run.results), per_row):
+        console.print(_table(run, run.results[start : start + per_row], prompts))
+    verdict = plain(run.verdict, f"bold {_COLOURS[run.verdict]}")
+    console.print(Text.assemble(verdict, " ", plain(describe_divergence(run))))
     for result in run.results:
         if result.verdict_reason:
             console.print(plain(f"{result.backend}: {result.verdict_reason}"))
@@ -48,12 +45,11 @@ def _table(run: Run, results: tuple[Result, ...], prompts: bool) -> Table:
     table = Table(expand=True, show_lines=True)
     for result in results:
         role = "reference" if result.backend == run.reference else result.verdict or ""
-        table.add_column(
-            plain(f"{result.backend} ({role})" if role else result.backend), ratio=1, overflow="fold"
-        )
+        heading = plain(f"{result.backend} ({role})" if role else result.backend)
+        table.add_column(heading, ratio=1, overflow="fold")
     table.add_row(*(plain(_engine(result), "dim") for result in results))
     table.add_row(*(_answer(run, result) for result in results))
-    table.add_row(*(plain(_ending(run, result), "dim") for result in results))
+    table.add_row(*(plain(_footer(run, result), "dim") for result in results))
     for piece in ("prompt", "prompt_token_ids", "token_ids") if prompts else ():
         table.add_row(*(plain(f"{piece} ({r.source(piece)})\n{getattr(r, piece) or ''!r}") for r in results))
     return table
@@ -71,7 +67,7 @@ def _answer(run: Run, result: Result) -> Text:
     return answer
 
 
-def _ending(run: Run, result: Result) -> str:
+def _footer(run: Run, result: Result) -> str:
     timings = result.timings
     facts = [
         result.prompt_token_count and f"{result.prompt_token_count} prompt tokens",

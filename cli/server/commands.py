@@ -1,6 +1,7 @@
-"""Commands that start and look after a server."""
+"""Commands that start and maintain a server."""
 
 import os
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ from typing import Annotated
 import typer
 
 from cli.options import ConfigFile, Model
-from cli.server import users as user_commands
+from cli.server import users
 
 commands = typer.Typer()
 
@@ -50,12 +51,12 @@ def serve(
     hosting.check_access(settings, host)
     listener = hosting.listen(host, port)
 
-    from cli.server import serve as serving
+    from cli.server.serve import serve  # Gradio is slow to import, so the checks above come first.
 
-    serving.serve(settings, notice, host, listener)
+    serve(settings, notice, host, listener)
 
 
-commands.add_typer(user_commands.commands, name="users")
+commands.add_typer(users.commands, name="users")
 
 
 @commands.command()
@@ -66,8 +67,6 @@ def backup(
     config: ConfigFile = None,
 ) -> None:
     """Copy the database, images included. It is safe while a server is running."""
-    from contextlib import closing
-
     from cli.wiring import connect
     from storage.db.backup import back_up, backup_name
     from vlmdiff.config.file import home, load_config

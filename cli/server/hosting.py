@@ -1,4 +1,4 @@
-"""What must hold before a server starts, and what to say about the place where it runs."""
+"""Checks before a server starts, and warnings about the host that it runs on."""
 
 import errno
 import os
@@ -49,10 +49,8 @@ def network_disk_warning(config: Config) -> str | None:
     folder = home().resolve()
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
     kind = max(mounts, key=lambda mount: len(Path(mount.mountpoint).parts)).fstype if mounts else ""
-    remote = kind.startswith(("nfs", "cifs", "smb", "fuse")) and kind not in (
-        "fuseblk",
-        "fuse.fuse-overlayfs",
-    )
+    local_fuse = kind in ("fuseblk", "fuse.fuse-overlayfs")
+    remote = kind.startswith(("nfs", "cifs", "smb", "fuse")) and not local_fuse
     if remote and not config.database_url:
         return (
             f"{folder} is on a network or FUSE mount ({kind}), where SQLite can be corrupted. Put "

@@ -1,59 +1,50 @@
 """Running the web app."""
 
-import asyncio
 import gc
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import uvicorn
-from fastapi import FastAPI
 
-from cli.feature import Core
-from cli.features import backends, batches, compare, history, review
+from backends.launch.control import Lender, restart
 from cli.server import hosting
 from cli.server.upkeep import upkeep
-from cli.wiring import build_runner, open_store
+from cli.wiring import Core, build_runner, open_store
 from storage.accounts import AccountStore
+from storage.batches.queries import SqlBatchQueries
+from storage.batches.store import SqlBatchStore
+from storage.review.desk import SqlDesk
+from storage.review.queues import SqlQueues
 from storage.runs.usage import StoredUsage
-from ui.access.account_routes import AccountPages
-from ui.access.gatekeeper import Gatekeeper
-from ui.access.gradio_guard import guard_gradio
-from ui.access.people import People
-from ui.api import with_api
-from ui.app import build_app
-from ui.monitoring import monitoring_routes
-from vlmdiff.auth.quotas import Quotas
+from storage.search.history import SqlHistory
+from storage.transfer.exporting import export
+from ui.access.middleware import AccessMiddleware
+from ui.app import Services, build_app
+from vlmdiff.batches.execution.service import Batches
 from vlmdiff.config.file import Config
 
-FEATURES = (compare, batches, history, review, backends)
 
-
-def application(core: Core) -> Gatekeeper:
-    features = [module.feature(core) for module in FEATURES]
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with upkeep(core), core.runner, AsyncExitStack() as stack:
-            stack.callback(asyncio.create_task(core.runner.pool.start()).cancel)
-            for feature in features:
-                await stack.enter_async_context(feature.running())
-            yield
-
-    config, database = core.config, core.store.database
-    people = People(config.access, AccountStore(database))
-    quotas = Quotas(config.access.visitors, StoredUsage(database))
-    core.runner.admissions.append(quotas.admit)
-
-    first, *others = (page for feature in features for page in feature.pages)
-    pages = [with_api(first, core.runner), *others]
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
-    app.include_router(AccountPages(people, config.retention).routes)
-    app.include_router(monitoring_routes(core.runner, database.check))
-    guard_gradio(build_app(pages, app), pages)
-    return Gatekeeper(app, people, quotas, pages)
+def application(core: Core) -> AccessMiddleware:
+    database = core.store.database
+    services = Services(
+        config=core.config,
+        notice=core.notice,
+        runner=core.runner,
+        batches=Batches(core.runner, SqlBatchStore(core.store), SqlBatchQueries(database)),
+        history=SqlHistory(database),
+        export=partial(export, database),
+        queues=SqlQueues(database),
+        desk=SqlDesk(database),
+        accounts=AccountStore(database),
+        usage=StoredUsage(database),
+        check_database=database.check,
+        restart=restart,
+        upkeep=partial(upkeep, core),
+        share_engines=Lender(core.runner.pool).running,
+    )
+    return build_app(services)
 
 
 class _Server(uvicorn.Server):
@@ -61,7 +52,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        gc.freeze()  # or each full collection walks every imported module, while all streams wait
+        gc.freeze()  # Otherwise each full collection walks every imported module, and stalls all streams.
         print(self.announcement, flush=True)
 
 
@@ -79,7 +70,7 @@ def serve(config: Config, notice: str, host: str, listener: socket.socket) -> No
             application(core),
             lifespan="on",
             log_level="warning",
-            proxy_headers=False,  # access control decides whom to believe
+            proxy_headers=False,  # ui/access/network.py reads them, and says why.
             server_header=False,
             timeout_graceful_shutdown=2,
             timeout_keep_alive=75,

@@ -13,24 +13,24 @@ import tomlkit
 
 from vlmdiff.config.file import Config, load_config
 from vlmdiff.errors import InputError
+from vlmdiff.packages import FOLDER as SOURCE
+from vlmdiff.packages import PACKAGES
 from vlmdiff.redaction import without_secrets
 
-SOURCE = Path(__file__).resolve().parents[2]
-PACKAGES = ("vlmdiff", "backends", "storage", "ui", "cli")
 PORT = 7860
 PYTHON = "3.11"
 PRIVATE_NETWORKS = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8"]
 """Only Hugging Face's own proxy can reach a Space, and it does so from inside."""
 
-_MARK = "Written by `vlmdiff space`"
-_APP = f'''"""{_MARK}. Spaces start here."""
+_SIGNATURE = "Written by `vlmdiff space`"
+_APP = f'''"""{_SIGNATURE}. Spaces start here."""
 
 from vlmdiff.__main__ import main
 
 main(["serve", "--host", "0.0.0.0", "--port", "{PORT}"])
 '''
 _DOCKER_ENDING = """
-# On a Space, /data may be a bucket, which is no place for a live database.
+# On a Space, /data may be a bucket, where SQLite would be corrupted.
 COPY --chown=1000:1000 vlmdiff.toml ./
 ENV VLMDIFF_HOME=/home/vlmdiff/data HF_HOME=/home/vlmdiff/huggingface
 """
@@ -40,7 +40,7 @@ _ABOUT = f"""
 Send one conversation with images to several inference engines, and find out why their answers differ.
 Runs are logged, images included.
 
-{_MARK}. The config is vlmdiff.toml.
+{_SIGNATURE}. The config is vlmdiff.toml.
 """
 
 
@@ -61,12 +61,10 @@ def write_space(folder: Path, options: SpaceOptions, config_file: Path | None) -
     settings = _settings(load_config(config_file, environment=False), options)
     config = Config.parse(settings, "The Space's config")
     files = _docker_files() if options.sdk == "docker" else _gradio_files()
-    files |= {
-        "vlmdiff.toml": tomlkit.dumps(settings),
-        "README.md": _front_matter(config, options.sdk) + _ABOUT,
-    }
+    files["vlmdiff.toml"] = tomlkit.dumps(settings)
+    files["README.md"] = _front_matter(config, options.sdk) + _ABOUT
     try:
-        for package in PACKAGES:
+        for package in ("vlmdiff", *PACKAGES):
             shutil.rmtree(folder / package, ignore_errors=True)
             shutil.copytree(SOURCE / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
         for name, text in files.items():
@@ -87,7 +85,7 @@ def _check_folder(folder: Path) -> None:
     readme = folder / "README.md"
     text = readme.read_text("utf-8-sig", errors="replace") if readme.is_file() else "---"
     others = [file for file in folder.glob("[!.]*") if file != readme]
-    if folder.resolve() == SOURCE or (_MARK not in text and (others or not text.startswith("---"))):
+    if folder.resolve() == SOURCE or (_SIGNATURE not in text and (others or not text.startswith("---"))):
         raise InputError(f"{folder} holds other files. Name a new or empty folder, or a new Space's clone.")
 
 
@@ -124,12 +122,10 @@ def _check_portable(config: Config) -> None:
             raise InputError(f"backends.{name}.url is on this machine, which the Space cannot reach.")
         rest = backend.model_dump(mode="json", include={"options", "command"}) | dict(backend.env)
         if without_secrets(rest) != rest:
-            raise InputError(
-                f"backends.{name} holds a key. Take it out, and set it as a secret of the Space."
-            )
+            raise InputError(f"backends.{name} holds a key. Move it to a secret of the Space.")
     for key, path in paths.items():
         if path and os.path.exists(path):
-            raise InputError(f"{key} is a path on this machine, which the Space will not have.")
+            raise InputError(f"{key} is a path on this machine, which the Space will not have. Replace it.")
 
 
 def _check_no_gpu_engines(config: Config) -> None:
@@ -137,9 +133,7 @@ def _check_no_gpu_engines(config: Config) -> None:
 
     for name, backend in config.backends.items():
         if not backend.url and backend.engine in ENGINES and ENGINES[backend.engine].needs_gpu:
-            raise InputError(
-                f"backends.{name} launches {backend.engine}. Use --sdk docker, or give it a url."
-            )
+            raise InputError(f"backends.{name} launches {backend.engine}. Use --sdk docker, or set url.")
 
 
 def _gradio_files() -> dict[str, str]:

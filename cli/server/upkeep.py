@@ -1,11 +1,11 @@
-"""What a server does by the clock: retention, and copying the log to a bucket."""
+"""A server's periodic work: retention, and copying the database to a bucket."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from cli.feature import Core
+from cli.wiring import Core
 from storage.maintenance.bucket import Mirror
 from storage.maintenance.retention import tidy
 from vlmdiff.errors import VlmdiffError
@@ -37,16 +37,16 @@ async def upkeep(core: Core) -> AsyncIterator[None]:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         if mirror:
-            await _reporting(asyncio.to_thread(mirror.save))
+            await _logging_errors(asyncio.to_thread(mirror.save))
 
 
 async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
     while True:
-        await _reporting(work())
+        await _logging_errors(work())
         await asyncio.sleep(seconds)
 
 
-async def _reporting(work: Awaitable[None]) -> None:
+async def _logging_errors(work: Awaitable[None]) -> None:
     try:
         await work
     except VlmdiffError as error:

@@ -1,21 +1,26 @@
-from types import SimpleNamespace
+from functools import partial
 
 import httpx
 import pytest
 from fastapi import FastAPI
 
-from cli.features import history, review
+from storage.review.desk import SqlDesk
+from storage.review.queues import SqlQueues
+from storage.search.history import SqlHistory
+from storage.transfer.exporting import export
 from tests.support.stored_runs import keep, make_queue, person, png
+from ui.history.page import history_page
 from ui.identity import VIEWER
+from ui.review.page import review_page
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
 
 
 @pytest.fixture
 def client_for(store):
     """Errors are raised in the test, as their own types."""
-    app = FastAPI()
-    for module in (history, review):
-        app.include_router(module.feature(SimpleNamespace(store=store)).pages[0].routes)
+    app, database = FastAPI(), store.database
+    app.include_router(history_page(SqlHistory(database), partial(export, database)).routes)
+    app.include_router(review_page(SqlQueues(database), SqlDesk(database), store).routes)
 
     def client(name, role):
         async def as_them(scope, receive, send):

@@ -1,1 +1,1 @@
-"""Who gets in, and to what. Every request passes through `gatekeeper`."""
+"""Who gets in, and to what. Every request passes through middleware.py."""

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Form, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
 from ui.access import network
-from ui.access.people import SESSION_COOKIE, People, api_key, set_cookie
+from ui.access.authentication import SESSION_COOKIE, Authenticator, api_key, set_cookie
 from ui.identity import viewer_of
 from ui.rendering import render
 from vlmdiff.auth.accounts import PASSWORD_REALM, SECRET_PREFIX, VISITOR_PREFIX, Throttle
@@ -23,8 +23,8 @@ Field = Annotated[str, Form()]
 
 
 class AccountPages:
-    def __init__(self, people: People, retention: RetentionConfig) -> None:
-        self._people, self._accounts, self._config = people, people.accounts, people.config
+    def __init__(self, auth: Authenticator, retention: RetentionConfig) -> None:
+        self._auth, self._accounts, self._config = auth, auth.accounts, auth.config
         self._retention = retention
         self._throttle = Throttle()
         self._hashing = asyncio.Semaphore(1)  # each check of a password takes 64 MB
@@ -42,8 +42,8 @@ class AccountPages:
             from ui.access.huggingface import HubLogin  # authlib is slow to import
 
             self._hub = HubLogin.from_environment()
-            routes.get("/huggingface")(self.go_to_hub)
-            routes.get("/callback")(self.back_from_hub)
+            routes.get("/huggingface")(self.start_oauth)
+            routes.get("/callback")(self.finish_oauth)
 
     async def show(self, request: Request) -> Response:
         return self._account_page(viewer_of(request))
@@ -55,8 +55,8 @@ class AccountPages:
             viewer=viewer,
             config=self._config,
             retention=self._retention,
-            known=_is_known(viewer),
-            has_password=self._people.realm == PASSWORD_REALM,
+            logged_in=_is_logged_in(viewer),
+            has_password=self._auth.realm == PASSWORD_REALM,
         )
         return HTMLResponse(page, status)
 
@@ -89,8 +89,8 @@ class AccountPages:
 
     async def _begin_session(self, request: Request, name: str, then: str) -> Response:
         days = self._config.session_days
-        secret = await asyncio.to_thread(self._accounts.issue, self._people.realm, name, "session", days)
-        page = then if re.fullmatch(r"[a-z]*(\?[!-~]*)?", then) else ""  # ours, never another site's
+        secret = await asyncio.to_thread(self._accounts.issue, self._auth.realm, name, "session", days)
+        page = then if re.fullmatch(r"[a-z]*(\?[!-~]*)?", then) else ""  # Never redirect to another site.
         response = RedirectResponse(f"../{page}", 303)
         set_cookie(response, request, SESSION_COOKIE, secret, days * 86_400)
         return response
@@ -102,7 +102,7 @@ class AccountPages:
         return response
 
     async def change_password(self, request: Request, password: Field = "", new: Field = "") -> Response:
-        viewer = _known(request)
+        viewer = _logged_in_viewer(request)
         try:
             if not await self._verify(request, viewer.name, password):
                 raise InputError("The current password is wrong.")
@@ -113,14 +113,14 @@ class AccountPages:
         return await self._begin_session(request, viewer.name, "")
 
     async def make_token(self, request: Request) -> Response:
-        viewer, realm, days = _known(request), self._people.realm, self._config.token_days
-        if api_key(request).startswith(SECRET_PREFIX):  # or it would never expire
+        viewer, realm, days = _logged_in_viewer(request), self._auth.realm, self._config.token_days
+        if api_key(request).startswith(SECRET_PREFIX):  # Otherwise a token could renew itself for ever.
             raise ForbiddenError("A token cannot make another. Use the account page in a browser.")
         await asyncio.to_thread(self._accounts.revoke, viewer.name, "token")
         token = await asyncio.to_thread(self._accounts.issue, realm, viewer.name, "token", days)
         return self._account_page(viewer, token=token)
 
-    async def go_to_hub(self, request: Request, then: str = "") -> Response:
+    async def start_oauth(self, request: Request, then: str = "") -> Response:
         try:
             url, ticket = await self._hub.begin(_callback(request))
         except ForbiddenError as error:
@@ -129,7 +129,7 @@ class AccountPages:
         set_cookie(response, request, TICKET_COOKIE, f"{ticket}:{quote(then[:500], '')}", TICKET_SECONDS)
         return response
 
-    async def back_from_hub(self, request: Request, state: str = "", code: str = "") -> Response:
+    async def finish_oauth(self, request: Request, state: str = "", code: str = "") -> Response:
         ticket, _, then = request.cookies.get(TICKET_COOKIE, "").partition(":")
         organization = self._config.organization
         try:
@@ -142,7 +142,7 @@ class AccountPages:
         except ForbiddenError as error:
             response = self._log_in_page(unquote(then), 403, str(error))
         else:
-            name = self._people.hub_name(user.username, user.subject)
+            name = self._auth.hub_name(user.username, user.subject)
             response = await self._begin_session(request, name, unquote(then))
         set_cookie(response, request, TICKET_COOKIE, "", 0)
         return response
@@ -152,12 +152,12 @@ def _callback(request: Request) -> str:
     return str(request.url.replace(path=f"{request.scope['root_path']}/account/callback", query=""))
 
 
-def _is_known(viewer: Viewer) -> bool:
+def _is_logged_in(viewer: Viewer) -> bool:
     return viewer != LOCAL and not viewer.name.startswith(VISITOR_PREFIX)
 
 
-def _known(request: Request) -> Viewer:
+def _logged_in_viewer(request: Request) -> Viewer:
     viewer = viewer_of(request)
-    if not _is_known(viewer):
+    if not _is_logged_in(viewer):
         raise ForbiddenError("Log in first.")
     return viewer

@@ -1,4 +1,4 @@
-"""Bounding a request's body, whether or not it states its length."""
+"""Bounding a request's body, stated or streamed. Starlette's own limiter cannot say which limit was hit."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class BodyLimit:
     @property
     def message(self) -> str:
         named = f" ({self.key})" if self.key else ""
-        return f"The request is larger than the limit of {self.megabytes:g} MB{named}."
+        return f"The request is larger than the limit of {self.megabytes:g} MB{named}. Send less at once."
 
 
 async def bounded(

@@ -1,4 +1,4 @@
-"""Only the routes of Gradio's that the pages use, and each person's events kept to that person.
+"""Closes the Gradio routes that the pages do not use, and keeps each person's events private.
 
 Gradio trusts whoever names a session or an event, and has routes that serve files and fetch URLs.
 """
@@ -6,31 +6,30 @@ Gradio trusts whoever names a session or an event, and has routes that serve fil
 import hashlib
 import json
 import re
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
 
 import gradio as gr
+from cachetools import LRUCache
 from fastapi import FastAPI
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Mount
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ui.access.gatekeeper import FILES
-from ui.access.refusals import refusal, route_of
+from ui.access.middleware import STATIC_PATHS
+from ui.access.refusals import refusal, route_of, status_of
 from ui.identity import viewer_of
 from ui.page import Page
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
 from vlmdiff.inputs.openai_format import load_json
 
-REMEMBERED = 10_000
 _READ_ONLY = ("/config", "/gradio_api/info", "/gradio_api/app_id")
 _EVENT_FIELDS = ("data", "event_data", "fn_index", "trigger_id")
 _CALL = re.compile(r"/gradio_api/call(?P<by_name>/v2)?/(?P<name>\w+)(?:/(?P<event>\w+))?")
 _HEARTBEAT = "/gradio_api/heartbeat/"
-_NO_SUCH = "There is no such page or event."
+_NOT_FOUND = "There is no such page or event."
 
 
 def guard_gradio(app: FastAPI, pages: Sequence[Page]) -> None:
@@ -61,28 +60,28 @@ class GradioGuard:
         permissions = {page.path: page.permission for page in pages}
         self._needs = {index: permissions[event.page] for index, event in blocks.fns.items()}
         self._public = {e.api_name: index for index, e in blocks.fns.items() if e.api_visibility == "public"}
-        self._owners: OrderedDict[str, str] = OrderedDict()
+        self._owners: LRUCache[str, str] = LRUCache(10_000)
+        """Who made each session and event."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         try:
             if request.method in ("GET", "HEAD"):
-                scope = {**scope, **self._reading(request)}
+                scope = {**scope, **self._check_get(request)}
             else:
-                scope, receive = _with_body(request, await self._writing(request))
-                send = self._noting_the_event(send, viewer_of(request))
+                scope, receive = _with_body(request, await self._check_post(request))
+                send = self._recording_owner(send, viewer_of(request))
         except ClientDisconnect:
             return
         except (InputError, ForbiddenError, NotFoundError) as error:
-            status = {InputError: 400, ForbiddenError: 403}.get(type(error), 404)
-            await refusal(request, status, str(error))(scope, receive, send)
+            await refusal(request, status_of(error), str(error))(scope, receive, send)
         else:
             await self.gradio(scope, receive, send)
 
-    def _reading(self, request: Request) -> Scope:
-        """What to change in the scope of a GET that may pass."""
+    def _check_get(self, request: Request) -> Scope:
+        """Raise, or return the changes to make to the scope."""
         route = route_of(request)
-        if route.startswith(FILES):
+        if route.startswith(STATIC_PATHS):
             return {}
         viewer = viewer_of(request)
         if route in self._pages or route in _READ_ONLY:  # `deep_link` and `all_endpoints` are dropped
@@ -97,14 +96,14 @@ class GradioGuard:
             return {"path": request.scope["path"].removesuffix(named) + _session(viewer, named)}
         if (call := _CALL.fullmatch(route)) and self._owners.get(call["event"]) == viewer.name:
             return {}
-        raise NotFoundError(_NO_SUCH)
+        raise NotFoundError(_NOT_FOUND)
 
-    async def _writing(self, request: Request) -> dict[str, Any]:
-        """The body to pass on, for a POST that may pass."""
+    async def _check_post(self, request: Request) -> dict[str, Any]:
+        """Raise, or return the body to pass on."""
         route, viewer = route_of(request), viewer_of(request)
         call = _CALL.fullmatch(route)
         if request.method != "POST":
-            raise NotFoundError(_NO_SUCH)
+            raise NotFoundError(_NOT_FOUND)
         if call and not call["event"]:
             self._require(viewer, self._public.get(call["name"]))
             body = await _body(request)
@@ -113,33 +112,28 @@ class GradioGuard:
             body = await _body(request)
             self._require(viewer, body.get("fn_index"))
             kept = {key: body[key] for key in _EVENT_FIELDS if key in body}
-            self._remember(session := _session(viewer, body.get("session_hash")), viewer)
+            session = _session(viewer, body.get("session_hash"))
+            self._owners[session] = viewer.name
             return kept | {"session_hash": session}
         if route == "/gradio_api/cancel":
             body = await _body(request)
             if self._owners.get(str(body.get("event_id"))) == viewer.name:
                 return body | {"session_hash": _session(viewer, body.get("session_hash"))}
-        raise NotFoundError(_NO_SUCH)
+        raise NotFoundError(_NOT_FOUND)
 
     def _require(self, viewer: Viewer, event: object) -> None:
         """An event needs its page's permission, even if its own code forgot to ask."""
         if not isinstance(event, int) or event not in self._needs:
-            raise NotFoundError(_NO_SUCH)
+            raise NotFoundError(_NOT_FOUND)
         viewer.require(self._needs[event])
 
-    def _noting_the_event(self, send: Send, viewer: Viewer) -> Send:
+    def _recording_owner(self, send: Send, viewer: Viewer) -> Send:
         async def sending(message: Message) -> None:
             if found := re.fullmatch(rb'\{"event_id": ?"(\w+)"\}', message.get("body", b"")):
-                self._remember(found[1].decode(), viewer)
+                self._owners[found[1].decode()] = viewer.name
             await send(message)
 
         return sending
-
-    def _remember(self, event_or_session: str, viewer: Viewer) -> None:
-        self._owners[event_or_session] = viewer.name
-        self._owners.move_to_end(event_or_session)
-        if len(self._owners) > REMEMBERED:
-            self._owners.popitem(last=False)
 
 
 def _session(viewer: Viewer, named: object) -> str:

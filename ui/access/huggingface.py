@@ -19,7 +19,7 @@ HUB = "https://huggingface.co"
 class HubUser:
     username: str
     subject: str
-    """Never changes, as a user name can."""
+    """The account's permanent ID. A user name can change."""
     organizations: frozenset[str]
 
 
@@ -82,6 +82,6 @@ class HubLogin:
 def _as_refusal() -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # its text could hold a token
+    except Exception as error:  # Its message is not shown, because it could hold a token.
         kind = type(error).__name__
         raise ForbiddenError(f"The log-in with Hugging Face failed ({kind}). Try again.") from None

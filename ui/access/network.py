@@ -1,4 +1,7 @@
-"""Where a request comes from: its address, the name it asked for, and the page that sent it."""
+"""Where a request comes from: its address, the name it asked for, and the page that sent it.
+
+Not uvicorn's ProxyHeadersMiddleware: it overwrites the peer's address, which the proxy mode authenticates.
+"""
 
 import ipaddress
 from urllib.parse import urlsplit
@@ -34,26 +37,26 @@ def peer_of(request: HTTPConnection) -> str:
 
 
 def address_of(request: HTTPConnection, config: AccessConfig) -> str:
-    """The nearest hop that is not a trusted proxy. Whatever lies beyond it could be made up."""
+    """The nearest hop that is not a trusted proxy. A client can forge the hops before that."""
     forwarded = ",".join(request.headers.getlist("x-forwarded-for")).split(",")
     hops = [peer_of(request), *filter(None, map(str.strip, reversed(forwarded)))]
     address = next((hop for hop in hops if not is_trusted_proxy(hop, config)), hops[-1])
     parsed = _parsed(address)
-    if parsed and parsed.version == 6:  # one subscriber has a whole /64
+    if parsed and parsed.version == 6:  # One subscriber usually has a whole /64.
         return str(ipaddress.ip_network((parsed, 64), strict=False))
     return str(parsed or address)[:64]
 
 
-def first(headers: Headers, name: str) -> str:
+def first_value(headers: Headers, name: str) -> str:
     return headers.get(name, "").partition(",")[0].strip()
 
 
 def public_host(headers: Headers) -> str:
-    return first(headers, "x-forwarded-host") or headers.get("host", "")
+    return first_value(headers, "x-forwarded-host") or headers.get("host", "")
 
 
 def is_for_this_machine(headers: Headers, config: AccessConfig) -> bool:
-    """A site can point its own name at 127.0.0.1, and a proxy can bring in anyone."""
+    """Guards a server with no log-in against DNS rebinding, and against being put behind a proxy."""
     if "x-forwarded-for" in headers and not config.hosts:
         return False
     allowed = {name.lower() for name in config.hosts}

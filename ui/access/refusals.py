@@ -1,9 +1,16 @@
-"""Saying no: as a page to a person, and as JSON to a program."""
+"""Error responses: a page for a browser, and JSON for a program."""
 
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from ui.rendering import render
+from vlmdiff.errors import BusyError, ForbiddenError, InputError, NotFoundError
+
+_STATUS = {InputError: 400, ForbiddenError: 403, NotFoundError: 404, BusyError: 429}
+
+
+def status_of(error: Exception) -> int:
+    return next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 503)
 
 
 def route_of(request: HTTPConnection) -> str:

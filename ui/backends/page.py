@@ -28,7 +28,7 @@ def backends_page(pool: BackendPool, notice: str, restart: Callable[[Backend], A
         await asyncio.sleep(RECHECK_SECONDS)
 
     def recheck_attached() -> None:
-        """Other people's servers are asked how they are only while someone is looking."""
+        """Attached servers are polled only while someone has this page open."""
         for name, configured in pool.backends.items():
             if configured.config.url and (name not in checks or checks[name].done()):
                 checks[name] = asyncio.create_task(recheck(configured.backend))

@@ -6,16 +6,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from PIL import Image
 
-from ui.access.allowance import allowance_of
 from ui.compare.drafts import Draft, Uploads
-from ui.identity import viewer_of
+from ui.identity import allowance_of, viewer_of
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import ImagePart, digest, encode, mime_of, preview
 from vlmdiff.inputs.openai_format import load_json, parse_body, write_body
 from vlmdiff.runs.runner import Runner
 
-_STAND_IN = encode(Image.new("RGB", (1, 3), (1, 2, 3)), "PNG")
-_KEPT = {"Cache-Control": "private, max-age=86400", "X-Content-Type-Options": "nosniff"}
+_PLACEHOLDER = encode(Image.new("RGB", (1, 3), (1, 2, 3)), "PNG")
+_CACHED = {"Cache-Control": "private, max-age=86400"}
 
 
 async def read_draft(request: Request) -> Draft:
@@ -41,8 +40,12 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
             data += chunk
             size = max(len(data), int(declared) if declared.isdecimal() else 0)
             limits.enforce("image_megabytes", size / 1e6, name or "The image", "MB")
-        await asyncio.to_thread(allowance_of(request).upload, len(data))
-        return await asyncio.to_thread(uploads.add, viewer, bytes(data), name)
+
+        def store() -> ImagePart:
+            with allowance_of(request).upload(len(data)):
+                return uploads.add(viewer, bytes(data), name)
+
+        return await asyncio.to_thread(store)
 
     @router.get("/images/{sha256}")
     def image(
@@ -50,8 +53,8 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
     ) -> Response:
         data = uploads.read(viewer_of(request, "compare"), {sha256})[sha256]
         if side is None:
-            return Response(data, media_type=mime_of(data), headers=_KEPT)
-        return Response(preview(data, side), media_type="image/webp", headers=_KEPT)
+            return Response(data, media_type=mime_of(data), headers=_CACHED)
+        return Response(preview(data, side), media_type="image/webp", headers=_CACHED)
 
     @router.post("/compare/import")
     async def import_body(request: Request) -> dict[str, Any]:
@@ -61,16 +64,16 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
             raise InputError("Paste a chat-completions request body first.")
 
         def parse() -> Draft:
-            body = parse_body(load_json(text), limits, lambda _: _STAND_IN)
-            body.blobs.pop(digest(_STAND_IN), None)
-            allowance_of(request).upload(sum(map(len, body.blobs.values())))
-            runner.store.add_upload(viewer.name, body.blobs)
+            body = parse_body(load_json(text), limits, lambda _: _PLACEHOLDER)
+            body.blobs.pop(digest(_PLACEHOLDER), None)
+            with allowance_of(request).upload(sum(map(len, body.blobs.values()))):
+                runner.store.add_upload(viewer.name, body.blobs)
             notes = tuple(note[:2000] for note in body.notes[:5])
             return Draft(messages=body.conversation.messages, decoding=body.decoding, notes=notes)
 
         draft = (await asyncio.to_thread(parse)).model_dump(mode="json")
         for part in (p for m in draft["messages"] if isinstance(m["content"], list) for p in m["content"]):
-            if part.get("sha256") == digest(_STAND_IN):
+            if part.get("sha256") == digest(_PLACEHOLDER):
                 part["type"] = "wanted"
         return draft
 

@@ -1,9 +1,9 @@
-"""From what the browser holds to a request, and back. The browser sends names, never overrides."""
+"""Converts the page's draft to a request, and back. A draft names backends and cannot set overrides."""
 
 import threading
-from collections import OrderedDict
 from typing import Annotated, Any
 
+from cachetools import LRUCache
 from pydantic import Field
 
 from vlmdiff.auth.viewer import Viewer
@@ -56,11 +56,9 @@ def draft_of(run: Run) -> dict[str, Any]:
 class Uploads:
     """The images that drafts refer to. Its methods block."""
 
-    REMEMBERED = 2000
-
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store, self._limits = store, limits
-        self._described: OrderedDict[str, ImagePart] = OrderedDict()
+        self._described: LRUCache[str, ImagePart] = LRUCache(2000)
         self._lock = threading.Lock()
 
     def add(self, viewer: Viewer, data: bytes, name: str) -> ImagePart:
@@ -75,7 +73,7 @@ class Uploads:
         return self._store.blobs(names)
 
     def resolve(self, viewer: Viewer, messages: tuple[Message, ...]) -> tuple[Conversation, Blobs]:
-        """Each image is described from its bytes: what the browser says about it is not evidence."""
+        """Each image is described from its bytes: the browser's description is not trusted."""
         claimed = Conversation(messages=messages)
         claimed.check(self._limits)
         names = {name for image in claimed.images() for name in (image.sha256, image.original) if name}
@@ -84,7 +82,8 @@ class Uploads:
         def checked(part: Part) -> Part:
             if not isinstance(part, ImagePart):
                 return part
-            known = self._described.get(part.sha256)
+            with self._lock:
+                known = self._described.get(part.sha256)
             if known is None:
                 known, converted = read_image(blobs[part.sha256], part.name, self._limits)
                 blobs.update(converted)
@@ -100,5 +99,3 @@ class Uploads:
     def _remember(self, part: ImagePart) -> None:
         with self._lock:
             self._described[part.sha256] = part
-            if len(self._described) > self.REMEMBERED:
-                self._described.popitem(last=False)

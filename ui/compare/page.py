@@ -42,10 +42,10 @@ def compare_page(runner: Runner, notice: str) -> Page:
     async def watch(event: gr.EventData, request: gr.Request) -> AsyncIterator[dict[str, Any]]:
         """The event's data is `{"run": ID}`."""
         run = await visible_run(runner, viewer_of(request, "compare"), str(getattr(event, "run", "")))
-        mine = watching.setdefault(request.session_hash, _Tab())
-        mine.event = event
+        tab = watching.setdefault(request.session_hash, _Tab())
+        tab.event = event
         async for frame in frames(runner.watch(run.id)):
-            if mine.event is not event:  # the tab has moved on to another run
+            if tab.event is not event:  # the tab has moved on to another run
                 return
             yield frame
 

@@ -1,15 +1,15 @@
 """Routes that start a run, act on one, or show its evidence."""
 
 import asyncio
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
-from ui.access.allowance import allowance_of
 from ui.compare.draft_routes import read_draft
 from ui.compare.drafts import Uploads, draft_of
-from ui.identity import viewer_of
+from ui.identity import allowance_of, viewer_of
 from ui.report.documents import html_report, markdown_report
 from ui.report.scripts import reproduction_script
 from ui.run.panels import PANELS, render_panel
@@ -41,7 +41,7 @@ def _origin(viewer: Viewer, parent: Run | None, planted: bool) -> Origin:
 
 
 def starting_routes(runner: Runner, uploads: Uploads) -> APIRouter:
-    """Each answers with the new run's ID, once the run is in the log."""
+    """Each answers with the new run's ID, once the run is stored."""
     router = APIRouter()
 
     @router.post("/runs")
@@ -49,7 +49,7 @@ def starting_routes(runner: Runner, uploads: Uploads) -> APIRouter:
         viewer, draft = viewer_of(request, "compare"), await read_draft(request)
         try:
             parent = await visible_run(runner, viewer, draft.parent_id) if draft.parent_id else None
-        except NotFoundError:  # deleted since: the draft is still good
+        except NotFoundError:  # The parent was deleted, but the draft can still run.
             parent = None
         conversation, blobs = await asyncio.to_thread(uploads.resolve, viewer, draft.messages)
         asked = draft.request(conversation, runner.pool, parent)
@@ -66,11 +66,9 @@ def starting_routes(runner: Runner, uploads: Uploads) -> APIRouter:
     @router.post("/compare/examples/{index}")
     async def example(request: Request, index: int) -> dict[str, str]:
         viewer = viewer_of(request, "compare")
-        allowance_of(request).diagnosis()
         title, asked, blobs = await asyncio.to_thread(example_request, index, runner.pool)
-        return {
-            "id": (await runner.start(asked, blobs, Origin(author=viewer.name, example=title), "full")).id
-        }
+        origin, diagnosis = Origin(author=viewer.name, example=title), allowance_of(request).diagnosis
+        return {"id": (await runner.start(asked, blobs, origin, "full", admissions=[diagnosis])).id}
 
     return router
 
@@ -99,8 +97,7 @@ def run_routes(runner: Runner) -> APIRouter:
     @router.post("/diagnose")
     async def diagnose(request: Request, run_id: str) -> None:
         run = await find(request, run_id)
-        allowance_of(request).diagnosis()
-        await runner.diagnose(run.id)
+        await runner.diagnose(run.id, [partial(allowance_of(request).diagnosis, of_stored_run=True)])
 
     @router.get("/evidence/{panel}", response_class=HTMLResponse)
     async def evidence(request: Request, run_id: str, panel: str) -> str:
@@ -132,5 +129,5 @@ def run_routes(runner: Runner) -> APIRouter:
 
 
 def _download(text: str, name: str) -> Response:
-    headers = {"Content-Disposition": f'attachment; filename="{name}"', "X-Content-Type-Options": "nosniff"}
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(text, media_type="application/octet-stream", headers=headers)

@@ -1,1 +1,1 @@
-"""What is sent upstream: a report, and scripts that reproduce an answer."""
+"""Reports and reproduction scripts, to attach to an engine's bug report."""

@@ -17,7 +17,7 @@ from vlmdiff.schema.run import Result, Run
 
 _PRIVATE_PANELS = ("settings", "experiments")
 _LEFT_OUT = "Images, text and token IDs are left out of this report."
-_LONGEST = 3000
+_MAX_BLOCK = 3000
 """GitHub takes 65,536 characters in an issue."""
 
 
@@ -48,10 +48,8 @@ def markdown_report(run: Run, private: bool) -> str:
         lines += ["This is a built-in example: its fault is planted.", ""]
     lines += ["| column | engine | model | dtype | device | prompt tokens | verdict |", "|---" * 7 + "|"]
     lines += [_row(run, result) for result in run.results]
-    lines += [
-        "",
-        *(f"- {_plain(f'{r.backend}: {r.verdict_reason}')}" for r in run.results if r.verdict_reason),
-    ]
+    reasons = (f"{r.backend}: {r.verdict_reason}" for r in run.results if r.verdict_reason)
+    lines += ["", *(f"- {_plain(reason)}" for reason in reasons)]
     if run.findings:
         lines += ["", "### Findings", ""]
         lines += [line for finding in run.findings for line in _finding(run, finding, "")]
@@ -67,13 +65,11 @@ def markdown_report(run: Run, private: bool) -> str:
 
 def _row(run: Run, result: Result) -> str:
     engine = result.engine
-    about = (
-        (f"{engine.engine} {engine.version or ''}", engine.model, engine.dtype, engine.device)
-        if engine
-        else ()
-    )
+    about: tuple[object, ...] = ("",) * 4
+    if engine:
+        about = (f"{engine.engine} {engine.version or ''}", engine.model, engine.dtype, engine.device)
     verdict = "reference" if result.backend == run.reference else result.verdict
-    cells = (result.backend, *(about or [""] * 4), result.prompt_token_count, verdict)
+    cells = (result.backend, *about, result.prompt_token_count, verdict)
     return "| " + " | ".join(_plain(str(cell or "")) for cell in cells) + " |"
 
 
@@ -84,7 +80,7 @@ def _finding(run: Run, finding: Finding, indent: str) -> list[str]:
     return [
         f"{indent}- **{finding.status.replace('_', ' ')}** `{finding.cause}`: {_plain(finding.summary)}",
         *(f"{indent}  - {_plain(detail)}" for detail in details),
-        *(line for follows in finding.consequences for line in _finding(run, follows, indent + "  ")),
+        *(line for consequence in finding.consequences for line in _finding(run, consequence, indent + "  ")),
     ]
 
 
@@ -104,7 +100,7 @@ def _plain(text: str) -> str:
 
 
 def _fenced(text: str) -> str:
-    if len(text) > _LONGEST:
-        text = f"{text[:_LONGEST]}\n[{len(text) - _LONGEST:,} more characters are in the HTML report]"
+    if len(text) > _MAX_BLOCK:
+        text = f"{text[:_MAX_BLOCK]}\n[{len(text) - _MAX_BLOCK:,} more characters are in the HTML report]"
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}\n"

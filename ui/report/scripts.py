@@ -30,7 +30,7 @@ def reproduction_script(run: Run, column: str, blobs: Blobs) -> str:
     kind = re.sub(r"\W", "", engine.get("engine", "")) if "decoding" in result.raw_request else "server"
     body = _BODIES / f"{kind}.py.txt"
     if not body.is_file():
-        raise NotFoundError(f"There is no script for the engine of {column[:64]!r}.")
+        raise NotFoundError(f"There is no script for the engine of {column[:64]!r}. See its Raw panel.")
     config = {name: value for name, value in result.config.items() if name not in ("command", "overrides")}
     data = {"ENGINE": engine, "CONFIG": config, "REQUEST": result.raw_request, "RECORDED": result.text}
     literals = (
@@ -42,7 +42,7 @@ def reproduction_script(run: Run, column: str, blobs: Blobs) -> str:
 
 
 def _as_sent(run: Run, result: Result, blobs: Blobs) -> Job:
-    """A column's image steps make new files, which are not stored, and come out the same each time."""
+    """Transformed images are not stored, so the column's image steps, which are deterministic, run again."""
     column = run.request.column(result.backend)
     own = Overrides(images=result.config.get("overrides", {}).get("images", ()))
     job = Job(run.request.conversation, run.request.decoding, blobs)

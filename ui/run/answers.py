@@ -27,7 +27,7 @@ def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
 
 
 async def frames(runs: AsyncIterator[Run]) -> AsyncIterator[dict[str, Any]]:
-    """What the page is sent, when it changes. Gradio sends only differences, so text costs its new end."""
+    """The page's state, whenever it changes. Gradio sends diffs, so only new text crosses the network."""
     drawn: object = None
     sent: dict[str, Any] = {}
     async for run in runs:

@@ -26,11 +26,10 @@ def bars(result: Result) -> list[Bar]:
     if result.drift is None:
         return []
     floor = result.drift.floor or math.inf
+    steps = zip(result.logprobs or (), result.drift.by_token, strict=False)
     return [
         Bar(
-            height(value),
-            f"Token {at + 1}, {visible(result.pieces.get(step.id, ''))}: {value:.2g}",
-            value > floor,
+            height(value), f"Token {n}, {visible(result.pieces.get(step.id, ''))}: {value:.2g}", value > floor
         )
-        for at, (step, value) in enumerate(zip(result.logprobs or (), result.drift.by_token, strict=False))
+        for n, (step, value) in enumerate(steps, 1)
     ]

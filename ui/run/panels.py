@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ui.rendering import render
 from ui.run import drift, pictures, tokens
-from ui.run.text import aligned_prompt
+from ui.run.text import Segment, aligned_prompt
 from vlmdiff.diff.alignment import same_model, special_texts
 from vlmdiff.inputs.decoding import SETTINGS
 from vlmdiff.inputs.images import Blobs
@@ -24,16 +24,11 @@ class Panel(NamedTuple):
 def _prompt(run: Run, _: Blobs) -> dict[str, Any]:
     reference, specials = run.result(run.reference), special_texts(*run.results)
 
-    def against(result: Result) -> str | None:
-        return reference.prompt if same_model(reference, result) else None
+    def aligned(result: Result, prompt: str) -> list[Segment]:
+        comparable = reference.prompt if same_model(reference, result) else None
+        return aligned_prompt(comparable or prompt, prompt, specials)
 
-    return {
-        "prompts": {
-            r.backend: aligned_prompt(against(r) or r.prompt, r.prompt, specials)
-            for r in run.results
-            if r.prompt
-        }
-    }
+    return {"prompts": {r.backend: aligned(r, r.prompt) for r in run.results if r.prompt}}
 
 
 def _prompt_tokens(run: Run, _: Blobs) -> dict[str, Any]:
@@ -61,7 +56,7 @@ def _settings(run: Run, _: Blobs) -> dict[str, Any]:
 
 
 def _pixels(run: Run, blobs: Blobs) -> dict[str, Any]:
-    return {"seen": [pictures.seen_by(run.result(run.reference), result, blobs) for result in run.results]}
+    return {"seen": [pictures.tile_view(run.result(run.reference), result, blobs) for result in run.results]}
 
 
 def _json(value: object, indent: int | None = None) -> str:

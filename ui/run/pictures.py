@@ -12,18 +12,18 @@ from vlmdiff.diff.boxes import Box, find_boxes
 from vlmdiff.inputs.images import Blobs, ImagePart, encode, preview
 from vlmdiff.schema.run import Result, Run
 
-MOST_TILES = 20
+MAX_TILES = 20
 SIDE = 320
 
 
-class Seen(NamedTuple):
+class TileView(NamedTuple):
     result: Result
     tiles: list[str] = []
     maps: list[str] = []
     note: str = ""
 
 
-class Drawn(NamedTuple):
+class BoxView(NamedTuple):
     image: str
     boxes: dict[str, list[Box]]
     scales: dict[str, dict[str, tuple[float, float]]]
@@ -32,30 +32,32 @@ class Drawn(NamedTuple):
 
 
 def inline(data: bytes, side: int) -> str:
-    return f"data:image/webp;base64,{base64.b64encode(preview(data, side)).decode()}"
+    return _data_url(preview(data, side))
 
 
 def _picture(levels: tiles.Levels) -> str:
     picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     picture.thumbnail((SIDE, SIDE))
-    return (
-        f"data:image/webp;base64,{base64.b64encode(encode(picture, 'WEBP', quality=92, method=1)).decode()}"
-    )
+    return _data_url(encode(picture, "WEBP", quality=92, method=1))
 
 
-def seen_by(reference: Result, result: Result, blobs: Blobs) -> Seen:
+def _data_url(webp: bytes) -> str:
+    return f"data:image/webp;base64,{base64.b64encode(webp).decode()}"
+
+
+def tile_view(reference: Result, result: Result, blobs: Blobs) -> TileView:
     expected, actual = reference.pixels, result.pixels
     if actual is None:
-        return Seen(result)
+        return TileView(result)
     measured = tiles.distance(expected, actual, blobs) if expected and result is not reference else None
     pictures, maps, notes = [], [], []
     if actual.layout == "opaque":
         notes.append("This model's tensor layout is not known, so it can be compared but not drawn.")
     else:
         scale = expected if expected and tiles.comparable(expected, actual) else actual
-        pictures = [_picture(tiles.levels(actual, tile, blobs, scale)) for tile in actual.tiles[:MOST_TILES]]
+        pictures = [_picture(tiles.levels(actual, tile, blobs, scale)) for tile in actual.tiles[:MAX_TILES]]
         sizes = ", ".join(f"{w}×{h}" for w, h in dict.fromkeys(tiles.shapes(actual)))
-        shown = f"; the first {MOST_TILES} are shown" if len(actual.tiles) > MOST_TILES else ""
+        shown = f"; the first {MAX_TILES} are shown" if len(actual.tiles) > MAX_TILES else ""
         notes.append(f"{len(actual.tiles)} tile{'s' * (len(actual.tiles) > 1)} of {sizes}{shown}.")
     if expected and measured and tiles.same_pixels(expected, actual, blobs):
         notes.append("Equal to the reference's, within rounding.")
@@ -64,13 +66,13 @@ def seen_by(reference: Result, result: Result, blobs: Blobs) -> Seen:
             f"{measured[1]:.1%} of the pixels differ; the mean difference is {measured[0]:.2f} of 255."
         )
         if pictures:
-            found = list(itertools.islice(tiles.differences(expected, actual, blobs), MOST_TILES))
+            found = list(itertools.islice(tiles.differences(expected, actual, blobs), MAX_TILES))
             largest = max(1.0, *(float(one.max()) for one in found))
             maps = [_picture(np.sqrt(one / largest) * 255) for one in found]
             notes.append(f"In the map, black is equal and white is {largest:.0f} levels apart.")
     elif expected and result is not reference:
         notes.append("The reference's tiles have other sizes, so there is no difference map.")
-    return Seen(result, pictures, maps, " ".join(notes))
+    return TileView(result, pictures, maps, " ".join(notes))
 
 
 def boxes_of(run: Run) -> dict[str, list[Box]]:
@@ -78,7 +80,7 @@ def boxes_of(run: Run) -> dict[str, list[Box]]:
     return found if any(found.values()) and any(run.request.conversation.images()) else {}
 
 
-def drawn_boxes(run: Run, blobs: Blobs) -> Drawn | None:
+def drawn_boxes(run: Run, blobs: Blobs) -> BoxView | None:
     """On the conversation's last image."""
     if not (boxes := boxes_of(run)):
         return None
@@ -93,7 +95,7 @@ def drawn_boxes(run: Run, blobs: Blobs) -> Drawn | None:
     right, bottom = (max(box[side] for found in boxes.values() for box in found) for side in (2, 3))
     inside = right <= size[0] and bottom <= size[1]
     likeliest = "0 to 1" if max(right, bottom) <= 1 else "Pixels of the image" if inside else "0 to 1000"
-    return Drawn(inline(blobs[image.sha256], 1200), boxes, scales, likeliest)
+    return BoxView(inline(blobs[image.sha256], 1200), boxes, scales, likeliest)
 
 
 def _upright_size(image: ImagePart) -> tuple[float, float]:

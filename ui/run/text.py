@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from markdown_it import MarkdownIt
@@ -9,16 +10,16 @@ from markupsafe import Markup
 
 from vlmdiff.diff.alignment import Change, changes, words
 
-CaseResult = Literal["same", "extra", "missing"]
+Difference = Literal["same", "extra", "missing"]
 
 _SIGNS = {" ": "·", "\n": "↵", "\t": "→", "\r": "␍"}
 # An answer must not make the reader's browser fetch or open anything.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["image", "link", "autolink"])
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     text: str
-    mark: CaseResult = "same"
+    mark: Difference = "same"
     special: bool = False
 
 
@@ -31,8 +32,8 @@ def _escaped(letter: str) -> str:
     return f"\\u{{{ord(letter):x}}}" if hidden else letter
 
 
-def walk(found: Sequence[Change], length: int) -> Iterator[tuple[CaseResult, slice]]:
-    """The other side from start to end. Slices marked `missing` index the reference."""
+def walk(found: Sequence[Change], length: int) -> Iterator[tuple[Difference, slice]]:
+    """Slices that cover the candidate in order. Those marked `missing` index the reference instead."""
     at = 0
     for change in found:
         yield "same", slice(at, change.candidate.start)
@@ -42,28 +43,25 @@ def walk(found: Sequence[Change], length: int) -> Iterator[tuple[CaseResult, sli
     yield "same", slice(at, length)
 
 
-def aligned_prompt(reference: str, prompt: str, specials: set[str]) -> list[Stretch]:
+def aligned_prompt(reference: str, prompt: str, specials: set[str]) -> list[Segment]:
     expected, actual = words(reference, specials), words(prompt, specials)
-    stretches = []
+    segments = []
     for mark, part in walk(changes(expected, actual), len(actual)):
-        plain: list[str] = []
-        for word in [*(expected if mark == "missing" else actual)[part], None]:
-            if word is not None and word not in specials:
-                plain.append(word)
-                continue
-            if plain:
-                stretches.append(Stretch(visible("".join(plain)).replace("↵", "↵\n"), mark))
-                plain = []
-            if word is not None:
-                stretches.append(Stretch(visible(word), mark, special=True))
-    return stretches
+        for special, group in groupby(
+            (expected if mark == "missing" else actual)[part], specials.__contains__
+        ):
+            if special:
+                segments += [Segment(visible(word), mark, special=True) for word in group]
+            else:
+                segments.append(Segment(visible("".join(group)).replace("↵", "↵\n"), mark))
+    return segments
 
 
-def marked_answer(reference: str, answer: str) -> list[Stretch]:
+def marked_answer(reference: str, answer: str) -> list[Segment]:
     actual = words(answer)
     parts = walk(changes(words(reference), actual), len(actual))
     return [
-        Stretch("".join(actual[part]), mark) for mark, part in parts if mark != "missing" and actual[part]
+        Segment("".join(actual[part]), mark) for mark, part in parts if mark != "missing" and actual[part]
     ]
 
 

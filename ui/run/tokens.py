@@ -1,9 +1,9 @@
-"""Token IDs as chips."""
+"""Tokens as chips: one small labelled box for each."""
 
 import math
 from typing import NamedTuple
 
-from ui.run.text import CaseResult, visible, walk
+from ui.run.text import Difference, visible, walk
 from vlmdiff.diff.alignment import changes, prompt_spans, same_model
 from vlmdiff.diff.divergence import divergent_token
 from vlmdiff.schema.run import Result
@@ -17,7 +17,7 @@ class Chip(NamedTuple):
     text: str
     id: str
     position: int
-    mark: CaseResult = "same"
+    mark: Difference = "same"
     kind: str = ""
     first: bool = False
     top: str = ""
@@ -43,7 +43,7 @@ def prompt_chips(reference: Result, result: Result) -> list[Chip]:
         prompt_spans(reference) if reference.prompt_token_ids and same_model(reference, result) else actual
     )
     chips: list[Chip] = []
-    position, parted = 1, False
+    position, diverged = 1, False
     for mark, part in walk(
         changes([span.key for span in expected], [span.key for span in actual]), len(actual)
     ):
@@ -51,16 +51,20 @@ def prompt_chips(reference: Result, result: Result) -> list[Chip]:
         for span in spans[part]:
             text = f"image × {span.length:,}" if span.image else _piece(owner, span.id)
             kind = "image" if span.image else "special" if span.id in owner.special_ids else ""
-            chips.append(Chip(text, str(span.id), position, mark, kind, first=mark != "same" and not parted))
-            parted |= mark != "same"
+            chips.append(
+                Chip(text, str(span.id), position, mark, kind, first=mark != "same" and not diverged)
+            )
+            diverged |= mark != "same"
             position += 0 if mark == "missing" else span.length
     return chips
 
 
 def output_chips(reference: Result, result: Result, others: tuple[Result, ...]) -> list[Chip]:
-    """Only the first difference is marked: after it, the two answer different prompts."""
-    rivals = others if result is reference else (result,)
-    split = min((at for one in rivals if (at := divergent_token(reference, one)) is not None), default=None)
+    """Only the divergence is marked, because later tokens follow different prefixes."""
+    candidates = others if result is reference else (result,)
+    divergence = min(
+        (at for one in candidates if (at := divergent_token(reference, one)) is not None), default=None
+    )
     steps = result.logprobs or ()
     tokens = result.token_ids or tuple(step.id for step in steps)
     return [
@@ -68,9 +72,9 @@ def output_chips(reference: Result, result: Result, others: tuple[Result, ...]) 
             _piece(result, token),
             str(token) if token >= 0 else "?",
             at + 1,
-            "extra" if at == split else "same",
+            "extra" if at == divergence else "same",
             "special" if token in result.special_ids else "",
-            first=at == split,
+            first=at == divergence,
             top=_top(result, steps[at]) if at < len(steps) and steps[at].id == token else "",
         )
         for at, token in enumerate(tokens)

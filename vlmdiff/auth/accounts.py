@@ -6,14 +6,16 @@ import unicodedata
 from collections.abc import Callable
 from typing import Literal, Protocol
 
+from vlmdiff.auth.counters import counters
 from vlmdiff.config.server import TeamRole
 from vlmdiff.errors import BusyError
 
 CredentialKind = Literal["session", "token"]
 SECRET_PREFIX = "vlmdiff_"
 VISITOR_PREFIX = "visitor-"
+HUB_PREFIX = "hf:"
 PASSWORD_REALM = "accounts"
-"""A realm is whoever vouched for a name. A credential from one realm is worthless in another."""
+"""A realm is what authenticated a name: passwords, a proxy or Hugging Face. A credential is valid in one."""
 
 
 class Accounts(Protocol):
@@ -44,39 +46,34 @@ class Throttle:
     LONGEST_WAIT = 300
     MEMORY_SECONDS = 3600
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._failures: dict[tuple[str, str], tuple[int, float]] = {}
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self._clock, self._failures = clock, counters(clock)
 
     def attempt(self, name: str, address: str) -> None:
         """A try counts as failed until `succeeded`, so that many at once gain nothing."""
-        now, keys = self._clock(), self._keys(name, address)
-        self._failures = {k: v for k, v in self._failures.items() if now - v[1] < self.MEMORY_SECONDS}
-        wait = max(self._wait(key, now) for key in keys)
+        keys = _keys(name, address)
+        wait = max(self._wait(key, self.FREE_TRIES[kind]) for kind, key in keys.items())
         if wait > 0:
             raise BusyError(f"Too many failed log-ins. Try again in {math.ceil(wait)} s.")
-        for key in keys:
-            self._failures[key] = (self._failures.get(key, (0, now))[0] + 1, now)
+        for key in keys.values():
+            count = self._failures.get(key)
+            self._failures.clear(key)  # The count then expires MEMORY_SECONDS after this failure.
+            self._failures.incr(key, self.MEMORY_SECONDS, count + 1)
 
     def succeeded(self, name: str, address: str) -> None:
         """The address keeps its earlier failures, or one good account would cover guesses at others."""
-        for_name, for_address = self._keys(name, address)
-        self._failures.pop(for_name, None)
-        count, last = self._failures.pop(for_address, (1, 0))
-        if count > 1:
-            self._failures[for_address] = (count - 1, last)
+        keys = _keys(name, address)
+        self._failures.clear(keys["name"])
+        self._failures.decr(keys["address"])
 
-    def _wait(self, key: tuple[str, str], now: float) -> float:
-        count, last = self._failures.get(key, (0, now))
-        extra = count - self.FREE_TRIES[key[0]]
-        return 0 if extra < 0 else float(last + min(5 * 2 ** min(extra, 16), self.LONGEST_WAIT) - now)
-
-    @staticmethod
-    def _keys(name: str, address: str) -> tuple[tuple[str, str], tuple[str, str]]:
-        return ("name", account_name(name)[:100]), ("address", address)
+    def _wait(self, key: str, free_tries: int) -> float:
+        extra = self._failures.get(key) - free_tries
+        elapsed = self._clock() - (self._failures.get_expiry(key) - self.MEMORY_SECONDS)
+        return 0 if extra < 0 else min(5 << min(extra, 16), self.LONGEST_WAIT) - elapsed
 
 
-HUB_PREFIX = "hf:"
+def _keys(name: str, address: str) -> dict[str, str]:
+    return {"name": f"name/{account_name(name)[:100]}", "address": f"address/{address}"}
 
 
 def is_named(name: str, typed: str) -> bool:
@@ -85,5 +82,5 @@ def is_named(name: str, typed: str) -> bool:
 
 
 def account_name(typed: str) -> str:
-    """Phones capitalise names and add a space."""
+    """The name as it is stored. Case and spaces are ignored, because phone keyboards change both."""
     return unicodedata.normalize("NFKC", typed).strip().lower()

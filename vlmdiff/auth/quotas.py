@@ -1,12 +1,23 @@
-"""Limits on what visitors use. Hourly counts are kept by each process; storage is asked of the log."""
+"""Limits on what visitors use.
+
+Each limit is checked and taken in one step, which returns a reservation. Do the work inside
+`with reservation:`, so that all of it is given back if the work fails.
+"""
 
 import math
+import sys
 import threading
 import time
-from collections import OrderedDict, deque
-from collections.abc import Callable
+from asyncio import CancelledError
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Protocol
+from weakref import WeakValueDictionary
 
+from cachetools import LRUCache
+
+from vlmdiff.auth.counters import counters
 from vlmdiff.config.server import VisitorLimits
 from vlmdiff.errors import BusyError, InputError
 from vlmdiff.schema.request import Request
@@ -14,114 +25,183 @@ from vlmdiff.schema.run import Origin
 
 HOUR = 3600
 REMEMBERED_VISITORS = 50_000
+Reservation = AbstractContextManager[object]
+_FAILURES = (Exception, CancelledError)  # Not GeneratorExit: a reservation that is dropped counts as used.
 
 
 class Usage(Protocol):
     def bytes_of(self, author: str) -> int: ...
 
-    def total_bytes(self) -> int: ...
+    def total_bytes(self) -> int:
+        """The answer may be up to 30 seconds old."""
 
     def runs_in_flight(self, author: str) -> int: ...
 
 
 class Allowance:
-    """The team's, which has no limits. A visitor's raises BusyError."""
+    """A team member's has no limits, and a visitor's raises BusyError. Call it off the event loop."""
 
-    def upload(self, size: int) -> None:
-        """Call this off the event loop, before `size` bytes are stored."""
+    def upload(self, size: int) -> Reservation:
+        return ExitStack()
 
-    def diagnosis(self) -> None:
-        """Call this before experiments are begun."""
+    def diagnosis(self, of_stored_run: bool = False) -> Reservation:
+        """Diagnosing a stored run puts it under way again, so that also counts against `runs_at_once`."""
+        return ExitStack()
+
+
+@dataclass
+class _Tally:
+    """A figure from the database, plus what has been reserved and may not show there yet."""
+
+    lag_seconds: float = 0
+    level: int = 0
+    reservations: int = 0
+    settled_at: float = -math.inf
 
 
 class Quotas:
     def __init__(self, limits: VisitorLimits, usage: Usage, clock: Callable[[], float] = time.time) -> None:
         self._limits, self._usage, self._clock = limits, usage, clock
-        self._addresses: OrderedDict[str, str] = OrderedDict()
-        self._spent: dict[tuple[str, str], deque[tuple[float, float]]] = {}
-        self._swept = clock()
-        self._lock = threading.Lock()
+        self._addresses: LRUCache[str, str] = LRUCache(REMEMBERED_VISITORS)
+        self._addresses_lock = threading.Lock()  # The event loop must not wait for the lock below.
+        self._lock = threading.RLock()
+        self._hourly = counters(clock)
+        self._tallies: WeakValueDictionary[tuple[str, str], _Tally] = WeakValueDictionary()
+        self._total = _Tally(lag_seconds=30)
 
     def visitor(self, name: str, address: str) -> Allowance:
         """Note that `name` is a visitor, now at `address`. Only names noted here are limited."""
-        with self._lock:
+        with self._addresses_lock:
             self._addresses[name] = address
-            self._addresses.move_to_end(name)
-            if len(self._addresses) > REMEMBERED_VISITORS:
-                self._addresses.popitem(last=False)
         return _VisitorAllowance(self, name)
 
-    def admit(self, request: Request, origin: Origin) -> None:
-        """One of the runner's admissions."""
+    def admit(self, request: Request, origin: Origin) -> Reservation:
+        """Reserve a new run. This goes in `Runner.admissions`."""
         name, limits, asked = origin.author, self._limits, request.decoding.max_tokens
         if name not in self._addresses:
-            return
+            return ExitStack()
         if asked > limits.max_tokens:
             raise InputError(
                 f"max_tokens is {asked:,}; visitors may ask for {limits.max_tokens:,} "
                 "(access.visitors.max_tokens). Lower it and send again."
             )
-        if self._usage.runs_in_flight(name) >= limits.runs_at_once:
-            raise BusyError(
-                f"Visitors may have {limits.runs_at_once} runs under way (access.visitors.runs_at_once). "
-                "Retry when one has ended."
-            )
-        self.check_room(name, 0)
-        engines = sum(column.backend is not None for column in request.columns)
-        self.spend(name, runs_per_hour=1, tokens_per_hour=asked * engines)
+        backends = sum(column.backend is not None for column in request.columns)
+        return self._reserve(
+            self._run_slot(name),
+            self._room(name, 0),
+            self._per_hour(name, "runs_per_hour", 1),
+            self._per_hour(name, "tokens_per_hour", asked * backends),
+        )
 
     def check_room(self, name: str, size: int) -> None:
-        limits = self._limits
-        if self._usage.bytes_of(name) + size > limits.megabytes * 1e6:
-            raise BusyError(
-                f"Your runs and images would take more than the {limits.megabytes:g} MB that a visitor may "
-                "store (access.visitors.megabytes)."
-            )
-        if self._usage.total_bytes() + size > limits.total_gigabytes * 1e9:
-            raise BusyError("This server's storage is full (access.visitors.total_gigabytes). Retry later.")
+        """Raise BusyError if `size` more bytes would not fit. Nothing is taken."""
+        self._reserve(self._room(name, 0, size))
 
     def spend(self, name: str, **amounts: float) -> None:
-        """Count all the amounts, each named after its limit, or refuse and count none."""
-        with self._lock:
-            now = self._clock()
-            self._sweep(now)
-            address = f"address {self._addresses.get(name)}"
-            shares = {name: 1, address: self._limits.visitors_per_address}
-            for key, amount in amounts.items():
-                for who, share in shares.items():
-                    self._check(who, key, amount, share, now)
-            for key, amount in amounts.items():
-                for who in shares:
-                    self._spent.setdefault((who, key), deque()).append((now, amount))
+        """Count all the amounts, each named after its hourly limit, or refuse and count none."""
+        self._reserve(*(self._per_hour(name, key, amount) for key, amount in amounts.items()))
 
-    def _check(self, who: str, key: str, amount: float, share: int, now: float) -> None:
-        allowed = getattr(self._limits, key) * share
-        limit = f"{allowed:,g} {key.partition('_')[0]} an hour (access.visitors.{key})"
-        if amount > allowed:
-            raise InputError(f"This alone is past the limit of {limit}.")
-        for when, spent in reversed(self._spent.get((who, key), ())):
-            amount += spent
-            if amount > allowed and when > now - HOUR:
-                whose = "your network address" if who.startswith("address ") else "a visitor"
-                minutes = math.ceil((when + HOUR - now) / 60)
+    def _reserve(self, *parts: Reservation) -> Reservation:
+        """Take all the parts, or none."""
+        with self._lock, ExitStack() as taken:
+            for part in parts:
+                taken.enter_context(part)
+            return taken.pop_all()
+
+    @contextmanager
+    def _run_slot(self, name: str) -> Iterator[None]:
+        allowed, tally = self._limits.runs_at_once, self._tallies.setdefault(("runs", name), _Tally())
+        with self._adding(tally, lambda: self._usage.runs_in_flight(name), 1) as runs:
+            if runs > allowed:
+                raise BusyError(
+                    f"Visitors may have {allowed} runs under way (access.visitors.runs_at_once). "
+                    "Retry when one has ended."
+                )
+            yield
+
+    @contextmanager
+    def _room(self, name: str, size: int, spare: int = 0) -> Iterator[None]:
+        """Take `size` bytes, provided that `spare` more would fit too."""
+        limits, tally = self._limits, self._tallies.setdefault(("bytes", name), _Tally())
+        with (
+            self._adding(tally, lambda: self._usage.bytes_of(name), size) as own,
+            self._adding(self._total, self._usage.total_bytes, size) as total,
+        ):
+            if own + spare > limits.megabytes * 1e6:
+                raise BusyError(
+                    f"Your runs and images would take more than the {limits.megabytes:g} MB that a visitor "
+                    "may store (access.visitors.megabytes). Use smaller images, or ask for an account."
+                )
+            if total + spare > limits.total_gigabytes * 1e9:
+                raise BusyError(
+                    "The server's storage is full (access.visitors.total_gigabytes). Retry later."
+                )
+            yield
+
+    @contextmanager
+    def _adding(self, tally: _Tally, read: Callable[[], int], amount: int) -> Iterator[int]:
+        """Yield the new level. The larger of two figures is used, as their sum could count a write twice."""
+        if not tally.reservations and self._clock() >= tally.settled_at:
+            tally.level = 0
+        tally.level = max(tally.level, read()) + amount
+        tally.reservations += 1
+        try:
+            yield tally.level
+            if amount:
+                tally.settled_at = self._clock() + tally.lag_seconds
+        except _FAILURES:
+            with self._lock:
+                tally.level -= amount
+            raise
+        finally:
+            with self._lock:
+                tally.reservations -= 1
+
+    @contextmanager
+    def _per_hour(self, name: str, key: str, amount: float) -> Iterator[None]:
+        hourly, scale = self._hourly, 1000 if key == "megabytes" else 1  # `limits` counts whole units.
+        cost = math.ceil(round(amount * scale, 6))
+        with self._addresses_lock:
+            address = self._addresses.get(name)
+        windows = {
+            f"{key}/visitor/{name}": ("a visitor", 1),
+            f"{key}/address/{address}": ("your network address", self._limits.visitors_per_address),
+        }
+        for window, (whose, shares) in windows.items():
+            allowed = getattr(self._limits, key) * shares
+            limit = f"{allowed:,g} {key.partition('_')[0]} an hour (access.visitors.{key})"
+            if amount > allowed:
+                raise InputError(f"This alone is past the limit of {limit}. Ask for less.")
+            if minutes := self._minutes_until(window, max(round(allowed * scale) - cost, 0)):
                 raise BusyError(f"The limit for {whose} is {limit}. Retry in {minutes} min.")
+        for window, entries in list(hourly.events.items()):
+            if not entries:  # `limits` would keep every past visitor's empty window.
+                hourly.clear(window)
+        for window in windows:
+            hourly.acquire_entry(window, sys.maxsize, HOUR, cost)
+        try:
+            yield
+        except _FAILURES:
+            for window in windows:
+                with self._lock, hourly.locks[window]:
+                    del hourly.events.get(window, [])[:cost]
+            raise
 
-    def _sweep(self, now: float) -> None:
-        if now - self._swept > 60:
-            self._swept = now
-            for entries in self._spent.values():
-                while entries and entries[0][0] <= now - HOUR:
-                    entries.popleft()
-            self._spent = {key: entries for key, entries in self._spent.items() if entries}
+    def _minutes_until(self, window: str, most: int) -> int:
+        """How long it takes for the window to hold no more than `most`."""
+        counts = (self._hourly.get_moving_window(window, most, HOUR - 60 * m)[1] for m in range(60))
+        return next((minutes for minutes, count in enumerate(counts) if count <= most), 60)
 
 
 class _VisitorAllowance(Allowance):
     def __init__(self, quotas: Quotas, name: str) -> None:
         self._quotas, self._name = quotas, name
 
-    def upload(self, size: int) -> None:
-        self._quotas.check_room(self._name, size)
-        self._quotas.spend(self._name, megabytes=size / 1e6)  # uploads at once all pass the check above
+    def upload(self, size: int) -> Reservation:
+        quotas, name = self._quotas, self._name
+        return quotas._reserve(quotas._room(name, size), quotas._per_hour(name, "megabytes", size / 1e6))
 
-    def diagnosis(self) -> None:
-        self._quotas.spend(self._name, runs_per_hour=1)
+    def diagnosis(self, of_stored_run: bool = False) -> Reservation:
+        quotas, name = self._quotas, self._name
+        slot = quotas._run_slot(name) if of_stored_run else ExitStack()
+        return quotas._reserve(slot, quotas._per_hour(name, "runs_per_hour", 1))

@@ -21,11 +21,11 @@ class VisitorLimits(Value):
     runs_at_once: PositiveInt = 2
     max_tokens: PositiveInt = 512
     tokens_per_hour: PositiveInt = 40_000
-    """Counted as asked for: max_tokens times the engines in the run."""
+    """Counted as asked for: max_tokens times the backends in the run."""
     megabytes: PositiveFloat = 100
     request_megabytes: PositiveFloat = 45
     total_gigabytes: PositiveFloat = 10
-    """Once the log holds this much, visitors can add nothing."""
+    """Once the database holds this much, visitors can add nothing."""
     visitors_per_address: PositiveInt = 5
     """How many visitors' hourly allowances one network address gets. Anyone can clear a cookie."""
 
@@ -35,13 +35,13 @@ class AccessConfig(Value):
     hosts: tuple[str, ...] = ()
     """Names that a server with no log-in answers to, besides loopback's own."""
     trusted_proxies: tuple[IPvAnyNetwork, ...] | None = None
-    """Whose X-Forwarded-For and `user_header` are believed. Default: loopback."""
+    """The peers whose X-Forwarded-For and `user_header` are trusted. Default: loopback."""
     user_header: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]+$")] = "X-Forwarded-User"
     proxy_secret_env: VariableName | None = None
     """If set, the proxy must also send this variable's value as X-Proxy-Secret."""
     organization: str | None = None
     roles: dict[str, TeamRole] = {}
-    """By name, for people whom a proxy or Hugging Face vouches for."""
+    """By name, for people who log in through a proxy or Hugging Face."""
     default_role: TeamRole = "member"
     session_days: PositiveFloat = 14
     token_days: PositiveFloat = 90

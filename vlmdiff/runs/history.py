@@ -1,4 +1,4 @@
-"""Looking back through the log: filters, a page of runs, and what people write about them."""
+"""Searching stored runs: filters, pages of results, tags and notes."""
 
 import re
 import unicodedata
@@ -116,17 +116,17 @@ class Listing:
 
 
 class History(Protocol):
-    """Each method keeps to the runs that `viewer` may see, and raises NotFoundError for any other."""
+    """Each method is limited to the runs that `viewer` may see, and raises NotFoundError for any other."""
 
     def page(
         self, viewer: Viewer, wanted: RunFilter, before: int | None = None, after: int | None = None
     ) -> Listing: ...
 
     def choices(self, viewer: Viewer) -> dict[str, dict[str, str]]:
-        """For each filter that is picked from a list, the values in the log, with their titles."""
+        """For each filter that is picked from a list, the values in the database, with their titles."""
 
     def count(self, viewer: Viewer, wanted: RunFilter) -> tuple[int, int]:
-        """How many runs match, and a `before` that leaves out any logged later."""
+        """How many runs match, and a `before` that leaves out any stored later."""
 
     def tag(self, viewer: Viewer, run_id: str, tag: str, present: bool) -> ListedRun: ...
 

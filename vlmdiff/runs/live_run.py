@@ -1,4 +1,4 @@
-"""A run while this process is at work on it."""
+"""The in-memory state of a run that this process is working on."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -32,7 +32,7 @@ class LiveRun:
         self.changed = asyncio.Event()
 
     async def unless_cancelled(self, work: Coroutine[Any, Any, None]) -> bool:
-        """Do `work` so that `cancel` can end it. False if it did."""
+        """Do `work` so that `cancel` can end it. Returns False if it was cancelled."""
         if self.cancelled:
             work.close()
             return False

@@ -21,7 +21,7 @@ def private(run: Run) -> Run:
         origin=Origin(author="", example=run.origin.example),
         request=Request(
             conversation=Conversation(messages=()),
-            decoding=Decoding.model_validate(_numbers(request.decoding.model_dump())),
+            decoding=Decoding.model_validate(_without_text(request.decoding.model_dump())),
             columns=tuple(Column(name=column.name, backend=column.backend) for column in request.columns),
         ),
         reference=run.reference,
@@ -29,14 +29,14 @@ def private(run: Run) -> Run:
         verdict=run.verdict,
         findings=tuple(map(_finding, run.findings)),
         experiments=tuple(
-            Experiment(**trial.model_dump(exclude={"text", "error"})) for trial in run.experiments
+            Experiment(**experiment.model_dump(exclude={"text", "error"})) for experiment in run.experiments
         ),
         diagnosis=Progress(depth=run.diagnosis.depth),
         versions=run.versions,
     )
 
 
-def _numbers(settings: dict[str, Any]) -> dict[str, Any]:
+def _without_text(settings: dict[str, Any]) -> dict[str, Any]:
     safe = Decoding.model_fields.keys() - _MAY_HOLD_TEXT
     return {name: value for name, value in settings.items() if name in safe}
 
@@ -49,7 +49,7 @@ def _result(result: Result) -> Result:
         finish_reason=result.finish_reason,
         prompt_token_count=result.prompt_token_count,
         completion_token_count=result.completion_token_count,
-        settings=result.settings and _numbers(result.settings),
+        settings=result.settings and _without_text(result.settings),
         support={name: Support(how=support.how) for name, support in result.support.items()},
         provenance=result.provenance,
         timings=result.timings,

@@ -1,4 +1,4 @@
-"""The request of a stored run, with a finding's fix made."""
+"""The request of a stored run, with a finding's fix applied."""
 
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.decoding import Decoding
@@ -10,7 +10,9 @@ from vlmdiff.transforms.overrides import Overrides
 def with_fix(run: Run, index: int) -> Request:
     finding = run.findings[index] if 0 <= index < len(run.findings) else None
     if finding is None or finding.repair is None:
-        raise InputError("That finding has no fix that can be made per request.")
+        raise InputError(
+            "That finding has no fix that a request can apply. Change the engine as its text says."
+        )
     request, repair = run.request, finding.repair
     engines = {column.name for column in request.columns if column.backend}
     if repair == Overrides(decoding=repair.decoding) and engines <= set(finding.repair_columns):

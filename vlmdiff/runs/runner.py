@@ -1,18 +1,21 @@
-"""The fan-out: a run is written, sent to every engine at once, then judged."""
+"""Runs a comparison: stores it, sends it to every backend at once, and then diagnoses it."""
 
 import asyncio
 import logging
 import platform
 import secrets
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import vlmdiff
 from vlmdiff.diagnosis import diagnose
 from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError
 from vlmdiff.inputs.images import Blobs
+from vlmdiff.retrying import until_stored
 from vlmdiff.runs.live_run import LiveRun
 from vlmdiff.runs.store import Store
 from vlmdiff.runtime.generation import Generation
@@ -21,17 +24,22 @@ from vlmdiff.runtime.reconstruction import pasted_result, with_token_text
 from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.findings import Depth
 from vlmdiff.schema.request import Column, Request
-from vlmdiff.schema.run import Origin, Result, Run
+from vlmdiff.schema.run import Origin, Run
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 2
 CHECKPOINT_SECONDS = 5
 """How often an unfinished answer is written, and so the most of one that a crash can lose."""
-RETRY_SECONDS = 1
+_UNSAVED = "Not saved yet; retrying."
 
-Admission = Callable[[Request, Origin], None]
-"""Raises to refuse a run. It is called off the event loop."""
+Admission = Callable[[Request, Origin], object]
+"""Called off the event loop, and raises to refuse a run. If it returns a context manager, the run is stored
+inside it, so that it can give back what it took when the run does not start."""
+
+
+class _NotStartedError(Exception):
+    """The caller has gone, or someone else is already diagnosing the run."""
 
 
 class Runner:
@@ -39,20 +47,22 @@ class Runner:
         self.pool, self.store = pool, store
         self.admissions: list[Admission] = []
         self.observers: list[Callable[[Run], None]] = []
-        """Each is told of every run that ends here."""
+        """Each is called with every run that this process finishes."""
         self._live: dict[str, LiveRun] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._heart: asyncio.Task[None] | None = None
+        self._interactive = 0
+        """How many runs count against `limits.runs_in_flight`, including those not yet stored."""
+        self._heartbeat: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> "Runner":
         await asyncio.to_thread(self.store.heartbeat)
-        self._heart = asyncio.create_task(self._beat())
+        self._heartbeat = asyncio.create_task(self._send_heartbeats())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         unfinished = [live.snapshot().interrupted() for live in self._live.values()]
         blobs = [live.blobs | _tiles(live) for live in self._live.values()]
-        tasks = [*self._tasks.values(), *filter(None, [self._heart])]
+        tasks = [*self._tasks.values(), *filter(None, [self._heartbeat])]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -72,13 +82,12 @@ class Runner:
         origin: Origin | None = None,
         depth: Depth = "replay",
         notes: Sequence[str] = (),
+        admissions: Sequence[Callable[[], object]] = (),
     ) -> Run:
-        """Return once the run is in the log. It then goes on whether or not anyone watches."""
+        """Return once the run is stored; it then goes on by itself. `admissions` are for this run only."""
         origin = origin or Origin()
         request = request.replace(columns=request.columns or self.pool.columns())
-        self._check(request, origin)
-        for admit in self.admissions:
-            await asyncio.to_thread(admit, request, origin)
+        self._check(request)
         answers = {c.name: Generation(c.name, self.pool.get(c.backend)) for c in request.columns if c.backend}
         converted = (image.name or "An image" for image in request.conversation.images() if image.original)
         run = Run(
@@ -99,44 +108,40 @@ class Runner:
         live = LiveRun(run, dict(blobs))
         live.answers = answers
 
-        async def begin() -> None:
-            await asyncio.to_thread(self.store.create, run, blobs)
-            self._adopt(live, self._conduct(live, depth))
+        def create() -> LiveRun:
+            self.store.create(run, blobs)
+            return live
 
-        await asyncio.shield(begin())  # a tab closed now must not leave a run that nobody works on
+        admissions = [*admissions, *(partial(admit, request, origin) for admit in self.admissions)]
+        await self._launch(origin.batch_id is None, admissions, create, partial(self._compare, depth=depth))
         return run
 
-    def _check(self, request: Request, origin: Origin) -> None:
+    def _check(self, request: Request) -> None:
         limits = self.pool.config.limits
         request.conversation.check(limits)
         limits.enforce("columns", len(request.columns), "The run", "columns")
         if not any(column.backend for column in request.columns):
             raise InputError("Pick at least one engine.")
         if len({column.name for column in request.columns}) < len(request.columns):
-            raise InputError("Two columns have the same name.")
+            raise InputError("Two columns have the same name. Pick each backend once.")
         limits.enforce(
             "characters", sum(len(c.pasted or "") for c in request.columns), "The paste", "characters"
         )
-        people = sum(live.run.origin.batch_id is None for live in self._live.values())
-        if origin.batch_id is None and people >= limits.runs_in_flight:
-            raise BusyError(
-                f"{people} runs are already under way (limits.runs_in_flight). Retry in a minute."
-            )
 
-    async def diagnose(self, run_id: str) -> None:
-        """Begin the experiments on a run whose answers have ended."""
+    async def diagnose(self, run_id: str, admissions: Sequence[Callable[[], object]] = ()) -> None:
+        """Begin the experiments on a run whose answers have ended. A person's request has `admissions`."""
         if (live := self._live.get(run_id)) and live.run.state == "running":
             raise BusyError("The engines are still answering. Diagnose when they have finished.")
-        await self.finished(run_id)
+        interactive = (await self.finished(run_id)).origin.batch_id is None or bool(admissions)
 
-        async def begin() -> None:
-            run = await asyncio.to_thread(self.store.get, run_id)
-            blobs = await asyncio.to_thread(self.store.blobs, run.blob_names())
-            if await asyncio.to_thread(self.store.claim, run.id):
-                live = LiveRun(run.replace(state="diagnosing"), blobs)
-                self._adopt(live, self._judge(live, "full"))
+        def claim() -> LiveRun:
+            run = self.store.get(run_id)
+            blobs = self.store.blobs(run.blob_names())
+            if not self.store.claim(run.id):
+                raise _NotStartedError
+            return LiveRun(run.replace(state="diagnosing"), blobs)
 
-        await asyncio.shield(begin())
+        await self._launch(interactive, admissions, claim, partial(self._diagnose, depth="full"))
 
     async def cancel(self, run_id: str) -> None:
         if live := self._live.get(run_id):
@@ -159,7 +164,7 @@ class Runner:
         return run
 
     async def watch(self, run_id: str, interval: float = 0.1) -> AsyncIterator[Run]:
-        """The run as it stands, every `interval` seconds and at each ending, until it is done."""
+        """Yield the run every `interval` seconds, and whenever a column ends, until it is done."""
         while True:
             live = self._live.get(run_id)
             changed = live.changed if live else asyncio.Event()
@@ -168,11 +173,50 @@ class Runner:
             if run.state in ("done", "interrupted"):
                 return
             with suppress(TimeoutError):
-                # Under load, fewer frames leave the time for the streams themselves.
+                # With many runs under way, update less often, to leave CPU time for the token streams.
                 async with asyncio.timeout(max(interval, min(0.01 * len(self._live), 0.5)) if live else 1):
                     await changed.wait()
 
-    def _adopt(self, live: LiveRun, work: Coroutine[Any, Any, None]) -> None:
+    async def _launch(
+        self,
+        interactive: bool,
+        admissions: Sequence[Callable[[], object]],
+        write: Callable[[], LiveRun],
+        work: Callable[[LiveRun], Coroutine[Any, Any, None]],
+    ) -> None:
+        """Take a slot before the first `await`, so that a burst cannot pass the limit, and start `work`."""
+        if interactive and self._interactive >= self.pool.config.limits.runs_in_flight:
+            raise BusyError(
+                f"{self._interactive} runs are already under way (limits.runs_in_flight). Retry in a minute."
+            )
+        self._interactive += interactive
+        caller_left = threading.Event()
+
+        def admit_and_write() -> LiveRun:
+            with ExitStack() as reservations:
+                for admit in admissions:
+                    if isinstance(reservation := admit(), AbstractContextManager):
+                        reservations.enter_context(reservation)
+                if caller_left.is_set():
+                    raise _NotStartedError
+                return write()
+
+        def release(*_: object) -> None:
+            self._interactive -= interactive
+
+        async def begin() -> None:
+            with suppress(_NotStartedError), ExitStack() as on_failure:
+                on_failure.callback(release)
+                live = await asyncio.to_thread(admit_and_write)
+                self._spawn(live, work(live)).add_done_callback(release)
+                on_failure.pop_all()
+
+        try:
+            await asyncio.shield(begin())  # Closing a tab must not leave a stored run that nobody works on.
+        finally:
+            caller_left.set()
+
+    def _spawn(self, live: LiveRun, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         run_id = live.run.id
 
         def forget(task: asyncio.Task[None]) -> None:
@@ -182,16 +226,17 @@ class Runner:
                 log.error("Run %s failed", run_id, exc_info=task.exception())
 
         self._live[run_id] = live
-        self._tasks[run_id] = asyncio.create_task(work)
-        self._tasks[run_id].add_done_callback(forget)
+        task = self._tasks[run_id] = asyncio.create_task(work)
+        task.add_done_callback(forget)
+        return task
 
-    async def _conduct(self, live: LiveRun, depth: Depth) -> None:
-        await asyncio.gather(*(self._fill(live, c) for c in live.run.request.columns if c.backend))
-        await self._judge(live, depth)
+    async def _compare(self, live: LiveRun, depth: Depth) -> None:
+        await asyncio.gather(*(self._generate(live, c) for c in live.run.request.columns if c.backend))
+        await self._diagnose(live, depth)
         for observer in self.observers:
             observer(live.run)
 
-    async def _fill(self, live: LiveRun, column: Column) -> None:
+    async def _generate(self, live: LiveRun, column: Column) -> None:
         run, answer = live.run, live.answers[column.name]
 
         async def produce() -> None:
@@ -216,22 +261,23 @@ class Runner:
         live.blobs |= tiles
         await self._write(live, self.store.save_result, run.id, result, tiles)
         del live.answers[column.name]
-        live.publish(live.run.replace(results=_replaced(live.run.results, result)))
+        results = tuple(result if old.backend == result.backend else old for old in live.run.results)
+        live.publish(live.run.replace(results=results))
 
     async def _checkpoint(self, run_id: str, answer: Generation) -> None:
         written = ""
         while True:
             await asyncio.sleep(CHECKPOINT_SECONDS)
-            partial = answer.result().replace(logprobs=None, pixels=None)
-            if partial.text != written:
-                written = partial.text
-                sources = partial.provenance | {"logprobs": "unavailable", "pixels": "unavailable"}
+            so_far = answer.result().replace(logprobs=None, pixels=None)
+            if so_far.text != written:
+                written = so_far.text
+                sources = so_far.provenance | {"logprobs": "unavailable", "pixels": "unavailable"}
                 with suppress(StorageError, NotFoundError):  # the final write reports and retries
                     await asyncio.to_thread(
-                        self.store.save_result, run_id, partial.replace(provenance=sources), {}
+                        self.store.save_result, run_id, so_far.replace(provenance=sources), {}
                     )
 
-    async def _judge(self, live: LiveRun, depth: Depth) -> None:
+    async def _diagnose(self, live: LiveRun, depth: Depth) -> None:
         async def work() -> None:
             async for run in diagnose(live.run, live.blobs, self.pool, depth):
                 live.publish(run)
@@ -243,35 +289,32 @@ class Runner:
                 note = "Stopped before the diagnosis ended."
         except Exception:
             log.exception("Diagnosis of run %s failed", live.run.id)
-            note = "The diagnosis failed. The details are in vlmdiff's own log."
+            note = "The diagnosis failed. The traceback is on vlmdiff's standard error."
         progress = live.run.diagnosis
-        cut = any(result.status == "interrupted" for result in live.run.results)
+        interrupted = any(result.status == "interrupted" for result in live.run.results)
         run = live.run.replace(
-            state="interrupted" if cut else "done",
+            state="interrupted" if interrupted else "done",
             diagnosis=progress.replace(activity="", note=note or progress.note),
         )
         await self._write(live, self.store.save, run, {})
         live.publish(run)
 
     async def _write(self, live: LiveRun, write: Callable[..., None], *arguments: object) -> None:
-        """Retry until the log takes it, saying so meanwhile: a full disk or a lock loses nothing."""
-        notes = None
-        while True:
-            try:
-                await asyncio.to_thread(write, *arguments)
-            except NotFoundError:  # deleted while it ran
-                live.cancel()
-            except StorageError as error:
-                notes = live.run.notes if notes is None else notes
-                kept = tuple(note for note in notes if not note.startswith(_UNSAVED))
-                live.publish(live.run.replace(notes=(*kept, f"{_UNSAVED} {error}")))
-                await asyncio.sleep(RETRY_SECONDS)
-                continue
-            if notes is not None:
-                live.publish(live.run.replace(notes=tuple(n for n in notes if not n.startswith(_UNSAVED))))
-            return
+        """Retry until the database takes the write. Meanwhile a note on the run says that it is unsaved."""
 
-    async def _beat(self) -> None:
+        def show(error: BaseException | None) -> None:
+            notes = tuple(note for note in live.run.notes if not note.startswith(_UNSAVED))
+            notes += (f"{_UNSAVED} {error}",) if error else ()
+            if notes != live.run.notes:
+                live.publish(live.run.replace(notes=notes))
+
+        try:
+            await until_stored(show)(asyncio.to_thread, write, *arguments)
+        except NotFoundError:  # The run was deleted while it ran.
+            live.cancel()
+        show(None)
+
+    async def _send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             try:
@@ -280,13 +323,6 @@ class Runner:
                         live.cancel()
             except StorageError as error:
                 log.warning("%s", error)
-
-
-_UNSAVED = "Not saved yet; retrying."
-
-
-def _replaced(results: tuple[Result, ...], result: Result) -> tuple[Result, ...]:
-    return tuple(result if old.backend == result.backend else old for old in results)
 
 
 def _tiles(live: LiveRun) -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""What the domain asks of the log of runs. Its methods block: call them off the event loop."""
+"""What the domain asks of the database of runs. Its methods block: call them off the event loop."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -20,7 +20,7 @@ class Store(Protocol):
         """Write the whole of an existing run."""
 
     def claim(self, run_id: str) -> bool:
-        """Take a finished run for more diagnosis. False if some process is at work on it."""
+        """Take a finished run for more diagnosis. False if some process is working on it."""
 
     def get(self, run_id: str) -> Run:
         """By its ID, or by a prefix that only it has."""
@@ -37,4 +37,4 @@ class Store(Protocol):
         """Ask whichever process owns the run to stop it."""
 
     def heartbeat(self) -> list[str]:
-        """Show that this process lives, mark abandoned runs as interrupted, and list runs to cancel."""
+        """Record that this process is alive, mark abandoned runs as interrupted, and list runs to cancel."""

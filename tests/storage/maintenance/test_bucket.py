@@ -5,9 +5,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from cli.feature import Core
 from cli.server.upkeep import upkeep
-from cli.wiring import open_store
+from cli.wiring import Core, open_store
 from storage.maintenance.bucket import Mirror
 from tests.support.stored_runs import found, keep
 from vlmdiff.config.file import Config, home

@@ -17,9 +17,9 @@ from storage.accounts import AccountStore
 from storage.runs.usage import StoredUsage
 from tests.support.team import PASSWORD, bearer
 from ui.access.account_routes import AccountPages
-from ui.access.gatekeeper import Gatekeeper
+from ui.access.authentication import Authenticator
+from ui.access.middleware import AccessMiddleware
 from ui.access.network import address_of
-from ui.access.people import People
 from ui.identity import viewer_of
 from vlmdiff.auth.quotas import Quotas
 from vlmdiff.config.server import AccessConfig, RetentionConfig
@@ -34,8 +34,8 @@ def gate(store):
 
     def make(peer="127.0.0.1", url="http://localhost", **settings):
         config, app = AccessConfig(**settings), FastAPI()
-        people = People(config, AccountStore(store.database))
-        app.include_router(AccountPages(people, RetentionConfig()).routes)
+        auth = Authenticator(config, AccountStore(store.database))
+        app.include_router(AccountPages(auth, RetentionConfig()).routes)
         app.add_exception_handler(ForbiddenError, lambda *_: JSONResponse({}, 403))
 
         @app.api_route("/who", methods=["GET", "POST"])
@@ -43,7 +43,7 @@ def gate(store):
             viewer = viewer_of(request)
             return {"is": f"{viewer.name} {viewer.role}", "at": address_of(request, config)}
 
-        guarded = Gatekeeper(app, people, Quotas(config.visitors, StoredUsage(store.database)), [])
+        guarded = AccessMiddleware(app, auth, Quotas(config.visitors, StoredUsage(store.database)), [])
         return httpx.AsyncClient(transport=httpx.ASGITransport(guarded, client=(peer, 1)), base_url=url)
 
     return make

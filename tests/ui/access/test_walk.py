@@ -14,9 +14,8 @@ from types import SimpleNamespace
 import pytest
 from fastapi.routing import iter_route_contexts
 
-from cli.feature import Core
 from cli.server.serve import application
-from cli.wiring import build_runner, open_store
+from cli.wiring import Core, build_runner, open_store
 from tests.support.page_client import EventFailed, PageClient
 from tests.support.team import bearer
 from tests.support.toy import picture, saved

@@ -83,3 +83,26 @@ def test_guessing_at_many_names_slows_the_address_even_between_good_log_ins():
         throttle.attempt(f"name {number}", "here")
     with pytest.raises(BusyError):
         throttle.attempt("another", "here")
+
+
+def test_failed_log_ins_are_forgotten_an_hour_after_the_last():
+    throttle = Throttle(clock := Clock())
+    for clock.now in (0, 0, 0, 3000, 6000):
+        throttle.attempt("ann", "here")
+    with pytest.raises(BusyError, match="in 5 s"):
+        throttle.attempt("ann", "here")
+    clock.now += 3600
+    for _ in range(5):
+        throttle.attempt("ann", "here")
+
+
+def test_the_wait_that_a_refusal_names_is_long_enough_for_that_request():
+    run = limited(clock := Clock(), tokens_per_hour=400)
+    for clock.now in (0, 600):
+        run()
+    with pytest.raises(BusyError, match="Retry in 60 min"):
+        run(max_tokens=200)
+    clock.now += 3600
+    run(max_tokens=200)
+    with pytest.raises(BusyError):
+        run(max_tokens=1)

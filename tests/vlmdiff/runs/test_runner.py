@@ -5,7 +5,7 @@ import pytest
 from tests.support.fakes import FakeBackend, fake_pool
 from tests.support.requests import ask, compare
 from tests.support.toy import picture, saved
-from vlmdiff.errors import EngineError, InputError
+from vlmdiff.errors import EngineError, InputError, StorageError
 from vlmdiff.inputs.conversation import Conversation, Message
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.runs.runner import Runner
@@ -86,3 +86,22 @@ async def test_a_person_goes_before_experiments_and_batches():
         await asyncio.sleep(0)
     await asyncio.gather(*waiting)
     assert order == [Priority.INTERACTIVE, Priority.REPLAY, Priority.EXPERIMENT, Priority.BATCH]
+
+
+async def test_a_write_is_retried_and_the_run_says_so_meanwhile(store, monkeypatch):
+    save, disk = store.save_result, {"full": True}
+
+    def save_if_there_is_room(*arguments):
+        if disk["full"]:
+            raise StorageError("The disk is full.")
+        save(*arguments)
+
+    monkeypatch.setattr("vlmdiff.retrying.RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(store, "save_result", save_if_there_is_room)
+    async with Runner(fake_pool({"a": FakeBackend()}), store) as runner:
+        run = await runner.start(*ask("Hi"), notes=["Mine."])
+        unsaved = await until(runner, run.id, lambda now: len(now.notes) > 1)
+        disk["full"] = False
+        await runner.finished(run.id)
+    assert unsaved.notes == ("Mine.", "Not saved yet; retrying. The disk is full.")
+    assert (store.get(run.id).notes, store.get(run.id).results[0].text) == (("Mine.",), "A red square.")

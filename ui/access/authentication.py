@@ -27,7 +27,7 @@ VISITOR_DAYS = 365
 SHORTEST_VISITOR_KEY = 24
 
 
-class People:
+class Authenticator:
     def __init__(self, config: AccessConfig, accounts: Accounts) -> None:
         self.config, self.accounts = config, accounts
         self.realm = {
@@ -43,7 +43,7 @@ class People:
         if key.startswith(SECRET_PREFIX):
             return await asyncio.to_thread(self._holder, key, "token")
         if mode == "proxy":
-            return self._vouched_for(request)
+            return self._from_proxy_header(request)
         session = request.cookies.get(SESSION_COOKIE)
         if session and (viewer := await asyncio.to_thread(self._holder, session, "session")):
             return viewer
@@ -60,16 +60,16 @@ class People:
             return self.accounts.role_of(name)
         if self.config.mode == "proxy":
             return self._roles.get(name, self.config.default_role)
-        unnamed: Role = self.config.default_role if self.config.organization else "visitor"
-        return self._roles.get(name.removeprefix(HUB_PREFIX), unnamed)
+        default: Role = self.config.default_role if self.config.organization else "visitor"
+        return self._roles.get(name.removeprefix(HUB_PREFIX), default)
 
     def hub_name(self, username: str, subject: str) -> str:
-        """A user name can pass to someone else, who must not inherit an outsider's runs."""
+        """A visitor's name includes their account ID, so that a later owner of the name gets no runs."""
         username = username.lower()
         on_the_team = self.config.organization or username in self._roles
         return HUB_PREFIX + (username if on_the_team else f"{username}:{_fingerprint(subject)[:8]}")
 
-    def _vouched_for(self, request: HTTPConnection) -> Viewer | None:
+    def _from_proxy_header(self, request: HTTPConnection) -> Viewer | None:
         config, names = self.config, request.headers.getlist(self.config.user_header)
         if len(names) != 1 or not network.is_trusted_proxy(network.peer_of(request), config):
             return None

@@ -12,18 +12,24 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from ui.access import network
-from ui.access.allowance import ALLOWANCE
+from ui.access.authentication import (
+    VISITOR_COOKIE,
+    VISITOR_DAYS,
+    Authenticator,
+    new_visitor_key,
+    set_cookie,
+    visitor_with,
+)
 from ui.access.bodies import BodyLimit, bounded
-from ui.access.people import VISITOR_COOKIE, VISITOR_DAYS, People, new_visitor_key, set_cookie, visitor_with
 from ui.access.refusals import refusal, route_of, to_root, wants_page
-from ui.identity import VIEWER
+from ui.identity import ALLOWANCE, VIEWER
 from ui.page import Page
 from vlmdiff.auth.quotas import Quotas
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import StorageError
 
-FILES = ("/ui/", "/assets/", "/static/", "/svelte/", "/theme.css", "/favicon.ico")
-"""The same for everyone, and so served without asking who it is."""
+STATIC_PATHS = ("/ui/", "/assets/", "/static/", "/svelte/", "/theme.css", "/favicon.ico")
+"""Static files, which are served without a log-in."""
 BEFORE_LOG_IN = ("/account/login", "/account/huggingface", "/account/callback")
 _LOG_IN_FIRST = {
     "accounts": "Log in first. A program sends an API token as `Authorization: Bearer TOKEN`.",
@@ -35,14 +41,14 @@ _LOG_IN_FIRST = {
 }
 
 
-class Gatekeeper:
-    def __init__(self, app: FastAPI, people: People, quotas: Quotas, pages: Sequence[Page]) -> None:
-        self.app, self._people, self._quotas, self._config = app, people, quotas, people.config
+class AccessMiddleware:
+    def __init__(self, app: FastAPI, auth: Authenticator, quotas: Quotas, pages: Sequence[Page]) -> None:
+        self.app, self._auth, self._quotas, self._config = app, auth, quotas, auth.config
         self._pages = {f"/{page.path}": page for page in pages}
-        self._headers = _protective_headers(self._config.mode == "local")
-        # A proxy may take the sub-path off or leave it on, unless it reads like one of our own routes.
-        own = [*FILES, *(f"{route.path}/" for route in iter_route_contexts(app.routes))]
-        self._always_taken_off = any(path.startswith(f"{self._config.root_path}/") for path in own)
+        self._headers = _security_headers(self._config.mode == "local")
+        # A proxy may strip root_path or not. If it is also the start of a route, assume it is stripped.
+        own = [*STATIC_PATHS, *(f"{route.path}/" for route in iter_route_contexts(app.routes))]
+        self._always_stripped = any(path.startswith(f"{self._config.root_path}/") for path in own)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -50,28 +56,28 @@ class Gatekeeper:
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         else:
-            request, extra = HTTPConnection(self._as_the_browser_sees_it(scope)), Response()
+            request, extra = HTTPConnection(self._public_scope(scope)), Response()
             try:
                 answer = await self._admit(request, Headers(scope=scope), extra)
             except StorageError:
                 answer = refusal(request, 503, "The database cannot be read. Retry in a minute.")
-            send = self._protected(send, route_of(request), extra)
+            send = self._adding_headers(send, route_of(request), extra)
             await bounded(answer or self.app, self._body_limit(request), request, receive, send)
 
-    def _as_the_browser_sees_it(self, scope: Scope) -> Scope:
-        """Gradio builds its URLs from these. A false scheme or host misleads only its sender."""
+    def _public_scope(self, scope: Scope) -> Scope:
+        """Use the browser's scheme, host and path, for Gradio's URLs. Forging them gains nothing."""
         sent, root = Headers(scope=scope), self._config.root_path
         dropped = (b"host", b"x-forwarded-host", b"x-gradio-server")
         headers = [header for header in scope["headers"] if header[0] not in dropped]
         headers.append((b"host", network.public_host(sent).encode("latin-1")))
-        scheme = "https" if network.first(sent, "x-forwarded-proto") == "https" else scope["scheme"]
+        scheme = "https" if network.first_value(sent, "x-forwarded-proto") == "https" else scope["scheme"]
         seen = {**scope, "headers": headers, "scheme": scheme, "root_path": root}
-        if root and (self._always_taken_off or not f"{scope['path']}/".startswith(f"{root}/")):
+        if root and (self._always_stripped or not f"{scope['path']}/".startswith(f"{root}/")):
             seen |= {"path": root + scope["path"], "raw_path": quote(root).encode() + scope["raw_path"]}
         return seen
 
     async def _admit(self, request: HTTPConnection, sent: Headers, extra: Response) -> Response | None:
-        """An answer that ends the request here, or None. Cookies to set go in `extra`."""
+        """A response that ends the request here, or None to pass it on. Cookies to set go in `extra`."""
         route, config = route_of(request), self._config
         if route == "/health":
             return None
@@ -82,34 +88,34 @@ class Gatekeeper:
             return refusal(request, 403, "vlmdiff takes no requests from the pages of other sites.")
         if not route:
             return RedirectResponse(f"{config.root_path}/?{request.url.query}".rstrip("?"))
-        if route.startswith(FILES):
+        if route.startswith(STATIC_PATHS):
             return None
-        viewer = await self._people.identify(request)
+        viewer = await self._auth.identify(request)
         if viewer is None and config.mode == "public" and wants_page(request):
             viewer = visitor_with(key := new_visitor_key())
             set_cookie(extra, request, VISITOR_COOKIE, key, VISITOR_DAYS * 86_400)
         if viewer is None:
-            return None if route in BEFORE_LOG_IN else self._turn_away(request)
+            return None if route in BEFORE_LOG_IN else self._ask_to_log_in(request)
         request.scope[VIEWER] = viewer
         if viewer.role == "visitor":
             request.scope[ALLOWANCE] = self._quotas.visitor(viewer.name, network.address_of(request, config))
-        return self._keep_to_their_pages(request, viewer)
+        return self._check_page_permission(request, viewer)
 
-    def _turn_away(self, request: HTTPConnection) -> Response:
+    def _ask_to_log_in(self, request: HTTPConnection) -> Response:
         if wants_page(request) and self._config.mode != "proxy":
             wanted = f"{route_of(request)[1:]}?{request.url.query}".rstrip("?")
             return RedirectResponse(f"{to_root(request)}account/login?{urlencode({'then': wanted})}")
         return refusal(request, 401, _LOG_IN_FIRST[self._config.mode])
 
-    def _keep_to_their_pages(self, request: HTTPConnection, viewer: Viewer) -> Response | None:
+    def _check_page_permission(self, request: HTTPConnection, viewer: Viewer) -> Response | None:
         page = self._pages.get(route_of(request))
         if page is None or viewer.may(page.permission):
             return None
-        theirs = next((page for page in self._pages.values() if viewer.may(page.permission)), None)
-        if theirs and not page.path:
-            return RedirectResponse(f"./{theirs.path}")
+        allowed = next((page for page in self._pages.values() if viewer.may(page.permission)), None)
+        if allowed and not page.path:
+            return RedirectResponse(f"./{allowed.path}")
         if viewer.role == "visitor" and self._config.mode == "public" and wants_page(request):
-            return self._turn_away(request)  # perhaps a member who has not logged in yet
+            return self._ask_to_log_in(request)  # perhaps a member who has not logged in yet
         return refusal(request, 403, f"Your role ({viewer.role}) does not allow this page. Ask an admin.")
 
     def _body_limit(self, request: HTTPConnection) -> BodyLimit:
@@ -122,14 +128,14 @@ class Gatekeeper:
             return BodyLimit(config.event_megabytes, "access.event_megabytes")
         return BodyLimit(config.request_megabytes, "access.request_megabytes")
 
-    def _protected(self, send: Send, route: str, extra: Response) -> Send:
-        # The names of Gradio's assets change with their content; ours are checked on each use.
+    def _adding_headers(self, send: Send, route: str, extra: Response) -> Send:
+        # Gradio's assets have hashed names, so they can be cached. Other files are revalidated.
         caching = "max-age=31536000" if route.startswith("/assets/") else "no-cache"
 
         async def sending(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                shared = route.startswith(FILES) and message["status"] < 400
+                shared = route.startswith(STATIC_PATHS) and message["status"] < 400
                 headers.setdefault("cache-control", caching if shared else "no-store")
                 for name, value in self._headers.items():
                     headers.setdefault(name, value)
@@ -140,7 +146,7 @@ class Gatekeeper:
         return sending
 
 
-def _protective_headers(local: bool) -> dict[str, str]:
+def _security_headers(local: bool) -> dict[str, str]:
     framers = "'self' https://huggingface.co" if "SPACE_HOST" in os.environ and not local else "'self'"
     sources = "'self' data: blob: 'unsafe-inline' 'unsafe-eval'"  # Gradio needs the last two
     return {
@@ -148,5 +154,5 @@ def _protective_headers(local: bool) -> dict[str, str]:
         "x-content-type-options": "nosniff",
         "referrer-policy": "same-origin",
         "cross-origin-resource-policy": "same-origin",
-        "x-accel-buffering": "no",  # or nginx would hold tokens back
+        "x-accel-buffering": "no",  # Otherwise nginx buffers the token stream.
     }
