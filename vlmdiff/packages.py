@@ -2,6 +2,7 @@
 
 A wheel installs them under `vlmdiff_packages`, which packages.pth puts at the end of the import path, so
 that no install overwrites another's files. The commands import them by location, whatever comes first.
+Python prefers a regular package to a namespace folder, so other programs get vlmdiff's in place of one.
 """
 
 import sys
