@@ -1,0 +1,3 @@
+from tests.ui.compare.conftest import app
+
+__all__ = ["app"]
