@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from cli.wiring import Core
 from storage.maintenance.bucket import Mirror
-from storage.maintenance.retention import tidy
+from storage.maintenance.retention import apply_retention
 from vlmdiff.errors import VlmdiffError
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ async def upkeep(core: Core) -> AsyncIterator[None]:
     """Leave this after the runner has stopped, so that the last copy holds its last writes."""
 
     async def tidy_up() -> None:
-        steps = tidy(core.store, core.config.retention)
+        steps = apply_retention(core.store, core.config.retention)
         while not await asyncio.to_thread(next, steps, True):
             pass
 

@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Callable
 from typing import Literal, Protocol
 
-from vlmdiff.auth.counters import counters
+from limits.storage import MemoryStorage
+
 from vlmdiff.config.server import TeamRole
 from vlmdiff.errors import BusyError
 
@@ -47,7 +48,7 @@ class Throttle:
     MEMORY_SECONDS = 3600
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
-        self._clock, self._failures = clock, counters(clock)
+        self._clock, self._failures = clock, MemoryStorage()
 
     def attempt(self, name: str, address: str) -> None:
         """A try counts as failed until `succeeded`, so that many at once gain nothing."""
@@ -56,9 +57,10 @@ class Throttle:
         if wait > 0:
             raise BusyError(f"Too many failed log-ins. Try again in {math.ceil(wait)} s.")
         for key in keys.values():
-            count = self._failures.get(key)
-            self._failures.clear(key)  # The count then expires MEMORY_SECONDS after this failure.
-            self._failures.incr(key, self.MEMORY_SECONDS, count + 1)
+            count = self._failures.get(key) if self._since_failure(key) < self.MEMORY_SECONDS else 0
+            for counter, value in ((key, count + 1), (f"when/{key}", int(self._clock() * 1000))):
+                self._failures.clear(counter)  # It then expires MEMORY_SECONDS after this failure.
+                self._failures.incr(counter, self.MEMORY_SECONDS, value)
 
     def succeeded(self, name: str, address: str) -> None:
         """The address keeps its earlier failures, or one good account would cover guesses at others."""
@@ -68,8 +70,10 @@ class Throttle:
 
     def _wait(self, key: str, free_tries: int) -> float:
         extra = self._failures.get(key) - free_tries
-        elapsed = self._clock() - (self._failures.get_expiry(key) - self.MEMORY_SECONDS)
-        return 0 if extra < 0 else min(5 << min(extra, 16), self.LONGEST_WAIT) - elapsed
+        return 0 if extra < 0 else min(5 << min(extra, 16), self.LONGEST_WAIT) - self._since_failure(key)
+
+    def _since_failure(self, key: str) -> float:
+        return self._clock() - self._failures.get(f"when/{key}") / 1000
 
 
 def _keys(name: str, address: str) -> dict[str, str]:

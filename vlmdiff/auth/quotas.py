@@ -5,7 +5,6 @@ Each limit is checked and taken in one step, which returns a reservation. Do the
 """
 
 import math
-import sys
 import threading
 import time
 from asyncio import CancelledError
@@ -16,8 +15,8 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
+from limits.storage import MemoryStorage
 
-from vlmdiff.auth.counters import counters
 from vlmdiff.config.server import VisitorLimits
 from vlmdiff.errors import BusyError, InputError
 from vlmdiff.schema.request import Request
@@ -65,7 +64,7 @@ class Quotas:
         self._addresses: LRUCache[str, str] = LRUCache(REMEMBERED_VISITORS)
         self._addresses_lock = threading.Lock()  # The event loop must not wait for the lock below.
         self._lock = threading.RLock()
-        self._hourly = counters(clock)
+        self._hourly = MemoryStorage()  # One counter for each minute, because its windows take no clock.
         self._tallies: WeakValueDictionary[tuple[str, str], _Tally] = WeakValueDictionary()
         self._total = _Tally(lag_seconds=30)
 
@@ -159,8 +158,8 @@ class Quotas:
 
     @contextmanager
     def _per_hour(self, name: str, key: str, amount: float) -> Iterator[None]:
-        hourly, scale = self._hourly, 1000 if key == "megabytes" else 1  # `limits` counts whole units.
-        cost = math.ceil(round(amount * scale, 6))
+        scale = 1e6 if key == "megabytes" else 1  # `limits` counts whole units.
+        cost, now = round(amount * scale), int(self._clock() // 60)
         with self._addresses_lock:
             address = self._addresses.get(name)
         windows = {
@@ -168,29 +167,21 @@ class Quotas:
             f"{key}/address/{address}": ("your network address", self._limits.visitors_per_address),
         }
         for window, (whose, shares) in windows.items():
-            allowed = getattr(self._limits, key) * shares
+            allowed, used = getattr(self._limits, key) * shares, cost
             limit = f"{allowed:,g} {key.partition('_')[0]} an hour (access.visitors.{key})"
             if amount > allowed:
                 raise InputError(f"This alone is past the limit of {limit}. Ask for less.")
-            if minutes := self._minutes_until(window, max(round(allowed * scale) - cost, 0)):
-                raise BusyError(f"The limit for {whose} is {limit}. Retry in {minutes} min.")
-        for window, entries in list(hourly.events.items()):
-            if not entries:  # `limits` would keep every past visitor's empty window.
-                hourly.clear(window)
+            for age in range(60):
+                if (used := used + self._hourly.get(f"{window}/{now - age}")) > allowed * scale:
+                    raise BusyError(f"The limit for {whose} is {limit}. Retry in {60 - age} min.")
         for window in windows:
-            hourly.acquire_entry(window, sys.maxsize, HOUR, cost)
+            self._hourly.incr(f"{window}/{now}", HOUR, cost)
         try:
             yield
         except _FAILURES:
             for window in windows:
-                with self._lock, hourly.locks[window]:
-                    del hourly.events.get(window, [])[:cost]
+                self._hourly.decr(f"{window}/{now}", cost)
             raise
-
-    def _minutes_until(self, window: str, most: int) -> int:
-        """How long it takes for the window to hold no more than `most`."""
-        counts = (self._hourly.get_moving_window(window, most, HOUR - 60 * m)[1] for m in range(60))
-        return next((minutes for minutes, count in enumerate(counts) if count <= most), 60)
 
 
 class _VisitorAllowance(Allowance):
