@@ -5,6 +5,7 @@ from dataclasses import replace
 from backends.config_keys import check_keys
 from backends.launch import gpus, sharing
 from backends.launch.placement import place
+from backends.registry import ENGINES
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
 
@@ -46,20 +47,18 @@ def _on_cpu(config: Config) -> tuple[Config, str]:
 
 def _on_gpus(config: Config, cards: list[gpus.Card]) -> tuple[Config, str]:
     model = config.model or GPU_MODEL
-    # Room for a model's whole context rarely fits in a share of a card. With -1, vLLM takes what does.
     backends = {
-        "hf": BackendConfig(engine="transformers"),
-        "vllm": BackendConfig(
-            engine="vllm", options={"max_model_len": -1, "limit_mm_per_prompt": {"video": 0}}
-        ),
-        "lmdeploy": BackendConfig(engine="lmdeploy"),
+        name: BackendConfig(engine=engine, options=options)
+        for engine, spec in ENGINES.items()
+        for name, options in spec.gpu_defaults.items()
     }
+    *titles, last = (spec.title for spec in ENGINES.values() if spec.gpu_defaults)
     config = config.replace(model=model, backends=backends)
-    notice = f"No backends are configured, so this compares {model} in transformers, vLLM and LMDeploy."
+    notice = f"No backends are configured, so this compares {model} in {', '.join(titles)} and {last}."
     if model == GPU_MODEL:
         notice += f" The model is under {GPU_MODEL_LICENCE}."
         if _least_room(place(config, cards), cards) < GPU_MODEL_BYTES:
-            notice += " Three copies of it may not fit in the free GPU memory: --model names a smaller one."
+            notice += " A copy of it for each engine may not fit in the free GPU memory: --model names a smaller one."
     return config, notice
 
 

@@ -9,6 +9,8 @@ import httpx
 
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
+from vlmdiff.runtime.backend import BackendStatus, Capabilities
+from vlmdiff.schema.trace import EngineInfo
 
 State = Literal["stopped", "installing", "starting", "ready", "failed"]
 Probe = Callable[[], Awaitable[str | None]]
@@ -107,4 +109,30 @@ class Attached:
         return ""
 
     async def close(self) -> None:
-        """It is not ours to stop."""
+        """vlmdiff did not start this server, so it does not stop it."""
+
+
+class HttpBackend:
+    """What the backends for chat servers and for workers have in common."""
+
+    capabilities: Capabilities
+
+    def __init__(self, config: BackendConfig, endpoint: Endpoint, client: httpx.AsyncClient) -> None:
+        self.config, self.endpoint, self.client = config, endpoint, client
+        dtype = None if config.dtype == "auto" else config.dtype
+        self.info = EngineInfo(
+            engine=config.engine, model=config.model, revision=config.revision, dtype=dtype
+        )
+
+    def status(self) -> BackendStatus:
+        return BackendStatus(state=self.endpoint.state, detail=self.endpoint.detail, info=self.info)
+
+    def log(self) -> str:
+        return self.endpoint.log()
+
+    async def stalled(self) -> None:
+        await self.endpoint.stalled()
+
+    async def close(self) -> None:
+        await self.endpoint.close()
+        await self.client.aclose()

@@ -1,41 +1,23 @@
-"""From a config to backends. Adding an engine is one module and one line here."""
+"""The list of engines, and the backends that a config asks for."""
 
-from collections.abc import Callable
+from importlib import import_module
 
-from backends.lmdeploy.attached import AttachedLMDeployBackend
-from backends.lmdeploy.pipeline import LMDeployWorkerBackend
-from backends.openai.backend import OpenAIBackend
-from backends.script.backend import ScriptBackend
-from backends.transformers.backend import TransformersBackend
-from backends.vllm.backend import VllmBackend
-from backends.vllm.launched import LaunchedVllmBackend
+from backends.spec import EngineSpec
 from backends.vocabulary import ModelFiles
-from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
 from vlmdiff.errors import InputError
-from vlmdiff.runtime.backend import Backend, Vocabularies
+from vlmdiff.runtime.backend import Backend
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.transforms.overrides import Overrides
 
-Adapter = Callable[[str, BackendConfig, Vocabularies], Backend]
-
-
-def _worker(adapter: Callable[[str, BackendConfig], Backend]) -> Adapter:
-    """A worker has the model's tokenizer in its own process."""
-    return lambda name, config, _: adapter(name, config)
-
-
-def _by_url(launched: Adapter, attached: Adapter) -> Adapter:
-    return lambda name, config, files: (attached if config.url else launched)(name, config, files)
-
-
-ENGINES: dict[str, Adapter] = {
-    "transformers": _worker(TransformersBackend),
-    "vllm": _by_url(LaunchedVllmBackend, VllmBackend),
-    "lmdeploy": _by_url(_worker(LMDeployWorkerBackend), AttachedLMDeployBackend),
-    "openai": OpenAIBackend,
-    "script": _worker(ScriptBackend),
-}
+_FOLDERS = (
+    "transformers",
+    "vllm",
+    "lmdeploy",
+    "openai",
+    "script",
+)
+ENGINES: dict[str, EngineSpec] = {name: import_module(f"backends.{name}.spec").SPEC for name in _FOLDERS}
 
 
 def build_pool(config: Config) -> BackendPool:

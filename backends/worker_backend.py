@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 from pydantic import ValidationError
 
-from backends.endpoint import Attached, Endpoint, authorization, http_client
+from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from backends.failures import known_cause
 from backends.launch.environments import interpreter
 from backends.launch.process import Launch, Process
@@ -20,7 +20,7 @@ from vlmdiff.errors import EngineError, explain
 from vlmdiff.inputs.images import digest
 from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.redaction import scrub, secrets_of
-from vlmdiff.runtime.backend import BackendStatus, Capabilities, Precision, Scored
+from vlmdiff.runtime.backend import Precision, Scored, Vocabularies
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import Delta, EngineInfo, Evidence, Step, Update, observed
 
@@ -33,18 +33,12 @@ _SETTINGS = {
 }
 
 
-class WorkerBackend:
-    capabilities: Capabilities
-
-    def __init__(self, name: str, config: BackendConfig) -> None:
-        self.config = config
+class WorkerBackend(HttpBackend):
+    def __init__(self, name: str, config: BackendConfig, vocabularies: Vocabularies | None = None) -> None:
+        """`vocabularies` goes unused, because a worker has the model's tokenizer in its own process."""
+        endpoint = Attached(config) if config.url else Process(name, config, self.launch)
+        super().__init__(config, endpoint, http_client(config))
         self.concurrency = config.concurrency or 1
-        self.endpoint: Endpoint = Attached(config) if config.url else Process(name, config, self.launch)
-        self._client = http_client(config)
-        dtype = None if config.dtype == "auto" else config.dtype
-        self._info = EngineInfo(
-            engine=config.engine, model=config.model, revision=config.revision, dtype=dtype
-        )
 
     async def launch(self, process: Process) -> Launch:
         """A `command` in the config takes the interpreter's place, and is given the worker's file."""
@@ -67,19 +61,13 @@ class WorkerBackend:
     def _greeted(self, state: dict[str, Any]) -> None:
         """The worker has said that it is ready, and what it can do."""
 
-    def status(self) -> BackendStatus:
-        return BackendStatus(state=self.endpoint.state, detail=self.endpoint.detail, info=self._info)
-
-    def log(self) -> str:
-        return self.endpoint.log()
-
     async def ready(self) -> None:
         await self.endpoint.ready(self._probe)
 
     async def _probe(self) -> str | None:
         url = self.endpoint.url
         try:
-            response = await self._client.get(f"{url}/info", headers=authorization(self.endpoint), timeout=10)
+            response = await self.client.get(f"{url}/info", headers=authorization(self.endpoint), timeout=10)
             _check(response)
             state = response.json()
             if not state["ready"]:
@@ -87,7 +75,7 @@ class WorkerBackend:
             info = EngineInfo.model_validate(state["info"])
             if info.engine != self.config.engine:
                 raise EngineError(f'The worker at {url} runs {info.engine}: set engine = "{info.engine}".')
-            self._info = info
+            self.info = info
             self._greeted(state)
         except httpx.HTTPError:
             raise EngineError(
@@ -142,7 +130,7 @@ class WorkerBackend:
     async def _call(self, method: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
         url, headers = f"{self.endpoint.url}/{method}", authorization(self.endpoint)
         try:
-            async with self._client.stream("POST", url, json=body, headers=headers) as response:
+            async with self.client.stream("POST", url, json=body, headers=headers) as response:
                 _check(response)
                 async for text in response.aiter_lines():
                     line = json.loads(text)
@@ -155,13 +143,6 @@ class WorkerBackend:
             raise httpx.ReadError("the stream ended early")
         except (httpx.HTTPError, json.JSONDecodeError) as error:
             raise await self.endpoint.lost(error) from None
-
-    async def stalled(self) -> None:
-        await self.endpoint.stalled()
-
-    async def close(self) -> None:
-        await self.endpoint.close()
-        await self._client.aclose()
 
 
 def _check(response: httpx.Response) -> None:

@@ -18,13 +18,13 @@ from backends.chat.exchange import Exchange
 from backends.chat.models import Served, choose, names, read_models
 from backends.chat.refusals import Fields, Memory, ServerError
 from backends.chat.tokens import TokenReader
-from backends.endpoint import Attached, Endpoint, authorization, http_client
+from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.redaction import scrub
-from vlmdiff.runtime.backend import BackendStatus, Capabilities, Precision, Scored, Vocabularies, Vocabulary
+from vlmdiff.runtime.backend import Precision, Scored, Vocabularies, Vocabulary
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EVIDENCE, SAYS_IT_RUNS, EngineInfo, Evidence, Update, observed
 
@@ -35,8 +35,7 @@ REFRESH_SECONDS = 60
 LARGE_IMAGES = 500_000
 
 
-class ChatBackend:
-    capabilities: Capabilities
+class ChatBackend(HttpBackend):
     withheld: dict[str, str]
     """For each piece of evidence: what to say when the server leaves it out."""
     doubtful: frozenset[str] = frozenset()
@@ -44,16 +43,10 @@ class ChatBackend:
     usual_concurrency = 64
 
     def __init__(self, name: str, config: BackendConfig, vocabularies: Vocabularies) -> None:
-        self.config = config
+        super().__init__(config, Attached(config), http_client(config))
         self.concurrency = config.concurrency or self.usual_concurrency
-        self.endpoint: Endpoint = Attached(config)
-        self.client = http_client(config)
         self.vocabulary: Vocabulary | None = None
         self.listed: list[Served] = []
-        dtype = None if config.dtype == "auto" else config.dtype
-        self.info = EngineInfo(
-            engine=config.engine, model=config.model, revision=config.revision, dtype=dtype
-        )
         self._vocabularies = vocabularies
         self._memory = Memory()
         self._probed = -math.inf
@@ -89,12 +82,6 @@ class ChatBackend:
 
     def processor(self, job: Job) -> dict[str, Any]:
         return (self.config.processor if self.config.url else {}) | job.processor
-
-    def status(self) -> BackendStatus:
-        return BackendStatus(state=self.endpoint.state, detail=self.endpoint.detail, info=self.info)
-
-    def log(self) -> str:
-        return self.endpoint.log()
 
     async def ready(self) -> None:
         await self.endpoint.ready(self.probe)
@@ -217,10 +204,3 @@ class ChatBackend:
         self, job: Job, token_ids: Sequence[int], candidates: Sequence[Sequence[int]], precision: Precision
     ) -> list[Scored]:
         raise EngineError(f"{self.capabilities.title} cannot replay an answer. Add a transformers backend.")
-
-    async def stalled(self) -> None:
-        await self.endpoint.stalled()
-
-    async def close(self) -> None:
-        await self.endpoint.close()
-        await self.client.aclose()

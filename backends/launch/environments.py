@@ -18,29 +18,15 @@ from backends.launch.child import Child
 from backends.launch.locks import locked
 from backends.launch.logs import tail
 from backends.launch.process import Process
+from backends.registry import ENGINES
+from backends.spec import Package
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import cache_folder
 from vlmdiff.errors import EngineError
 
 COMPLETE = "vlmdiff-complete.txt"
 """Written last, so that an interrupted build is never taken for an environment."""
-
-
-@dataclass(frozen=True)
-class Package:
-    version: str | None
-    """The default, as pyproject.toml's extras state it. None means vlmdiff's own interpreter."""
-    companions: tuple[str, ...] = ()
-    needs_gpu: bool = False
-
-
-PACKAGES = {
-    "vllm": Package("0.35.0", needs_gpu=True),
-    "lmdeploy": Package("0.18.0", needs_gpu=True),
-    "transformers": Package(
-        None, ("torch", "torchvision", "accelerate", "pillow", "llguidance", "num2words")
-    ),
-}
+PACKAGES = {engine: spec.package for engine, spec in ENGINES.items()}
 
 
 async def interpreter(engine: str, config: BackendConfig, process: Process) -> Sequence[str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from backends.launch.gpus import VISIBLE, Card
+from backends.registry import ENGINES
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
 from vlmdiff.errors import InputError
@@ -13,7 +14,6 @@ HEADROOM = 0.1
 """Of a card, left out of the shares: no engine counts its own CUDA context."""
 IDLE = 0.95
 LEAST_SHARE = 0.01
-_PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
 
 
 def place(config: Config, cards: Sequence[Card]) -> Config:
@@ -51,9 +51,14 @@ def _option(backend: BackendConfig, name: str) -> float | None:
 
 
 def _width(backend: BackendConfig) -> int:
-    """How many cards its options ask for, in vLLM's or LMDeploy's spelling."""
-    counts = [math.prod(_option(backend, name) or 1 for name in _PARALLEL)]
-    return int(max(counts + [_option(backend, name) or 1 for name in ("tp", "dp", "ep")]))
+    """How many GPUs its options ask for. Any engine's spelling counts, since a script can wrap any."""
+    groups = (group for spec in ENGINES.values() for group in spec.parallel_options)
+    return int(max(1, *(math.prod(_option(backend, name) or 1 for name in group) for group in groups)))
+
+
+def _stated_share(backend: BackendConfig) -> float | None:
+    own = (_option(backend, spec.share_option) for spec in ENGINES.values() if spec.share_option)
+    return backend.memory_share or next(filter(None, own), None)
 
 
 def _spread(engines: dict[str, BackendConfig], cards: Sequence[Card]) -> dict[str, tuple[int, ...]]:
@@ -75,7 +80,7 @@ def _shares(
 ) -> dict[str, float]:
     """An engine alone on idle cards keeps its own default."""
     shares: dict[str, float] = {}
-    stated = {n: b.memory_share or _option(b, "gpu_memory_utilization") for n, b in engines.items()}
+    stated = {name: _stated_share(backend) for name, backend in engines.items()}
     for number, card in enumerate(cards):
         tenants = [name for name in engines if number in chosen[name]]
         free = card.free / card.total if card.total else 1

@@ -9,6 +9,7 @@ from backends.chat.exchange import Exchange
 from backends.chat.refusals import Fields
 from backends.chat.tokens import TokenReader
 from backends.lmdeploy.pipeline import LMDeployWorkerBackend
+from backends.workers.server import content_parts
 from backends.workers.text_stream import TextStream
 from vlmdiff.errors import EngineError
 from vlmdiff.inputs.decoding import TOP_LOGPROBS, Decoding, Support
@@ -92,9 +93,8 @@ class LMDeployServerBackend(ChatBackend):
         """Newer models read size options from mm_processor_kwargs, older ones from each image's part."""
         messages = super().messages(job, blobs)
         options = {name: value for name, value in self.processor(job).items() if name in _IMAGE_OPTIONS}
-        for message in messages:
-            for part in () if isinstance(message["content"], str) else message["content"]:
-                part.get("image_url", {}).update(options)
+        for part in content_parts(messages, "image_url"):
+            part["image_url"].update(options)
         return messages
 
     def reader(self, job: Job) -> AnswerReader:

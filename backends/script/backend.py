@@ -8,7 +8,7 @@ from typing import Any
 from backends.worker_backend import OVERRIDES, WorkerBackend
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.inputs.decoding import SETTINGS, Support
-from vlmdiff.runtime.backend import Capabilities
+from vlmdiff.runtime.backend import Capabilities, Vocabularies
 from vlmdiff.schema.trace import EVIDENCE
 
 _UNDECLARED = Support(how="unsupported", note="Not in the script's SETTINGS.")
@@ -37,7 +37,7 @@ class ScriptBackend(WorkerBackend):
         },
     )
 
-    def __init__(self, name: str, config: BackendConfig) -> None:
+    def __init__(self, name: str, config: BackendConfig, vocabularies: Vocabularies | None = None) -> None:
         super().__init__(name, config)
         # A run chooses its reference before any script has been loaded.
         self.capabilities = self.capabilities.replace(score=_defines_score(config.script))

@@ -1,5 +1,5 @@
-"""Code that runs in an engine's own environment.
+"""The code that all workers share. Each engine's own part is in backends/ENGINE/worker/.
 
-It must work on Python 3.10, and import only this folder, the standard library and what its
-engine already depends on. docs/architecture.md describes the protocol.
+Both run in the engine's environment, so they must work on Python 3.10 and import only each other, the
+standard library and the engine's own dependencies. docs/worker-protocol.md describes the protocol.
 """

@@ -1,10 +1,8 @@
-"""Start a worker: `python main.py KIND --port P`, where KIND_worker.py is in this folder.
+"""Start a worker: `python main.py ENGINE --port P` serves backends/ENGINE/worker/engine.py.
 
 The token and the settings (JSON) come in VLMDIFF_WORKER_TOKEN and VLMDIFF_WORKER_SETTINGS,
 because a command line is visible to every user of the machine.
 """
-
-from __future__ import annotations
 
 import argparse
 import importlib
@@ -19,7 +17,7 @@ PACKAGE = "vlmdiff_worker"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind")
+    parser.add_argument("engine")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, required=True)
     arguments = parser.parse_args()
@@ -28,16 +26,19 @@ def main() -> None:
         parser.error("set VLMDIFF_WORKER_TOKEN")
     settings = json.loads(os.environ.pop("VLMDIFF_WORKER_SETTINGS", "{}"))
 
-    # Import this folder as a package, so that its modules' names cannot shadow the engine's.
+    # backends/ must stay off the import path, where its transformers/ would shadow the library. Its
+    # packages are made by hand under another name, because their __init__ files belong to the app.
     folder = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
-    package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
-    package.__path__ = [str(folder)]
+    for parts in ((), ("workers",), (arguments.engine,), (arguments.engine, "worker")):
+        name = ".".join((PACKAGE, *parts))
+        sys.modules[name] = types.ModuleType(name)
+        sys.modules[name].__path__ = [str(folder.parent.joinpath(*parts))]
 
     def load(report: object) -> object:
-        return importlib.import_module(f"{PACKAGE}.{arguments.kind}_worker").load(settings, report)
+        return importlib.import_module(f"{PACKAGE}.{arguments.engine}.worker.engine").load(settings, report)
 
-    importlib.import_module(f"{PACKAGE}.server").serve(load, arguments.host, arguments.port, token)
+    importlib.import_module(f"{PACKAGE}.workers.server").serve(load, arguments.host, arguments.port, token)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,6 @@ Pixel values are 8-bit levels, scaled and shifted per channel, so 8-bit tiles an
 channel hold them without loss, at a fraction of the size.
 """
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Mapping, Sequence

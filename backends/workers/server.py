@@ -1,7 +1,5 @@
 """The worker's side of the protocol: JSON in, lines of JSON out."""
 
-from __future__ import annotations
-
 import hmac
 import json
 import os
@@ -18,6 +16,13 @@ Report = Callable[[str], None]
 """Says how loading is going."""
 
 PROTOCOL = 1
+
+
+def content_parts(messages: list[Json], kind: str) -> list[Json]:
+    """The parts of one type in all messages. Content that is a string counts as one text part."""
+    contents = (message["content"] for message in messages)
+    lists = ([{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents)
+    return [part for parts in lists for part in parts if part["type"] == kind]
 
 
 class Cancelled(BaseException):

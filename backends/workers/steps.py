@@ -1,7 +1,5 @@
 """One output position as the protocol sends it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turning a growing answer into pieces that are safe to send."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 

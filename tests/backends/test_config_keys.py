@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.config_keys import KEYS
 from backends.defaults import with_defaults
 from backends.registry import ENGINES, build_pool
 from tests.support.paths import ROOT
@@ -106,7 +105,8 @@ def test_any_value_is_either_accepted_or_refused_by_its_key(key, value):
 
 
 def test_every_engine_has_its_keys_listed():
-    assert KEYS.keys() == ENGINES.keys()
+    for spec in ENGINES.values():
+        assert {"url"} <= spec.keys.attached | spec.keys.launched <= BackendConfig.model_fields.keys()
 
 
 async def test_the_example_config_is_valid_and_so_is_each_part_that_it_comments_out(tmp_path):

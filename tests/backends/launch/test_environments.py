@@ -10,8 +10,9 @@ import zipfile
 import pytest
 
 from backends.launch import environments
-from backends.launch.environments import PACKAGES, Package, install_stage, interpreter, is_built
+from backends.launch.environments import PACKAGES, install_stage, interpreter, is_built
 from backends.launch.process import Process
+from backends.spec import Package
 from tests.backends.support import until
 from tests.support.paths import ROOT
 from vlmdiff.config.backend import BackendConfig

@@ -9,7 +9,7 @@ from backends.defaults import with_defaults
 from backends.launch.gpus import Card, visible_cards
 from backends.launch.placement import place
 from backends.lmdeploy.pipeline import LMDeployWorkerBackend
-from backends.workers.lmdeploy_loading import cache_fraction
+from backends.lmdeploy.worker.loading import cache_fraction
 from backends.workers.server import Refused
 from tests.backends.support import answer, script
 from vlmdiff.config.backend import BackendConfig

@@ -1,7 +1,5 @@
 """Evidence from LMDeploy's private parts. Whatever has moved is reported missing, and the answer comes."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import traceback
@@ -10,8 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from .pixels import encode_pixels
-from .server import Json
+from ...workers.pixels import encode_pixels
+from ...workers.server import Json
 
 MOVED = "This version of LMDeploy keeps it where vlmdiff cannot find it."
 _rendered: ContextVar[str | None] = ContextVar("rendered", default=None)

@@ -1,13 +1,11 @@
 """Checking what a script returns, and putting it in the protocol's terms."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .server import Json, Refused
-from .steps import LOWEST_LOGPROB, TOP, step
+from ...workers.server import Json, Refused
+from ...workers.steps import LOWEST_LOGPROB, TOP, step
 
 _GROWING = ("text", "reasoning", "token_ids", "logprobs")
 _WHOLE = ("prompt", "prompt_token_ids", "finish_reason", "stop_reason", "settings")
@@ -56,7 +54,7 @@ class ScriptAnswer:
         return evidence | {"withheld": {n: f"The script gives no {key}." for n, key in missing.items()}}
 
     def _pixels(self) -> Json:
-        from .pixels import encode_pixels  # a script that gives none may have no numpy
+        from ...workers.pixels import encode_pixels  # a script that gives none may have no numpy
 
         values, grids, processor = (self._given.get(name) for name in _PIXELS)
         config = processor.to_dict() if hasattr(processor, "to_dict") else processor  # type: ignore[union-attr]

@@ -1,7 +1,5 @@
 """The user's own `generate` function, and their `load` and `score` if they have them."""
 
-from __future__ import annotations
-
 import base64
 import importlib.util
 import inspect
@@ -15,14 +13,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .script_results import ScriptAnswer, scored
-from .server import Channel, Json, Refused, Report
+from ...workers.server import Channel, Json, Refused, Report, content_parts
+from .results import ScriptAnswer, scored
 
 _CLAIMS = ("applied", "emulated", "different", "unsupported")
 _INFO = ("version", "dtype", "device")
 
 
-def load(settings: Json, report: Report) -> ScriptEngine:
+def load(settings: Json, report: Report) -> "ScriptEngine":
     path = Path(settings["script"]).resolve()
     report(f"Loading {path.name}")
     spec = importlib.util.spec_from_file_location("vlmdiff_script", path)
@@ -87,11 +85,10 @@ class ScriptEngine:
     @contextmanager
     def _arguments(self, job: Json, channel: Channel) -> Iterator[tuple[list[Json], list[str], Json]]:
         channel.check()
-        parts = [part for m in job["messages"] if not isinstance(m["content"], str) for part in m["content"]]
         settings = job["decoding"] | {name: job[name] for name in ("chat_template", "ignore_eos")}
         with tempfile.TemporaryDirectory(prefix="vlmdiff-") as folder:
             images = []
-            for number, part in enumerate(part for part in parts if part["type"] == "image_url"):
+            for number, part in enumerate(content_parts(job["messages"], "image_url")):
                 header, _, data = part["image_url"]["url"].partition(";base64,")
                 path = Path(folder, f"{number}.{header.rpartition('/')[2]}")
                 path.write_bytes(base64.b64decode(data))

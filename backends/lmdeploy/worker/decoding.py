@@ -1,11 +1,9 @@
 """Decoding settings in LMDeploy's terms, and back."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from .server import Json
-from .steps import TOP
+from ...workers.server import Json
+from ...workers.steps import TOP
 
 
 def generation_options(job: Json, logprobs: bool) -> Json:

@@ -1,7 +1,5 @@
 """LMDeploy's `pipeline`, on TurboMind or PyTorch."""
 
-from __future__ import annotations
-
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -11,12 +9,12 @@ from typing import Any
 
 import lmdeploy
 
-from .lmdeploy_decoding import generation_options, image_options, resolved_settings
-from .lmdeploy_hooks import MOVED, Hooks, Seen, attempt, private
-from .lmdeploy_loading import build_pipeline, field_names
-from .server import Broken, Channel, Json, Refused, Report
-from .steps import step
-from .text_stream import TextStream
+from ...workers.server import Broken, Channel, Json, Refused, Report, content_parts
+from ...workers.steps import step
+from ...workers.text_stream import TextStream
+from .decoding import generation_options, image_options, resolved_settings
+from .hooks import MOVED, Hooks, Seen, attempt, private
+from .loading import build_pipeline, field_names
 
 _NO_LOGPROBS = (
     "TurboMind takes them after top-k and penalties, so they cannot be compared: "
@@ -25,7 +23,7 @@ _NO_LOGPROBS = (
 _SETTINGS_OF = {"random_seed": ("seed",), "response_format": ("json_mode", "json_schema")}
 
 
-def load(settings: Json, report: Report) -> LMDeployEngine:
+def load(settings: Json, report: Report) -> "LMDeployEngine":
     adapters = list(settings["options"].get("adapters") or ())
     adapter = settings["served_name"] or (adapters[0] if len(adapters) == 1 else None)
     if (adapters or adapter) and adapter not in adapters:  # a request that names none gets the base model
@@ -82,7 +80,7 @@ class LMDeployEngine:
             self.hooks.watched.pop(id(session), None)
         channel.send(delta={"text": answer.text.flush()})
         channel.send(evidence=answer.ending())
-        if any(part["type"] == "image_url" for part in _parts(messages)):
+        if content_parts(messages, "image_url"):
             channel.send(evidence=self.hooks.pixel_evidence(seen))
 
     def _request(self, job: Json) -> tuple[list[Json], Json, Json]:
@@ -108,8 +106,8 @@ class LMDeployEngine:
             if ignored := ", ".join(sorted(asked.keys() - read.keys())):
                 support["processor"] = _unsupported(f"For this model LMDeploy has no {ignored}.")
             options["mm_processor_kwargs"] = {"image": read}  # newer models read them here, older ones below
-            for part in _parts(job["messages"]):
-                part.get("image_url", {}).update(read)
+            for part in content_parts(job["messages"], "image_url"):
+                part["image_url"].update(read)
         return job["messages"], options, support
 
     def _inputs(self, seen: Seen, job: Json, count: int) -> Json:
@@ -198,10 +196,6 @@ def _check(response: Any) -> None:
         if "context_length" in code:
             message += " Shorten the conversation, use fewer or smaller images, or raise options.session_len."
         raise (Broken if "engine_unavailable" in code else Refused)(message)
-
-
-def _parts(messages: list[Json]) -> list[Json]:
-    return [part for m in messages if not isinstance(m["content"], str) for part in m["content"]]
 
 
 def _unsupported(note: str) -> Json:

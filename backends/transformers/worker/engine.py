@@ -1,7 +1,5 @@
 """Any image-text-to-text model, through transformers' own `generate`."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,16 +9,16 @@ from typing import Any
 import torch
 import transformers
 
-from .server import Channel, Json, Refused, Report
-from .text_stream import TextStream
-from .transformers_decoding import generation_config, logits_processors
-from .transformers_inputs import InputMaker, Inputs
-from .transformers_replay import FeatureCache, replay, step
+from ...workers.server import Channel, Json, Refused, Report
+from ...workers.text_stream import TextStream
+from .decoding import generation_config, logits_processors
+from .inputs import InputMaker, Inputs
+from .replay import FeatureCache, replay, step
 
 _TOKEN_SETTINGS = ("bos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
 
 
-def load(settings: Json, report: Report) -> TransformersEngine:
+def load(settings: Json, report: Report) -> "TransformersEngine":
     name = settings["model"]
     source = {
         "revision": settings.get("revision"),

@@ -1,7 +1,5 @@
 """Decoding settings in transformers' terms, and those it lacks as logits processors."""
 
-from __future__ import annotations
-
 import functools
 import json
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 import torch
 from transformers import GenerationConfig
 
-from .server import Json, Refused
+from ...workers.server import Json, Refused
 
 
 def generation_config(decoding: Json, end_ids: list[int], room: int) -> Any:

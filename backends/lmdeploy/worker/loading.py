@@ -1,13 +1,11 @@
 """Building LMDeploy's pipeline from a backend's config."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from pathlib import Path
 from typing import Any
 
-from .server import Json, Refused
+from ...workers.server import Json, Refused
 
 RUNTIME_BYTES = 1.5 * 2**30
 """Allowed for the CUDA context and activations."""

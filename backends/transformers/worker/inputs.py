@@ -1,7 +1,5 @@
 """From messages to the model's input tensors, by transformers' own template, loader and processor."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +10,8 @@ import torch
 from transformers import processing_utils
 from transformers.image_utils import load_image
 
-from .pixels import decode_pixels, encode_pixels
-from .server import Json, Refused
+from ...workers.pixels import decode_pixels, encode_pixels
+from ...workers.server import Json, Refused, content_parts
 
 
 @dataclass
@@ -36,15 +34,9 @@ class InputMaker:
     def make(self, job: Json) -> Inputs:
         prompt = job.get("prompt") or self._render(job)
         notes: list[str] = []
-        urls = [
-            part["image_url"]["url"]
-            for message in job["messages"]
-            if not isinstance(message["content"], str)
-            for part in message["content"]
-            if part["type"] == "image_url"
-        ]
+        texts = (part["text"] for part in content_parts(job["messages"], "text"))
         placeholder = getattr(self.processor, "image_token", None)
-        if isinstance(placeholder, str) and any(placeholder in text for text in _texts(job["messages"])):
+        if isinstance(placeholder, str) and any(placeholder in text for text in texts):
             raise Refused(
                 f"The text contains {placeholder}, this model's own image placeholder, which transformers "
                 "cannot tell from an image. Remove it, and attach the image in its place."
@@ -53,7 +45,9 @@ class InputMaker:
         bos = self.processor.tokenizer.bos_token
         if bos and prompt.startswith(bos):  # as apply_chat_template does when it tokenizes
             options.setdefault("add_special_tokens", False)
-        images = [self._load(url, notes) for url in urls]
+        images = [
+            self._load(p["image_url"]["url"], notes) for p in content_parts(job["messages"], "image_url")
+        ]
         with _ignored_options() as ignored:
             batch = self.processor(
                 text=prompt, images=[images] if images else None, return_tensors="pt", **options
@@ -147,9 +141,3 @@ def _ignored_options() -> Iterator[list[str]]:
         yield ignored
     finally:
         logger.warning_once = warn
-
-
-def _texts(messages: list[Json]) -> list[str]:
-    contents = [message["content"] for message in messages]
-    strings = [content for content in contents if isinstance(content, str)]
-    return strings + [part.get("text", "") for c in contents if not isinstance(c, str) for part in c]

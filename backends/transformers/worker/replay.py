@@ -1,7 +1,5 @@
 """Scoring a given answer in one forward pass, in any precision, with one copy of the weights."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import hashlib
@@ -14,8 +12,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from .server import Json, Refused
-from .steps import LOWEST_LOGPROB, TOP
+from ...workers.server import Json, Refused
+from ...workers.steps import LOWEST_LOGPROB, TOP
 
 _KERNELS = {
     functional.linear,

@@ -1,0 +1,63 @@
+"""What vlmdiff needs to know about an engine. Each backends/ENGINE/spec.py holds one EngineSpec."""
+
+import pkgutil
+from dataclasses import dataclass, field
+from typing import Any
+
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.runtime.backend import Backend, Vocabularies
+
+WORKER_KEYS = {"url", "api_key_env"}
+SERVER_KEYS = {*WORKER_KEYS, "served_name", "options"}
+LAUNCH_KEYS = {
+    "gpus",
+    "memory_share",
+    "trust_remote_code",
+    "options",
+    "python",
+    "command",
+    "env",
+    "start_timeout",
+}
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The config keys that it reads with and without a url, besides those that every engine reads."""
+
+    attached: set[str]
+    launched: set[str]
+    needed: str = "model"
+    """The key without which it cannot be launched."""
+
+
+@dataclass(frozen=True)
+class Package:
+    version: str | None
+    """The default, as pyproject.toml's extras state it. None means vlmdiff's own interpreter."""
+    companions: tuple[str, ...] = ()
+    needs_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    title: str
+    backend: str
+    """`module:Class`, imported on first use. The class launches the engine and has its Capabilities."""
+    keys: Keys
+    attached_backend: str | None = None
+    """The class for a config with a url, if that is another one."""
+    package: Package = Package(None)
+    parallel_options: tuple[tuple[str, ...], ...] = ()
+    """Groups of options. It needs as many GPUs as the largest product of a group's values."""
+    share_option: str | None = None
+    """Its own name for memory_share."""
+    cache_option: str | None = None
+    """An option that sizes its KV cache in other terms, and so overrides memory_share."""
+    gpu_defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The name and options of its backend on a GPU machine whose config names no backends."""
+
+    def __call__(self, name: str, config: BackendConfig, vocabularies: Vocabularies) -> Backend:
+        backend_class = pkgutil.resolve_name((config.url and self.attached_backend) or self.backend)
+        backend: Backend = backend_class(name, config, vocabularies)
+        return backend

@@ -1,0 +1,9 @@
+from backends.spec import LAUNCH_KEYS, WORKER_KEYS, EngineSpec, Keys, Package
+
+SPEC = EngineSpec(
+    title="transformers",
+    backend="backends.transformers.backend:TransformersBackend",
+    keys=Keys(WORKER_KEYS, {*LAUNCH_KEYS, "version", "device", "attention"}),
+    package=Package(None, ("torch", "torchvision", "accelerate", "pillow", "llguidance", "num2words")),
+    gpu_defaults={"hf": {}},
+)
