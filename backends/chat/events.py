@@ -6,11 +6,16 @@ import re
 from collections import deque
 from typing import Any
 
+import httpx
+from httpx_sse import EventSource
 from pydantic_core import from_json
 
 DONE = b"[DONE]"
 LONGEST_EVENT = 64_000_000
 KEPT_BYTES, KEPT_LAST_EVENTS = 64_000, 6
+_BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")
+_ERROR_LINE = re.compile(rb"(?<![^\r\n])error:([^\r\n]*)")
+"""llama.cpp reports errors in a field of its own, which a standard parser skips."""
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _NOT_A_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
@@ -35,26 +40,27 @@ class EventSplitter:
             self._rest, self.streamed = start, bytes(start[:1]) not in (b"{", b"[", b"<")
             data = bytes(start)
         if len(self._rest) > LONGEST_EVENT:
-            raise UnreadableError("one event is endless")
-        if not self.streamed or (b"\n" not in data and b"\r" not in data):
+            raise UnreadableError(f"one event is larger than {LONGEST_EVENT // 10**6} MB")
+        new = max(len(self._rest) - len(data) - 1, 0)
+        if not self.streamed or (end := max(self._rest.rfind(blank, new) for blank in _BLANK_LINES)) < 0:
             return []
-        end = max(self._rest.rfind(b"\n"), self._rest.rfind(b"\r"))
-        lines = bytes(self._rest[:end]).splitlines()
-        del self._rest[: end + 1]
-        return [payload for line in lines if (payload := _payload(line))]
+        events, self._rest = self._rest[:end], self._rest[end + 2 :]
+        return _payloads(events)
 
     def end(self) -> list[bytes]:
         rest = bytes(self._rest).strip()
-        last = _payload(rest) if self.streamed else rest
-        return [last] if last else []
+        return _payloads(self._rest) if self.streamed else [rest] if rest else []
 
 
-def _payload(line: bytes) -> bytes:
-    if line.startswith(b"data:"):
-        return line[5:].strip()
-    if line.startswith(b"error:"):  # llama.cpp
-        return b'{"error":%s}' % line[6:]
-    return b""
+def _payloads(events: bytearray) -> list[bytes]:
+    """The data of whole events. Latin-1 keeps every byte, even where an event ends in half a character."""
+    body = _ERROR_LINE.sub(rb'\ndata: {"error":\1}\n', bytes(events)) + b"\n\n"
+    response = httpx.Response(
+        200, headers={"Content-Type": "text/event-stream; charset=latin-1"}, content=body
+    )
+    return [
+        data for event in EventSource(response).iter_sse() if (data := event.data.encode("latin-1").strip())
+    ]
 
 
 def parse_event(payload: bytes) -> dict[str, Any]:

@@ -40,6 +40,35 @@ async def test_the_answer_is_the_same_wherever_the_network_cuts_the_stream(point
     assert (result.text, result.finish_reason) == (TEXT, "stop")
 
 
+@given(st.lists(st.integers(0, 999), max_size=12), st.sampled_from([b"\n", b"\r\n", b"\r"]))
+async def test_the_data_lines_of_one_event_are_joined(points, newline):
+    body = (
+        b'data: {"choices": [\n: a comment\ndata: {"delta":\ndata:  {"content": "%s"}}]}\n\n' % TEXT.encode()
+    )
+    body = (body * 2 + finish()).replace(b"\n", newline)
+    assert (await Scripted(lambda _: stream(*cut(body, points))).answer()).text == TEXT * 2
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/event-stream; charset=utf-16"])
+async def test_a_stream_is_read_whatever_its_content_type_says(content_type):
+    body, headers = RAW_TEXT % TEXT.encode() + finish(), {"Content-Type": content_type}
+    assert (
+        await Scripted(lambda _: httpx.Response(200, content=body, headers=headers)).answer()
+    ).text == TEXT
+
+
+async def test_a_last_event_needs_no_blank_line_and_text_may_look_like_an_error_line():
+    pieces = chunk("error: none"), chunk(finish_reason="length").rstrip()
+    result = await Scripted(lambda _: stream(*pieces)).answer()
+    assert (result.text, result.finish_reason) == ("error: none", "length")
+
+
+@pytest.mark.parametrize("piece", [b"data: 12345", b"data: 1234\n"])
+async def test_an_event_that_never_ends_is_given_up(monkeypatch, piece):
+    monkeypatch.setattr("backends.chat.events.LONGEST_EVENT", 1000)
+    assert "one event is larger" in (await Scripted(lambda _: stream(*[piece] * 100)).result()).error
+
+
 @given(st.lists(st.integers(0, 99), max_size=8))
 async def test_a_character_whose_bytes_are_split_between_events_is_put_together(points):
     events = [RAW_TEXT % piece for piece in cut(TEXT.encode(), points)]
