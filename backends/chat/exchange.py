@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-import random
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 
 import httpx
+import tenacity
 
 from backends.chat.answer import AnswerReader
 from backends.chat.events import DONE, LONGEST_EVENT, EventSplitter, RawResponse, UnreadableError, parse_event
@@ -16,6 +16,13 @@ from backends.endpoint import Endpoint, authorization
 from vlmdiff.schema.trace import Update, observed
 
 LONGEST_ERROR = 100_000
+_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.5)
+_CLOSED_WHILE_IDLE = tenacity.retry_if_exception_type((httpx.RemoteProtocolError, httpx.ReadError))
+
+
+def _busy_wait(state: tenacity.RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    return max(getattr(error, "retry_after", None) or 0, _BACK_OFF(state))
 
 
 async def read_at_most(response: httpx.Response, size: int) -> bytes:
@@ -49,6 +56,7 @@ class Exchange:
             self.fields = concession.applied(self.fields)
         self.conceded += more
 
+    @tenacity.retry(retry=_CLOSED_WHILE_IDLE, stop=tenacity.stop_after_attempt(2), reraise=True)
     async def post(self, url: str, **changes: object) -> httpx.Response:
         """The caller closes the response."""
         rest = json.dumps(self.fields | changes, default=str).encode()
@@ -56,17 +64,30 @@ class Exchange:
         headers = {"Content-Type": "application/json", **authorization(self.endpoint)}
         if url.startswith(
             "http:"
-        ):  # with no TLS, connecting costs less than httpx's scan of a large idle pool
+        ):  # without TLS, connecting is cheaper than httpx's scan of idle connections
             headers["Connection"] = "close"
         request = self.client.build_request("POST", url, content=body, headers=headers)
-        try:
-            return await self.client.send(request, stream=True)
-        except (httpx.RemoteProtocolError, httpx.ReadError):  # the server had just closed an idle connection
-            return await self.client.send(request, stream=True)
+        return await self.client.send(request, stream=True)
 
     async def updates(self, reader: AnswerReader) -> AsyncGenerator[Update | None, None]:
         """None means that the request has changed. Raises ServerError, UnreadableError or httpx's errors."""
-        waited, pause = 0.0, 0.5
+        async for attempt in tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, ServerError) and error.is_passing and not reader.began
+            ),
+            wait=_busy_wait,
+            stop=tenacity.stop_before_delay(self.patience),
+            sleep=asyncio.sleep,
+            reraise=True,
+        ):
+            if attempt.retry_state.attempt_number > 1:
+                yield observed(notes=("The server was busy at first, and the times include the wait.",))
+            with attempt:
+                async with aclosing(self._until_accepted(reader)) as updates:
+                    async for update in updates:
+                        yield update
+
+    async def _until_accepted(self, reader: AnswerReader) -> AsyncGenerator[Update | None, None]:
         while True:
             try:
                 async with aclosing(await self.post(self.url)) as response:
@@ -84,18 +105,11 @@ class Exchange:
                     raise
                 return
             except ServerError as error:
-                delay = max(error.retry_after or 0, pause * random.uniform(1, 1.5))
-                if reader.began:
+                more = concessions(error, self.fields, self.doubtful) if error.is_refusal else []
+                if reader.began or not more:
                     raise
-                if error.is_refusal and (more := concessions(error, self.fields, self.doubtful)):
-                    self.concede([await self._fitted(concession) for concession in more])
-                    yield None
-                elif error.is_passing and waited + delay <= self.patience:
-                    yield observed(notes=("The server was busy at first, and the times include the wait.",))
-                    await asyncio.sleep(delay)
-                    waited, pause = waited + delay, min(pause * 2, 8)
-                else:
-                    raise
+                self.concede([await self._fitted(concession) for concession in more])
+                yield None
 
     async def prompt_length(self) -> int | None:
         """The server's own count, at the price of one token's answer."""

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from tests.backends.chat.scripted import DONE, Scripted, event, hello, refusal, stream
+from tests.backends.chat.scripted import DONE, Scripted, chunk, event, hello, refusal, stream
 from vlmdiff.inputs.decoding import Decoding
 
 KEY = "sk-very/secret-0123456789"
@@ -124,6 +124,29 @@ async def test_a_429_is_waited_out(monkeypatch):
     result = await Scripted(lambda _: replies.pop(0)).answer()
     assert (result.text, waits[0], len(waits)) == ("Hello", 7, 2)
     assert "busy" in result.notes[0]
+
+
+async def test_a_server_that_stays_busy_is_given_up_within_half_the_timeout():
+    server = Scripted(lambda _: refusal("Slow down", 429), timeout=2.9)
+    assert "keeps answering 429" in (await server.result()).error
+    assert len(server.bodies) == 2  # the first wait is at most 1 s, and two waits are at least 1.5 s
+
+
+async def test_an_answer_that_has_begun_is_not_asked_for_again():
+    server = Scripted(lambda _: stream(chunk("Half"), event({"error": {"message": "Busy", "code": 503}})))
+    result = await server.result()
+    assert (result.status, result.text, len(server.bodies)) == ("error", "Half", 1)
+
+
+@pytest.mark.parametrize(("closed", "status"), [(1, "ok"), (2, "error")])
+async def test_a_connection_that_the_server_had_closed_is_tried_once_more(closed, status):
+    def reply(_):
+        if len(server.bodies) <= closed:
+            raise httpx.RemoteProtocolError("Server disconnected")
+        return hello()
+
+    server = Scripted(reply)
+    assert ((await server.result()).status, len(server.bodies)) == (status, 2)
 
 
 @pytest.mark.parametrize(("message", "wait"), [("Slow down", "3600"), ("You exceeded your quota", "0")])
