@@ -30,17 +30,27 @@ class Engine:
         assert (result.status, result.error) == ("ok", None)
         return result
 
-    def check(self, result, took_effect, **setting):
-        """A setting takes effect or is reported beside the answer, and the adapter's declaration is true."""
+    def check(self, result, took_effect, instead=None, **setting):
+        """A setting takes effect or is reported beside the answer, and the adapter's declaration is true.
+
+        `instead` maps words of a `different` note to whether the engine behaved as those words say.
+        """
         (name,) = setting
         declared, support = self.backend.capabilities.settings[name], result.support[name]
         decoding = Decoding(**{"temperature": 1} | setting) if name in Decoding.model_fields else Decoding()
-        assert support.how == declared.how or declared.note, (
+        conditional = declared.note and declared.how != "different"
+        assert support.how == declared.how or conditional, (
             "only a conditional declaration may turn out otherwise"
         )
         if support.how != "applied":
             assert result.caveats(decoding)[name].note
-        # These servers do obey what their adapter can only report as unconfirmed.
-        obeys = support.how in ("applied", "emulated") or "unconfirmed" in support.note
-        if obeys or support.how == "unsupported":
-            assert took_effect == obeys
+        if support.how != "different":
+            assert took_effect == (support.how != "unsupported")
+        elif "unconfirmed" in support.note:  # the servers under test do obey what they are sent
+            assert took_effect, f"{name} is declared as sent, and had no effect"
+            assert not result.seen("settings"), f"{name} is declared unconfirmed, and the engine confirms it"
+        else:
+            assert not took_effect, f"{name} is declared different, and has its usual effect"
+            observed = [happened for words, happened in (instead or {}).items() if words in support.note]
+            assert observed, f"no test observes what the note on {name} says"
+            assert all(observed), f"{name} does not differ in the way that its note says"

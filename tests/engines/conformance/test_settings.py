@@ -9,6 +9,7 @@ import pytest
 
 from tests.engines.conformance.engine import DESCRIBE, DESCRIPTIONS, LOCATE, RED_SQUARE
 from tests.support.toy import picture, saved
+from vlmdiff.inputs.decoding import Support
 
 BOX = "(0,0),(50,50)"
 HOT = {"temperature": 2, "max_tokens": 8}
@@ -79,12 +80,16 @@ async def test_a_cutoff_keeps_sampling_to_the_tokens_it_allows(engine, setting, 
 async def test_a_repetition_penalty_changes_a_greedy_answer_that_repeats_itself(engine):
     result = await engine.answer(*LOCATE, repetition_penalty=30, max_tokens=16)
     assert result.text != BOX
-    engine.check(result, True, repetition_penalty=30)
+    assert result.support["repetition_penalty"].how != "unsupported"
 
 
 async def test_a_repetition_penalty_counts_the_prompt_or_says_that_it_differs(engine):
     result = await engine.answer(*DESCRIBE, repetition_penalty=30, max_tokens=5)
-    engine.check(result, not result.text.endswith(" the"), repetition_penalty=30)  # "the" is in the question
+    plain = await engine.answer(*DESCRIBE, max_tokens=5)
+    repeating = await engine.answer(*LOCATE, repetition_penalty=30, max_tokens=16)
+    assert plain.text.endswith(" the")  # which is in the question, and not yet in the answer
+    instead = {"the answer's tokens only": result.text == plain.text and repeating.text != BOX}
+    engine.check(result, not result.text.endswith(" the"), instead, repetition_penalty=30)
 
 
 @pytest.mark.parametrize("name", ["presence_penalty", "frequency_penalty"])
@@ -155,7 +160,35 @@ async def test_a_json_schema_shapes_the_answer(engine):
 async def test_ignoring_the_end_token_runs_to_the_limit(engine, processor):
     result = await engine.answer(*DESCRIBE, max_tokens=14, overrides={"ignore_eos": True})
     assert (result.finish_reason, len(result.token_ids)) == ("length", 14)
-    engine.check(result, processor.tokenizer.eos_token_id in result.token_ids, ignore_eos=True)
+    *said, end = (await engine.answer(*DESCRIBE)).token_ids
+    assert end == processor.tokenizer.eos_token_id
+    same_start = list(result.token_ids[: len(said)]) == said
+    instead = {"bans the end tokens": same_start and result.token_ids[len(said)] != end}
+    engine.check(result, end in result.token_ids, instead, ignore_eos=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "note", "complaint"),
+    [
+        ("transformers", "repetition_penalty", "It counts the answer's tokens only.", "usual effect"),
+        ("vllm", "ignore_eos", "It bans the end tokens.", "usual effect"),
+        ("vllm", "ignore_eos", "Sent, but unconfirmed.", "confirms it"),
+        ("lmdeploy", "ignore_eos", "Sent, but unconfirmed.", "had no effect"),
+        ("lmdeploy", "repetition_penalty", "It counts the prompt only.", "no test observes"),
+    ],
+)
+async def test_a_false_declaration_of_a_difference_fails(
+    engines, processor, monkeypatch, name, setting, note, complaint
+):
+    engine = engines[name]
+    true = engine.backend.capabilities
+    false = true.replace(settings=true.settings | {setting: Support(how="different", note=note)})
+    monkeypatch.setattr(engine.backend, "capabilities", false)
+    with pytest.raises(AssertionError, match=complaint):
+        if setting == "ignore_eos":
+            await test_ignoring_the_end_token_runs_to_the_limit(engine, processor)
+        else:
+            await test_a_repetition_penalty_counts_the_prompt_or_says_that_it_differs(engine)
 
 
 async def test_a_columns_chat_template_builds_its_prompt(engine, processor):
