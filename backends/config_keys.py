@@ -1,4 +1,4 @@
-"""Refusing a backend's keys that its engine would ignore."""
+"""Rejects config keys that a backend's engine would ignore."""
 
 from pathlib import Path
 
@@ -27,10 +27,10 @@ def _problem(backend: BackendConfig, spec: EngineSpec) -> str | None:
         return f" has no {keys.needed}, which the {engine} engine needs.{where}"
     for key in sorted(given - _ALWAYS - (keys.attached if backend.url else keys.launched)):
         if key in keys.launched:
-            return f".{key} would be ignored: with url, the server is not vlmdiff's to start. Set it there."
+            return f".{key} would be ignored: with url, vlmdiff does not start the server. Set it there."
         if key in keys.attached:
             return f".{key} would be ignored: it is for attaching to a server, and there is no url."
-        return f".{key} would be ignored: the {engine} engine has no such key. Its own go under options."
+        return f".{key} would be ignored: the {engine} engine has no such key. Put its own under options."
     for one, other in _EITHER:
         if one in given and other in given:
             return f".{one} would be ignored, because {other} decides what is run. Keep one of them."

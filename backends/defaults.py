@@ -13,19 +13,21 @@ SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
 GPU_MODEL_LICENCE = "the Qwen Research License, which allows non-commercial use only"
 GPU_MODEL_BYTES = 10 * 2**30
-"""About the least in which one engine holds it: 7 GiB of weights, a cache and activations."""
+"""Roughly the least memory that one engine needs for it: 7 GiB of weights, a cache and activations."""
 
 
 def with_defaults(config: Config) -> tuple[Config, str]:
     """The config checked and placed on the GPUs, and a sentence for the page ("" if it has backends)."""
-    cards, notice = gpus.visible_cards(), ""
-    if cards and sharing.find():  # what fills the cards is borrowed, or gone before we launch
-        cards = [replace(card, free=card.total) for card in cards]
+    devices, notice = gpus.visible_gpus(), ""
+    if (
+        devices and sharing.find()
+    ):  # a running server's engines will be shared, so their memory counts as free
+        devices = [replace(device, free=device.total) for device in devices]
     if not config.backends:
-        config, notice = _on_gpus(config, cards) if cards else _on_cpu(config)
+        config, notice = _on_gpus(config, devices) if devices else _on_cpu(config)
         Config.parse(config.model_dump(include={"reference", "backends"}), "With the default backends")
     check_keys(config)
-    return place(config, cards), notice
+    return place(config, devices), notice
 
 
 def _one_tile(model: str) -> dict[str, bool]:
@@ -45,7 +47,7 @@ def _on_cpu(config: Config) -> tuple[Config, str]:
     return config.replace(model=model, backends=backends), notice
 
 
-def _on_gpus(config: Config, cards: list[gpus.Card]) -> tuple[Config, str]:
+def _on_gpus(config: Config, devices: list[gpus.Gpu]) -> tuple[Config, str]:
     model = config.model or GPU_MODEL
     backends = {
         name: BackendConfig(engine=engine, options=options)
@@ -57,14 +59,14 @@ def _on_gpus(config: Config, cards: list[gpus.Card]) -> tuple[Config, str]:
     notice = f"No backends are configured, so this compares {model} in {', '.join(titles)} and {last}."
     if model == GPU_MODEL:
         notice += f" The model is under {GPU_MODEL_LICENCE}."
-        if _least_room(place(config, cards), cards) < GPU_MODEL_BYTES:
-            notice += " A copy of it for each engine may not fit in the free GPU memory: --model names a smaller one."
+        if _smallest_share(place(config, devices), devices) < GPU_MODEL_BYTES:
+            notice += " One copy for each engine may not fit in GPU memory. Pass a smaller one to --model."
     return config, notice
 
 
-def _least_room(config: Config, cards: list[gpus.Card]) -> float:
+def _smallest_share(config: Config, devices: list[gpus.Gpu]) -> float:
     return min(
-        (backend.memory_share or 1) * cards[card].total or GPU_MODEL_BYTES
+        (backend.memory_share or 1) * devices[device].total or GPU_MODEL_BYTES
         for backend in config.backends.values()
-        for card in backend.gpus or ()
+        for device in backend.gpus or ()
     )

@@ -1,4 +1,4 @@
-"""Where an engine listens, and whether it is up: attached here, launched in process.py."""
+"""Where an engine listens and whether it is up. launch/process.py has the Endpoint of a launched engine."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -12,9 +12,10 @@ from vlmdiff.errors import EngineError
 from vlmdiff.runtime.backend import BackendStatus, Capabilities
 from vlmdiff.schema.trace import EngineInfo
 
+CHECK_SERVER = "Check that the server is running and that the url is right."
 State = Literal["stopped", "installing", "starting", "ready", "failed"]
 Probe = Callable[[], Awaitable[str | None]]
-"""Asks the engine how it is: None when ready, else its progress. Raises EngineError if it cannot."""
+"""A health check. It returns None when the engine is ready, else its progress, or raises EngineError."""
 
 
 class Endpoint(Protocol):
@@ -35,7 +36,7 @@ class Endpoint(Protocol):
     async def stalled(self) -> None: ...
 
     async def restart(self) -> None:
-        """Start it again, or ask again how it is, without waiting for it to be ready."""
+        """Restart a launched engine or probe an attached one, without waiting for it to be ready."""
 
     def log(self) -> str: ...
 
@@ -43,7 +44,7 @@ class Endpoint(Protocol):
 
 
 def http_client(config: BackendConfig) -> httpx.AsyncClient:
-    """The domain times answers. A proxy from the environment is never used for this machine."""
+    """No read timeout, since the runner times out answers. Loopback never goes through a proxy."""
     local = config.url is None or httpx.URL(config.url).host in ("127.0.0.1", "localhost", "::1")
     return httpx.AsyncClient(
         timeout=httpx.Timeout(None, connect=10),
@@ -57,7 +58,7 @@ def authorization(endpoint: Endpoint) -> dict[str, str]:
 
 
 class Attached:
-    """Somebody else's server."""
+    """A server that is already running at the config's url."""
 
     def __init__(self, config: BackendConfig) -> None:
         self._config = config
@@ -76,14 +77,14 @@ class Attached:
     async def ready(self, probe: Probe) -> None:
         self._probe = probe
         if self.state != "ready":
-            await self._ask(probe)
+            await self._check(probe)
 
     async def restart(self) -> None:
         if self._probe:
-            with suppress(EngineError):  # it shows in the state
-                await self._ask(self._probe)
+            with suppress(EngineError):  # the state and detail report the failure
+                await self._check(self._probe)
 
-    async def _ask(self, probe: Probe) -> None:
+    async def _check(self, probe: Probe) -> None:
         try:
             if self._config.api_key_env and not self.key:
                 raise EngineError(
@@ -99,7 +100,7 @@ class Attached:
     async def lost(self, error: Exception) -> EngineError:
         what = "Cannot connect to" if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else "Lost"
         self.state = "failed"
-        self.detail = f"{what} {self.url}. Check that the server is running and that the url is right."
+        self.detail = f"{what} {self.url}. {CHECK_SERVER}"
         return EngineError(self.detail)
 
     async def stalled(self) -> None:

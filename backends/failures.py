@@ -1,4 +1,7 @@
-"""An engine's failure in one plain sentence."""
+"""An engine's failure in one plain sentence.
+
+The patterns apply to every engine, because a script or an OpenAI-compatible server can wrap any of them.
+"""
 
 import re
 
@@ -56,7 +59,7 @@ _KNOWN = (
 _KILLED = 137
 # vLLM starts each line with its process's name, and some with a level, a time and a source file.
 _PREFIX = re.compile(r"^(\([^)\n]*pid=\d+\) )?((ERROR|CRITICAL) [\d\-: ]+\[[^\]\n]*\] )?", re.M)
-_CHATTER = re.compile(r"^.{0,60}(\b(INFO|DEBUG|WARNING)\b|Warning: ).*\n?|^ {4,}.*\n?", re.M)
+_NOISE = re.compile(r"^.{0,60}(\b(INFO|DEBUG|WARNING)\b|Warning: ).*\n?|^ {4,}.*\n?", re.M)
 """Warnings, and the source lines of a traceback, mention failures that did not happen."""
 _ERROR = re.compile(r"^(?:[\w.]*(?:Error|Exception):|  Value error,|.*: error:|.*: No module named) .+", re.M)
 
@@ -68,8 +71,8 @@ def known_cause(text: str) -> str | None:
 def explain_exit(code: int | None, log: str) -> str:
     if code == _KILLED:
         return "The engine's process was killed, most often a sign that the machine ran out of memory."
-    log = _CHATTER.sub("", _PREFIX.sub("", re.sub(r"\x1b\[[\d;]*m", "", log)))
-    if refusal := re.findall(r"^Cannot (?:run|start:) .+", log, re.M):  # from guard.py or our worker
+    log = _NOISE.sub("", _PREFIX.sub("", re.sub(r"\x1b\[[\d;]*m", "", log)))
+    if refusal := re.findall(r"^Cannot (?:run|start:) .+", log, re.M):  # from guard.py or workers/server.py
         return known_cause(refusal[-1]) or str(refusal[-1]).removeprefix("Cannot start: ")[:500]
     errors = [line for line in _ERROR.findall(log) if "See root cause above" not in line]
     last = errors[-1].strip()[:300] if errors else "Its log is on the Backends page."

@@ -10,13 +10,7 @@ from vlmdiff.runtime.backend import Backend
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.transforms.overrides import Overrides
 
-_FOLDERS = (
-    "transformers",
-    "vllm",
-    "lmdeploy",
-    "openai",
-    "script",
-)
+_FOLDERS = ("transformers", "vllm", "lmdeploy", "openai", "script")
 ENGINES: dict[str, EngineSpec] = {name: import_module(f"backends.{name}.spec").SPEC for name in _FOLDERS}
 
 

@@ -9,16 +9,8 @@ from vlmdiff.runtime.backend import Backend, Vocabularies
 
 WORKER_KEYS = {"url", "api_key_env"}
 SERVER_KEYS = {*WORKER_KEYS, "served_name", "options"}
-LAUNCH_KEYS = {
-    "gpus",
-    "memory_share",
-    "trust_remote_code",
-    "options",
-    "python",
-    "command",
-    "env",
-    "start_timeout",
-}
+_PROCESS_KEYS = {"python", "command", "env", "start_timeout"}
+LAUNCH_KEYS = {*_PROCESS_KEYS, "gpus", "memory_share", "trust_remote_code", "options"}
 
 
 @dataclass(frozen=True)

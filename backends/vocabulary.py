@@ -21,8 +21,8 @@ from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 15
-"""The longest that anything waits for a download. It goes on behind."""
+DOWNLOAD_WAIT_SECONDS = 15
+"""How long a request waits for the files. The download continues in the background."""
 RETRY_SECONDS = 300
 
 
@@ -148,7 +148,7 @@ class ModelVocabulary:
 
     @cached_property
     def _compiled(self) -> Any:
-        """Under the settings and helpers that transformers gives a chat template."""
+        """The template, with the Jinja settings and helpers that transformers gives it."""
 
         def refuse(message: str) -> None:
             raise TemplateError(message)
@@ -186,7 +186,7 @@ class ModelFiles:
             threading.Thread(target=_load, args=(model, revision, load), daemon=True).start()
         if not load.done():
             with suppress(TimeoutError):
-                async with asyncio.timeout(began + PATIENCE_SECONDS - time.monotonic()):
+                async with asyncio.timeout(began + DOWNLOAD_WAIT_SECONDS - time.monotonic()):
                     await asyncio.shield(asyncio.wrap_future(load))
         return load.result() if load.done() else None
 

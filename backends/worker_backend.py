@@ -1,4 +1,4 @@
-"""The app's side of the worker protocol, shared by every engine that runs in our own worker."""
+"""The app's side of the worker protocol, which docs/worker-protocol.md describes."""
 
 import base64
 import json
@@ -58,8 +58,8 @@ class WorkerBackend(HttpBackend):
     def _settings(self) -> dict[str, Any]:
         return self.config.model_dump(mode="json", include=_SETTINGS)
 
-    def _greeted(self, state: dict[str, Any]) -> None:
-        """The worker has said that it is ready, and what it can do."""
+    def _on_ready(self, state: dict[str, Any]) -> None:
+        """Called with the worker's /info reply once it is ready."""
 
     async def ready(self) -> None:
         await self.endpoint.ready(self._probe)
@@ -76,7 +76,7 @@ class WorkerBackend(HttpBackend):
             if info.engine != self.config.engine:
                 raise EngineError(f'The worker at {url} runs {info.engine}: set engine = "{info.engine}".')
             self.info = info
-            self._greeted(state)
+            self._on_ready(state)
         except httpx.HTTPError:
             raise EngineError(
                 f"No vlmdiff worker answers at {url}. Start one with `vlmdiff worker`."
@@ -105,7 +105,7 @@ class WorkerBackend(HttpBackend):
         yield observed(raw_response="\n".join(raw))
 
     def _with_processor(self, job: Job) -> Job:
-        """Sent with each request, since a worker on another machine has not read our config."""
+        """Sent with each request, since a worker on another machine has not read this config."""
         return replace(job, processor=self.config.processor | job.processor)
 
     def _support(self, job: Job) -> dict[str, Any]:

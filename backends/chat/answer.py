@@ -60,7 +60,7 @@ class AnswerReader:
         return updates
 
     def adjusted(self, delta: Delta) -> Delta:
-        """Where an engine's own module changes what the server sent."""
+        """A subclass overrides this to change what the server sent."""
         return delta
 
     def held_back(self) -> str:
@@ -118,10 +118,10 @@ class AnswerReader:
             support=self._length_limit(),
         )
         self.seen |= {name for name, got in (("token_ids", self.ids), ("logprobs", self._step_ids)) if got}
-        return [rest, ending, *(withdrawn(name, why) for name, why in self._unsound().items())]
+        return [rest, ending, *(withdrawn(name, why) for name, why in self._unreliable().items())]
 
-    def _unsound(self) -> dict[str, str]:
-        """Tokens with gaps would be replayed as an answer that nobody gave."""
+    def _unreliable(self) -> dict[str, str]:
+        """Evidence to withhold, and why. Replaying tokens with gaps would score a different answer."""
         if self.ids and (self.answer_count or 0) > len(self.ids) + 1:  # many leave out the end token
             why = f"The server reported only {len(self.ids):,} of its {self.answer_count:,} tokens."
             return {"token_ids": why, "logprobs": why}
@@ -129,7 +129,7 @@ class AnswerReader:
             return {"logprobs": "The server gave logprobs for only some of its tokens."}
         if self.tokens.saw_logits:
             return {"logprobs": "The server returns logits. Start it with --logprobs-mode raw_logprobs."}
-        if self._step_ids and not self.tokens.saw_doubt:
+        if self._step_ids and not self.tokens.saw_uncertainty:
             return {"logprobs": AFTER_SAMPLING}
         return {}
 

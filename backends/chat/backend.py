@@ -1,4 +1,4 @@
-"""The backend for a chat-completions server. Each engine's module supplies its own dialect."""
+"""The backend for a chat-completions server. Each engine's subclass adds its own request fields."""
 
 import asyncio
 import json
@@ -15,8 +15,8 @@ from backends.chat import reports
 from backends.chat.answer import AnswerReader
 from backends.chat.events import UnreadableError
 from backends.chat.exchange import Exchange
-from backends.chat.models import Served, choose, names, read_models
-from backends.chat.refusals import Fields, Memory, ServerError
+from backends.chat.models import ServedModel, choose, names, read_models
+from backends.chat.refusals import FallbackCache, Fields, ServerError
 from backends.chat.tokens import TokenReader
 from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from vlmdiff.config.backend import BackendConfig
@@ -38,21 +38,25 @@ LARGE_IMAGES = 500_000
 class ChatBackend(HttpBackend):
     withheld: dict[str, str]
     """For each piece of evidence: what to say when the server leaves it out."""
-    doubtful: frozenset[str] = frozenset()
-    """The fields to leave out when a refusal names none."""
+    optional_fields: frozenset[str] = frozenset()
+    """The fields to drop when the server rejects a request without saying which field is wrong."""
     usual_concurrency = 64
+
+    def __init_subclass__(cls) -> None:
+        """A subclass may still set optional_fields under its released name."""
+        cls.optional_fields = vars(cls).get("doubtful", cls.optional_fields)
 
     def __init__(self, name: str, config: BackendConfig, vocabularies: Vocabularies) -> None:
         super().__init__(config, Attached(config), http_client(config))
         self.concurrency = config.concurrency or self.usual_concurrency
         self.vocabulary: Vocabulary | None = None
-        self.listed: list[Served] = []
+        self.listed: list[ServedModel] = []
         self._vocabularies = vocabularies
-        self._memory = Memory()
+        self._fallbacks = FallbackCache()
         self._probed = -math.inf
 
     def fields(self, job: Job) -> Fields:
-        """The request, less its model and messages."""
+        """The request body, without its model and messages."""
         raise NotImplementedError
 
     def messages(self, job: Job, blobs: Blobs | None) -> list[Fields]:
@@ -66,14 +70,14 @@ class ChatBackend(HttpBackend):
         return info
 
     async def further_evidence(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
-        """What takes another request. It is asked for after the answer, which it must not slow."""
+        """Evidence that needs a second request. It is fetched after the answer, to keep the timings true."""
         return []
 
     @property
     def api(self) -> str:
         return f"{self.endpoint.url.removesuffix('/v1')}/v1"
 
-    def served(self) -> Served:
+    def served(self) -> ServedModel:
         return choose(self.listed, self.config)
 
     def extra_fields(self) -> Fields:
@@ -125,16 +129,23 @@ class ChatBackend(HttpBackend):
         large = sum(len(job.blobs[image.sha256]) for image in job.conversation.images()) > LARGE_IMAGES
         conversation = await asyncio.to_thread(write) if large else write()
         fields = {k: v for k, v in self.fields(job).items() if k not in ("model", "messages")}
-        patience = min(LONGEST_WAIT, self.config.timeout / 2)
+        max_wait = min(LONGEST_WAIT, self.config.timeout / 2)
         url = f"{self.api}/chat/completions"
         return Exchange(
-            self.client, self.endpoint, url, conversation, fields, self.doubtful, patience, served.context
+            self.client,
+            self.endpoint,
+            url,
+            conversation,
+            fields,
+            self.optional_fields,
+            max_wait,
+            served.context,
         )
 
     async def stream(self, job: Job) -> AsyncGenerator[Update, None]:
         exchange, reader = await self.exchange(job), self.reader(job)
         asked = exchange.fields
-        exchange.concede(self._memory.recall(asked))
+        exchange.fall_back(self._fallbacks.recall(asked))
         yield self._as_sent(job, exchange)
         failure: Exception | None = None
         try:
@@ -146,11 +157,11 @@ class ChatBackend(HttpBackend):
         key = self.endpoint.key or ""
         yield observed(raw_response=scrub(exchange.raw.text(), [key, key.replace("/", "\\/")]))
         if failure is not None:
-            exchange.fields, exchange.conceded = asked, []  # they were not the trouble after all
+            exchange.fields, exchange.fallbacks = asked, []  # dropping fields did not help
             if not reader.began:
                 yield self._as_sent(job, exchange)
             raise await self._explained(failure) from None
-        self._memory.remember(asked, exchange.conceded)
+        self._fallbacks.remember(asked, exchange.fallbacks)
         for update in reader.end():
             yield update
         for update in await self.further_evidence(job, exchange, reader):
@@ -168,13 +179,13 @@ class ChatBackend(HttpBackend):
         fields = reports.loggable(exchange.fields, self.extra_fields())
         return observed(
             raw_request={"model": self.served().name, "messages": self.messages(job, None), **fields},
-            support=reports.support_after(declared, exchange.conceded),
+            support=reports.support_after(declared, exchange.fallbacks),
         )
 
     def _notes(self, exchange: Exchange) -> tuple[str, ...]:
         notes = [
             f"The server refused the option {made.field}, which was left out: {made.why}"
-            for made in exchange.conceded
+            for made in exchange.fallbacks
             if made.field in self.extra_fields() and made.instead is None
         ]
         if not exchange.streamed:

@@ -78,7 +78,7 @@ def parse_event(payload: bytes) -> dict[str, Any]:
 
 
 class TextJoiner:
-    """Mends a character that a server split between chunks, as UTF-8 bytes or as a surrogate pair."""
+    """Rejoins a character that a server split between chunks, as UTF-8 bytes or as a surrogate pair."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -102,12 +102,12 @@ class TextJoiner:
 
 
 def storable(text: str) -> str:
-    """Half a character can be neither logged nor shown."""
+    """Replace half characters, which can be neither stored in the database nor shown."""
     return TextJoiner().add(text, final=True)
 
 
 class RawResponse:
-    """The start and the end of a response. All of it would be over a kilobyte a token."""
+    """The start and the end of a response. The whole of it would take over a kilobyte for each token."""
 
     def __init__(self) -> None:
         self._first: list[bytes] = []

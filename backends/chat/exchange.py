@@ -1,4 +1,4 @@
-"""One chat completion over HTTP, asked again until the server accepts it or cannot."""
+"""One chat completion over HTTP, retried while the server is busy or rejects a field that can go."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ import tenacity
 
 from backends.chat.answer import AnswerReader
 from backends.chat.events import DONE, LONGEST_EVENT, EventSplitter, RawResponse, UnreadableError, parse_event
-from backends.chat.refusals import Concession, Fields, ServerError, concessions
+from backends.chat.refusals import Fallback, Fields, ServerError, fallbacks_for
 from backends.endpoint import Endpoint, authorization
 from vlmdiff.schema.trace import Update, observed
 
@@ -42,19 +42,19 @@ class Exchange:
     conversation: bytes
     """The model and messages as JSON, written once because images make it large."""
     fields: Fields
-    doubtful: frozenset[str]
-    patience: float
+    optional_fields: frozenset[str]
+    max_wait: float
     """How many seconds may be spent waiting for a busy server."""
     context: int | None
-    conceded: list[Concession] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
     raw: RawResponse = field(default_factory=RawResponse)
     _splitter: EventSplitter = field(default_factory=EventSplitter)
     _done: bool = False
 
-    def concede(self, more: list[Concession]) -> None:
-        for concession in more:
-            self.fields = concession.applied(self.fields)
-        self.conceded += more
+    def fall_back(self, more: list[Fallback]) -> None:
+        for fallback in more:
+            self.fields = fallback.applied(self.fields)
+        self.fallbacks += more
 
     @tenacity.retry(retry=_CLOSED_WHILE_IDLE, stop=tenacity.stop_after_attempt(2), reraise=True)
     async def post(self, url: str, **changes: object) -> httpx.Response:
@@ -62,9 +62,7 @@ class Exchange:
         rest = json.dumps(self.fields | changes, default=str).encode()
         body = b"".join((memoryview(self.conversation)[:-1], b"," if rest != b"{}" else b"", rest[1:]))
         headers = {"Content-Type": "application/json", **authorization(self.endpoint)}
-        if url.startswith(
-            "http:"
-        ):  # without TLS, connecting is cheaper than httpx's scan of idle connections
+        if url.startswith("http:"):  # without TLS, a new connection is cheaper than httpx's pool scan
             headers["Connection"] = "close"
         request = self.client.build_request("POST", url, content=body, headers=headers)
         return await self.client.send(request, stream=True)
@@ -73,10 +71,10 @@ class Exchange:
         """None means that the request has changed. Raises ServerError, UnreadableError or httpx's errors."""
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, ServerError) and error.is_passing and not reader.began
+                lambda error: isinstance(error, ServerError) and error.is_transient and not reader.began
             ),
             wait=_busy_wait,
-            stop=tenacity.stop_before_delay(self.patience),
+            stop=tenacity.stop_before_delay(self.max_wait),
             sleep=asyncio.sleep,
             reraise=True,
         ):
@@ -105,27 +103,27 @@ class Exchange:
                     raise
                 return
             except ServerError as error:
-                more = concessions(error, self.fields, self.doubtful) if error.is_refusal else []
+                more = fallbacks_for(error, self.fields, self.optional_fields) if error.is_refusal else []
                 if reader.began or not more:
                     raise
-                self.concede([await self._fitted(concession) for concession in more])
+                self.fall_back([await self._fit_to_context(fallback) for fallback in more])
                 yield None
 
     async def prompt_length(self) -> int | None:
-        """The server's own count, at the price of one token's answer."""
+        """The server's count of prompt tokens, from a request for a one-token answer."""
         with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
             one_token = {"max_tokens": 1, "stream": False, "stream_options": None}
             async with aclosing(await self.post(self.url, **one_token)) as response:
                 return int(json.loads(await read_at_most(response, LONGEST_EVENT))["usage"]["prompt_tokens"])
         return None
 
-    async def _fitted(self, concession: Concession) -> Concession:
+    async def _fit_to_context(self, fallback: Fallback) -> Fallback:
         """Ask for what the context has room for: with no max_tokens, the server's default would hold."""
-        if concession.field == "max_tokens" and not concession.instead and self.context:
+        if fallback.field == "max_tokens" and not fallback.instead and self.context:
             length = await self.prompt_length()
             if length and 0 < self.context - length < self.fields["max_tokens"]:
-                return replace(concession, instead=("max_tokens", self.context - length))
-        return concession
+                return replace(fallback, instead=("max_tokens", self.context - length))
+        return fallback
 
     @property
     def streamed(self) -> bool:

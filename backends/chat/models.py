@@ -10,7 +10,7 @@ SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedModel:
     name: str
     root: str
     """What the server says it loaded."""
@@ -19,22 +19,26 @@ class Served:
     context: int | None = None
 
 
-def read_models(body: object) -> list[Served]:
+def read_models(body: object) -> list[ServedModel]:
     """The entries of /v1/models that can be read."""
     entries = body.get("data") if isinstance(body, dict) else body
     return [
-        Served(storable(entry["id"]), storable(str(entry.get("root") or entry["id"])), *_rest(entry))
+        ServedModel(
+            storable(entry["id"]),
+            storable(str(entry.get("root") or entry["id"])),
+            *_parent_and_context(entry),
+        )
         for entry in (entries if isinstance(entries, list) else ())
         if isinstance(entry, dict) and isinstance(entry.get("id"), str)
     ]
 
 
-def _rest(entry: dict[str, object]) -> tuple[str | None, int | None]:
+def _parent_and_context(entry: dict[str, object]) -> tuple[str | None, int | None]:
     parent, context = entry.get("parent"), entry.get("max_model_len")
     return parent if isinstance(parent, str) else None, context if isinstance(context, int) else None
 
 
-def choose(listed: list[Served], config: BackendConfig) -> Served:
+def choose(listed: list[ServedModel], config: BackendConfig) -> ServedModel:
     """A name that is not listed is still tried: gateways take more names than they list."""
     wanted = config.served_name or config.model
     bases = [model for model in listed if model.parent is None]
@@ -45,11 +49,11 @@ def choose(listed: list[Served], config: BackendConfig) -> Served:
     if matches:
         return matches[0]
     if config.served_name or (wanted and not listed):
-        return Served(str(wanted), str(wanted))
+        return ServedModel(str(wanted), str(wanted))
     if not listed:
         raise EngineError("The server lists no models. Check the url, or name the model in served_name.")
     raise EngineError(f"The server has several models. Set served_name to one of: {names(listed)}.")
 
 
-def names(listed: list[Served]) -> str:
+def names(listed: list[ServedModel]) -> str:
     return ", ".join(model.name[:100] for model in listed[:SHOWN]) + (", ..." if len(listed) > SHOWN else "")

@@ -12,7 +12,7 @@ from vlmdiff.inputs.decoding import TOP_LOGPROBS
 from vlmdiff.redaction import scrub
 
 Fields = dict[str, Any]
-"""A request body, less its model and messages."""
+"""A request body, without its model and messages."""
 
 REMEMBER_SECONDS = 120
 LONGEST_MESSAGE = 400
@@ -47,7 +47,7 @@ class ServerError(Exception):
         return self.status in (400, 422, 501)
 
     @property
-    def is_passing(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status in (429, 503) and "quota" not in self.message.lower()
 
     def named(self, fields: Fields) -> str | None:
@@ -63,7 +63,9 @@ class ServerError(Exception):
 
 
 @dataclass(frozen=True)
-class Concession:
+class Fallback:
+    """A change to the request that avoids a field which the server rejected."""
+
     field: str
     why: str
     instead: tuple[str, Any] | None = None
@@ -75,11 +77,11 @@ class Concession:
         return kept | dict([self.instead] if self.instead else [])
 
 
-def concessions(error: ServerError, fields: Fields, doubtful: frozenset[str]) -> list[Concession]:
-    """What to give up next. If the error names no field, all the `doubtful` ones go at once."""
+def fallbacks_for(error: ServerError, fields: Fields, optional_fields: frozenset[str]) -> list[Fallback]:
+    """What to change next. If the error names no field, all of `optional_fields` are dropped at once."""
     name = error.named(fields)
     if name is None:
-        return [Concession(field, error.message) for field in fields if field in doubtful]
+        return [Fallback(field, error.message) for field in fields if field in optional_fields]
     instead = None
     if (name, fields[name]) == ("top_k", 0):  # SGLang's "off", and older vLLM's
         instead = ("top_k", -1)
@@ -87,34 +89,34 @@ def concessions(error: ServerError, fields: Fields, doubtful: frozenset[str]) ->
         instead = ("max_completion_tokens", fields[name])
     elif name == "top_logprobs" and fields[name] == TOP_LOGPROBS + 1:
         instead = ("top_logprobs", TOP_LOGPROBS)
-    return [Concession(name, error.message, instead)]
+    return [Fallback(name, error.message, instead)]
 
 
-class Memory:
-    """Refusals for a while, so that each request need not meet them again."""
+class FallbackCache:
+    """Recent fallbacks, so that later requests apply them without being rejected first."""
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[float, Concession]] = {}
+        self._known: dict[str, tuple[float, Fallback]] = {}
 
-    def remember(self, fields: Fields, made: list[Concession]) -> None:
-        """Call it once the request has gone through: only then were these fields the trouble."""
+    def remember(self, fields: Fields, made: list[Fallback]) -> None:
+        """Call it after the request succeeds, since only that shows that these fields caused the error."""
         now = time.monotonic()
         self._known = {key: entry for key, entry in self._known.items() if entry[0] > now}
-        for concession in made:
-            respelled = concession.instead and concession.instead[0] != concession.field
-            depends_on_prompt = concession.field.startswith("max_") and not respelled
+        for fallback in made:
+            respelled = fallback.instead and fallback.instead[0] != fallback.field
+            depends_on_prompt = fallback.field.startswith("max_") and not respelled
             if not depends_on_prompt:
-                key = _key(concession.field, fields.get(concession.field))
-                self._known.setdefault(key, (now + REMEMBER_SECONDS, concession))
-            fields = concession.applied(fields)
+                key = _key(fallback.field, fields.get(fallback.field))
+                self._known.setdefault(key, (now + REMEMBER_SECONDS, fallback))
+            fields = fallback.applied(fields)
 
-    def recall(self, fields: Fields) -> list[Concession]:
+    def recall(self, fields: Fields) -> list[Fallback]:
         made = []
-        for key, (until, concession) in self._known.items():
-            name = concession.field
+        for key, (until, fallback) in self._known.items():
+            name = fallback.field
             if until > time.monotonic() and name in fields and key == _key(name, fields[name]):
-                made.append(concession)
-                fields = concession.applied(fields)
+                made.append(fallback)
+                fields = fallback.applied(fields)
         return made
 
 

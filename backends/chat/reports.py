@@ -1,10 +1,11 @@
-"""What to tell the user about an exchange: the fields given up, and why it failed."""
+"""What to tell the user about an exchange: the fields that were dropped, and why it failed."""
 
 import json
 from collections.abc import Mapping, Sequence
 
-from backends.chat.models import Served, names
-from backends.chat.refusals import Concession, Fields, ServerError
+from backends.chat.models import ServedModel, names
+from backends.chat.refusals import Fallback, Fields, ServerError
+from backends.endpoint import CHECK_SERVER
 from backends.failures import known_cause
 from vlmdiff.errors import EngineError
 from vlmdiff.inputs.decoding import Support
@@ -17,12 +18,12 @@ _SETTINGS_IN = {
 }
 
 
-def support_after(declared: Mapping[str, Support], conceded: Sequence[Concession]) -> dict[str, Support]:
+def support_after(declared: Mapping[str, Support], fallbacks: Sequence[Fallback]) -> dict[str, Support]:
     refused = {
-        name: _refused(name, concession.why)
-        for concession in conceded
-        if concession.instead is None
-        for name in _SETTINGS_IN.get(concession.field, (concession.field,))
+        name: _refused(name, fallback.why)
+        for fallback in fallbacks
+        if fallback.instead is None
+        for name in _SETTINGS_IN.get(fallback.field, (fallback.field,))
     }
     return {name: refused.get(name, support) for name, support in declared.items()}
 
@@ -43,12 +44,10 @@ def loggable(fields: Fields, options: Fields) -> Fields:
 def unreachable(url: str, error: Exception) -> EngineError:
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return EngineError(f"The certificate of {url} is not trusted. Name your CA's file in SSL_CERT_FILE.")
-    return EngineError(
-        f"Cannot connect to {url}. Check that the server is running and that the url is right."
-    )
+    return EngineError(f"Cannot connect to {url}. {CHECK_SERVER}")
 
 
-def failure(error: ServerError, key_variable: str | None, listed: list[Served]) -> EngineError:
+def failure(error: ServerError, key_variable: str | None, listed: list[ServedModel]) -> EngineError:
     said = error.message.rstrip(".")
     match error.status:
         case 401 if key_variable:

@@ -30,7 +30,7 @@ class TokenReader:
         self.vocabulary = vocabulary
         self.pieces: dict[int, str] = {}
         """The text of tokens that the vocabulary cannot spell."""
-        self.saw_logits = self.saw_doubt = False
+        self.saw_logits = self.saw_uncertainty = False
         """Whether any value was above zero, and whether any token was less than certain."""
         self._known: dict[bytes, int] = {}
 
@@ -52,7 +52,9 @@ class TokenReader:
         if self.vocabulary is None and chosen not in self.pieces:
             self.pieces[chosen] = _bytes_of(entry).decode(errors="backslashreplace")
         top = sorted(ranked.items(), key=_LOGPROB, reverse=True)[:TOP_LOGPROBS] if others else ()
-        self.saw_doubt = self.saw_doubt or logprob < 0 or (len(top) > 1 and top[1][1] > LOWEST_LOGPROB)
+        self.saw_uncertainty = (
+            self.saw_uncertainty or logprob < 0 or (len(top) > 1 and top[1][1] > LOWEST_LOGPROB)
+        )
         return Step(chosen, logprob, tuple(top))
 
     def mapped_id(self, entry: Entry) -> int:

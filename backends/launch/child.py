@@ -31,7 +31,7 @@ class Child:
         return self._guard.poll()
 
     def release(self) -> None:
-        """Have it ended, without waiting."""
+        """Tell the guard to end the command, without waiting."""
         if self._guard.stdin:
             self._guard.stdin.close()
 

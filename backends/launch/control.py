@@ -1,4 +1,4 @@
-"""What a server does with its fleet's processes: lending them, and restarting one."""
+"""What the web server does with its engine processes: sharing them with CLI commands, and restarting one."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -19,21 +19,23 @@ def endpoint_of(backend: Backend) -> Endpoint | None:
 
 
 async def restart(backend: Backend) -> None:
-    """Start a launched engine again, or ask an attached one how it is."""
+    """Start a launched engine again, or probe an attached one."""
     if endpoint := endpoint_of(backend):
         await endpoint.restart()
 
 
-class Lender:
-    """Made before the fleet starts: a server never borrows, since it may outlive the other."""
+class EngineSharing:
+    """Publishes a pool's engines. Create it before they start: a server must not use another server's
+    engines, since it may outlive them.
+    """
 
     def __init__(self, pool: BackendPool) -> None:
         endpoints = (endpoint_of(configured.backend) for configured in pool.backends.values())
         self._processes = {endpoint for endpoint in endpoints if isinstance(endpoint, Process)}
-        self._records: dict[Process, tuple[sharing.Loan, Path]] = {}
+        self._records: dict[Process, tuple[sharing.SharedEngine, Path]] = {}
         self._server = psutil.Process()
         for process in self._processes:
-            process.may_borrow = False
+            process.may_use_shared = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -53,7 +55,7 @@ class Lender:
             await asyncio.sleep(POLL_SECONDS)
 
     def _record(self, process: Process) -> None:
-        loan = sharing.Loan(
+        shared = sharing.SharedEngine(
             pid=self._server.pid,
             born=self._server.create_time(),
             port=process.port,
@@ -63,7 +65,7 @@ class Lender:
             log_file=process.log_file.absolute(),
         )
         written, old = self._records.get(process, (None, None))
-        if loan != written:
-            self._records[process] = loan, (record := sharing.offer(process.identity, loan))
+        if shared != written:
+            self._records[process] = shared, (record := sharing.publish(process.identity, shared))
             if old and old != record:
                 old.unlink(missing_ok=True)

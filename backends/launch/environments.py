@@ -6,7 +6,6 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
@@ -37,7 +36,7 @@ async def interpreter(engine: str, config: BackendConfig, process: Process) -> S
     version = config.version or package.version
     if version is None:
         return (sys.executable,)
-    if package.needs_gpu and not gpus.visible_cards():  # said before gigabytes are downloaded
+    if package.needs_gpu and not gpus.visible_gpus():  # fail before gigabytes are downloaded
         raise EngineError(NO_GPU)
 
     def report(detail: str) -> None:
@@ -66,47 +65,38 @@ async def official_python(
     """An interpreter with that release of the engine, which is installed unless it is there."""
     python, title = python_in(engine, version), f"{engine} {version}"
     folder = python.parents[1]
+
+    async def uv(*arguments: str) -> None:
+        variables = {"UV_SYSTEM_CERTS": "1", **os.environ, **(env or {}), "NO_COLOR": "1"}
+        # In the user's folder, uv would read their project's settings.
+        child = Child([find_uv_bin(), *arguments], variables, log_file, cwd=folder.parent)
+        try:
+            while child.exit_code is None:
+                stage = install_stage(tail(log_file, child.log_start))
+                report(f"Installing {title} (first use only): {stage}")
+                await asyncio.sleep(0.25)
+        finally:
+            await child.stop()
+        if child.exit_code:
+            raise EngineError(explain_install(title, tail(log_file, child.log_start)))
+
     if is_built(engine, version):
         return python
     report(f"Waiting for another install of {title}")
     async with locked(folder.with_name(f"{folder.name}.lock")):
         if is_built(engine, version):
             return python
-        requirements = [f"{engine}=={version}", *map(_as_ours, PACKAGES[engine].companions)]
-        uv = _Uv(title, log_file, report, folder.parent, env or {})
+        requirements = [f"{engine}=={version}", *map(_pinned_as_installed, PACKAGES[engine].companions)]
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-        await uv.run("venv", "--python", sys.executable, str(folder))
-        await uv.run("pip", "install", "--compile-bytecode", "--python", str(python), *requirements)
+        await uv("venv", "--python", sys.executable, str(folder))
+        await uv("pip", "install", "--compile-bytecode", "--python", str(python), *requirements)
         (folder / COMPLETE).write_text("\n".join(requirements), "utf-8")
     return python
 
 
-def _as_ours(package: str) -> str:
+def _pinned_as_installed(package: str) -> str:
     """With vlmdiff's own torch and Pillow, two releases of an engine differ in nothing else."""
     return f"{package}=={metadata.version(package).partition('+')[0]}"
-
-
-@dataclass(frozen=True)
-class _Uv:
-    title: str
-    log_file: Path
-    report: Callable[[str], None]
-    cwd: Path
-    """Not the user's folder, where uv would read their project's settings."""
-    env: Mapping[str, str]
-
-    async def run(self, *arguments: str) -> None:
-        env = {"UV_SYSTEM_CERTS": "1", **os.environ, **self.env, "NO_COLOR": "1"}
-        child = Child([find_uv_bin(), *arguments], env, self.log_file, self.cwd)
-        try:
-            while child.exit_code is None:
-                stage = install_stage(tail(self.log_file, child.log_start))
-                self.report(f"Installing {self.title} (first use only): {stage}")
-                await asyncio.sleep(0.25)
-        finally:
-            await child.stop()
-        if child.exit_code:
-            raise EngineError(explain_install(self.title, tail(self.log_file, child.log_start)))
 
 
 def install_stage(log: str) -> str:

@@ -1,4 +1,4 @@
-"""The NVIDIA cards that this process may use, read without starting CUDA."""
+"""The NVIDIA GPUs that this process may use, read without starting CUDA."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     id: str
     """How CUDA_VISIBLE_DEVICES names it."""
     name: str
@@ -23,7 +23,7 @@ class Card:
     free: int
 
 
-def visible_cards() -> list[Card]:
+def visible_gpus() -> list[Gpu]:
     """A config's `gpus` are positions in this list."""
     try:
         pynvml.nvmlInit()
@@ -32,22 +32,22 @@ def visible_cards() -> list[Card]:
     try:
         listed = os.environ.get(VISIBLE)
         names = map(str, range(pynvml.nvmlDeviceGetCount())) if listed is None else listed.split(",")
-        cards = []
+        devices = []
         with suppress(pynvml.NVMLError, LookupError):  # CUDA too reads up to the first name it does not know
             for name in names:
-                cards.append(_card(name.strip()))
-        return cards
+                devices.append(_read_gpu(name.strip()))
+        return devices
     finally:
         pynvml.nvmlShutdown()
 
 
-def _card(name: str) -> Card:
+def _read_gpu(name: str) -> Gpu:
     handle = _handle(name)
     try:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
     except pynvml.NVMLError:  # unified memory, or no permission
-        return Card(name, pynvml.nvmlDeviceGetName(handle), 0, 0)
-    return Card(name, pynvml.nvmlDeviceGetName(handle), memory.total, memory.free)
+        return Gpu(name, pynvml.nvmlDeviceGetName(handle), 0, 0)
+    return Gpu(name, pynvml.nvmlDeviceGetName(handle), memory.total, memory.free)
 
 
 def _handle(name: str) -> Any:
@@ -62,12 +62,14 @@ def _handle(name: str) -> Any:
 
 
 def environment_for(gpus: Sequence[int] | None) -> Mapping[str, str]:
-    """The variables that show an engine these cards only."""
+    """The variables that show an engine these GPUs only."""
     if gpus is None:
         return {}
-    cards = visible_cards()
-    if missing := [gpu for gpu in gpus if gpu >= len(cards)]:
-        there = f"the GPUs here are numbered 0 to {len(cards) - 1}" if cards else "no NVIDIA GPU was found"
+    devices = visible_gpus()
+    if missing := [gpu for gpu in gpus if gpu >= len(devices)]:
+        there = (
+            f"the GPUs here are numbered 0 to {len(devices) - 1}" if devices else "no NVIDIA GPU was found"
+        )
         raise EngineError(f"gpus names GPU {missing[0]}, but {there}.")
-    # The driver numbers cards by bus, and CUDA by speed unless told otherwise.
-    return {VISIBLE: ",".join(cards[gpu].id for gpu in gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    # The driver numbers GPUs by bus, and CUDA by speed unless told otherwise.
+    return {VISIBLE: ",".join(devices[gpu].id for gpu in gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}

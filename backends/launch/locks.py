@@ -1,17 +1,10 @@
 """Waiting for a lock that other vlmdiff processes share, and that a killed one gives up."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
+from filelock import AsyncFileLock, BaseAsyncFileLock
 
 
-@asynccontextmanager
-async def locked(path: Path) -> AsyncIterator[None]:
-    """Polls, so that the wait can be cancelled."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    retrying = AsyncRetrying(retry=retry_if_exception_type(Timeout), wait=wait_fixed(0.2))
-    with await retrying(FileLock(path).acquire, blocking=False):
-        yield
+def locked(path: Path) -> BaseAsyncFileLock:
+    """It polls on the event loop, so that the wait can be cancelled."""
+    return AsyncFileLock(path, run_in_executor=False)

@@ -20,7 +20,7 @@ def log_file_for(name: str) -> Path:
 
 
 def tail(path: Path, since: int = 0) -> str:
-    """The file's last whole lines: half a line could hold half a key, which nothing would hide."""
+    """The file's last whole lines: a cut line could hold part of a key, which redaction would miss."""
     try:
         with path.open("rb") as log:
             start = max(since, log.seek(0, os.SEEK_END) - TAIL_BYTES)

@@ -1,4 +1,4 @@
-"""An engine process of our own: its port, launch, health, restarts and end."""
+"""An engine process that vlmdiff launches: its port, start, health checks, restarts and shutdown."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "VLLM_NO_U
 POLL_SECONDS = 0.2
 HEALTH_SECONDS = 10
 STEADY_SECONDS = 60
-"""After this long at work, earlier failures no longer count."""
+"""After running this long, earlier failures no longer count."""
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 5, 300
 LOOPBACK = "127.0.0.1"
 
@@ -49,19 +49,19 @@ class Process:
         self.key: str | None = secrets.token_urlsafe(24)
         self.log_file = logs.log_file_for(name)
         self.identity = sharing.identity(name, config)
-        self.may_borrow = self.retries = True
-        self.loan: sharing.Loan | None = None
-        """Set while a local server's engine stands in for ours."""
+        self.may_use_shared = self.retries = True
+        self.shared: sharing.SharedEngine | None = None
+        """Set while a running server's engine is used instead of launching one."""
         self._fixed_port = False
         self._child: Child | None = None
         self._probe: Probe | None = None
         self._supervisor: asyncio.Task[None] | None = None
-        self._settled = asyncio.Event()
+        self._has_outcome = asyncio.Event()
         self._changing = asyncio.Lock()
 
     def listen_at(self, host: str, port: int, key: str) -> None:
         """For an engine that other machines use."""
-        self.host, self.port, self.key, self._fixed_port, self.may_borrow = host, port, key, True, False
+        self.host, self.port, self.key, self._fixed_port, self.may_use_shared = host, port, key, True, False
 
     @property
     def url(self) -> str:
@@ -71,25 +71,25 @@ class Process:
     async def ready(self, probe: Probe) -> None:
         if self._supervisor is None:
             self._probe = probe
-            self._unsettle("Starting the engine")
+            self._set_starting("Starting the engine")
             self._supervisor = asyncio.create_task(self._supervise(probe))
         if self.state == "ready" and not self._alive():
-            self._unsettle("Starting the engine again")
-        while not self._settled.is_set():
-            await self._settled.wait()
+            self._set_starting("Starting the engine again")
+        while not self._has_outcome.is_set():
+            await self._has_outcome.wait()
         if self.state != "ready":
             raise EngineError(self.detail)
 
     async def _supervise(self, probe: Probe) -> None:
-        if self.may_borrow:
-            await self._borrow(probe)
+        if self.may_use_shared:
+            await self._use_shared(probe)
         failures = 0
         while True:
             worked = False
             try:
                 await self._start(probe)
                 began, worked = time.monotonic(), True
-                self._settle("ready", "")
+                self._set_outcome("ready", "")
                 problem = await self._watch(probe)
                 failures = 0 if time.monotonic() - began > STEADY_SECONDS else failures
             except (VlmdiffError, OSError) as error:
@@ -97,69 +97,71 @@ class Process:
             except Exception as error:
                 log.exception("Backend %s could not be supervised", self._name)
                 problem = f"Unexpected {type(error).__name__}. The details are in vlmdiff's own log."
-            self._unsettle("Starting the engine again")
+            self._set_starting("Starting the engine again")
             await self._stop()
-            if not worked or failures > 1:  # a crash now and then is mended without a pause
-                self._settle("failed", problem)
+            if not worked or failures > 1:  # after an occasional crash it restarts at once
+                self._set_outcome("failed", problem)
                 if not self.retries:
                     return
                 await asyncio.sleep(min(FIRST_BACK_OFF * 2**failures, LONGEST_BACK_OFF))
             failures += 1
 
-    async def _borrow(self, probe: Probe) -> None:
+    async def _use_shared(self, probe: Probe) -> None:
         """Use a local server's engine for as long as there is one."""
         own_key, answered = self.key, time.monotonic()
-        while loan := sharing.find(self.identity):
-            changed, self.loan, self.port, self.key = loan != self.loan, loan, loan.port, loan.key
+        while shared := sharing.find(self.identity):
+            changed, self.shared, self.port, self.key = shared != self.shared, shared, shared.port, shared.key
             if changed or self.state != "ready":
-                self._unsettle(f"Waiting for the running server's engine: {loan.detail or 'connecting'}")
-                if loan.state == "ready" and await _is_healthy(probe):
-                    self._settle("ready", "")
-            if self.state == "ready" or loan.state != "ready":
+                self._set_starting(
+                    f"Waiting for the running server's engine: {shared.detail or 'connecting'}"
+                )
+                if shared.state == "ready" and await _is_healthy(probe):
+                    self._set_outcome("ready", "")
+            if self.state == "ready" or shared.state != "ready":
                 answered = time.monotonic()
-            elif time.monotonic() - answered > 3 * HEALTH_SECONDS:  # such as from another container
+            elif time.monotonic() - answered > 3 * HEALTH_SECONDS:  # unreachable, as from another container
                 break
             await asyncio.sleep(POLL_SECONDS)
-        self.loan, self.key = None, own_key
+        self.shared, self.key = None, own_key
 
-    def _settle(self, state: State, detail: str) -> None:
+    def _set_outcome(self, state: State, detail: str) -> None:
         self.state, self.detail = state, detail
-        self._settled.set()
+        self._has_outcome.set()
 
-    def _unsettle(self, detail: str) -> None:
+    def _set_starting(self, detail: str) -> None:
         self.state, self.detail = "starting", detail
-        self._settled.clear()
+        self._has_outcome.clear()
 
     async def _start(self, probe: Probe) -> None:
-        self._unsettle("Starting the engine")
+        self._set_starting("Starting the engine")
         self.log_file.parent.mkdir(parents=True, exist_ok=True)
         logs.prune(self.log_file.parent)
-        cards = gpus.environment_for(self._config.gpus)
+        gpu_env = gpus.environment_for(self._config.gpus)
         self.identity = sharing.identity(self._name, self._config)
-        with socket.socket() as placeholder:  # keeps the port ours through an install and the wait for a GPU
+        with socket.socket() as placeholder:  # reserves the port during an install and the wait for a GPU
             if not self._fixed_port:
                 placeholder.bind((LOOPBACK, 0))
                 self.port = placeholder.getsockname()[1]
             launch = await self._launcher(self)
-            async with AsyncExitStack() as turn:
-                self._unsettle("Waiting for another engine to finish starting on the same GPU")
-                for card in sorted(filter(None, cards.get(gpus.VISIBLE, "").split(","))):
-                    await turn.enter_async_context(locked(sharing.folder() / f"gpu-{card}.lock"))
-                self._unsettle("Starting the engine")
+            async with AsyncExitStack() as gpu_locks:
+                self._set_starting("Waiting for another engine to finish starting on the same GPU")
+                for gpu in sorted(filter(None, gpu_env.get(gpus.VISIBLE, "").split(","))):
+                    await gpu_locks.enter_async_context(locked(sharing.folder() / f"gpu-{gpu}.lock"))
+                self._set_starting("Starting the engine")
                 placeholder.close()
-                env = self._environment(launch, cards)
+                env = self._environment(launch, gpu_env)
                 self._child = Child(launch.command, env, self.log_file)
                 await self._wait_for_start(self._child, probe, env)
 
-    def _environment(self, launch: Launch, cards: Mapping[str, str]) -> dict[str, str]:
-        env = {**os.environ, "PYTHONUNBUFFERED": "1", **NO_TELEMETRY, **cards, **launch.env}
+    def _environment(self, launch: Launch, gpu_env: Mapping[str, str]) -> dict[str, str]:
+        env = {**os.environ, "PYTHONUNBUFFERED": "1", **NO_TELEMETRY, **gpu_env, **launch.env}
         if tools := os.path.dirname(launch.command[0]):  # engines compile kernels with their own ninja
             env["PATH"] = os.pathsep.join([tools, env.get("PATH", os.defpath)])
         return env | self._config.env
 
     async def _wait_for_start(self, child: Child, probe: Probe, env: Mapping[str, str]) -> None:
-        patience, said = self._config.start_timeout, self.detail
-        deadline = time.monotonic() + patience
+        timeout, said = self._config.start_timeout, self.detail
+        deadline = time.monotonic() + timeout
         while child.exit_code is None:
             with suppress(EngineError):  # not listening yet
                 if (answer := await probe()) is None:
@@ -168,29 +170,29 @@ class Process:
             detail = progress.downloading(self._config.model, env)
             detail = detail or progress.last_bar(logs.tail(self.log_file, child.log_start)) or said
             if detail != self.detail:
-                self.detail, deadline = detail, time.monotonic() + patience
+                self.detail, deadline = detail, time.monotonic() + timeout
             if time.monotonic() > deadline:
                 raise EngineError(
-                    f"The engine made no progress in starting for {patience:g} s: "
+                    f"The engine made no progress in starting for {timeout:g} s: "
                     "read its log, or raise start_timeout."
                 )
             await asyncio.sleep(POLL_SECONDS)
         raise EngineError(self._why_it_ended(child))
 
     async def _watch(self, probe: Probe) -> str:
-        """Wait until the engine is of no more use, and say why."""
-        child, deaf = self._child, asyncio.create_task(self._until_deaf(probe))
+        """Wait until the engine exits or stops answering, and return the reason."""
+        child, unresponsive = self._child, asyncio.create_task(self._until_unresponsive(probe))
         assert child is not None
         try:
-            while child.exit_code is None and not deaf.done():
+            while child.exit_code is None and not unresponsive.done():
                 await asyncio.sleep(POLL_SECONDS)
         finally:
-            deaf.cancel()
+            unresponsive.cancel()
         if child.exit_code:
             return self._why_it_ended(child)
         return "The engine keeps ending or hanging: read its log on the Backends page."
 
-    async def _until_deaf(self, probe: Probe) -> None:
+    async def _until_unresponsive(self, probe: Probe) -> None:
         """A busy engine can be slow to answer, so it has as long as a request would, and three tries."""
         heard, tries = time.monotonic(), 0
         while tries < 3 or time.monotonic() - heard < self._config.timeout:
@@ -200,15 +202,15 @@ class Process:
                 self._child.log_start = 0
 
     def _alive(self) -> bool:
-        if self.loan:
-            return sharing.find(self.identity) == self.loan
+        if self.shared:
+            return sharing.find(self.identity) == self.shared
         return self._child is not None and self._child.exit_code is None
 
     def _why_it_ended(self, child: Child) -> str:
         return explain_exit(child.exit_code, self.log(child.log_start))
 
     async def lost(self, error: Exception) -> EngineError:
-        if self.loan:
+        if self.shared:
             return EngineError("The running server's engine stopped. It is being started again: run again.")
         child = self._child
         if child is None or (self.state != "ready" and not child.exit_code):
@@ -220,8 +222,8 @@ class Process:
         return EngineError("The connection to the engine broke. Read its log on the Backends page.")
 
     async def stalled(self) -> None:
-        if self.state == "ready" and self._child:  # a borrowed engine may only be busy with its owner's work
-            self._unsettle("Restarting after a timeout")
+        if self.state == "ready" and self._child:  # a shared engine may just be busy with the server's work
+            self._set_starting("Restarting after a timeout")
             self._child.release()
 
     async def restart(self) -> None:
@@ -234,7 +236,7 @@ class Process:
         if self._supervisor:
             self._supervisor.cancel()
             await asyncio.gather(self._supervisor, return_exceptions=True)
-        self._unsettle("Stopping the engine")
+        self._set_starting("Stopping the engine")
         await self._stop()
 
     async def _stop(self) -> None:
@@ -242,7 +244,7 @@ class Process:
             await self._child.stop()
 
     def log(self, since: int = 0) -> str:
-        text = logs.tail(self.loan.log_file if self.loan else self.log_file, since)
+        text = logs.tail(self.shared.log_file if self.shared else self.log_file, since)
         return without_url_passwords(
             scrub(text, [self.key, *secrets_of(self._config.env, self._config.options)])
         )
@@ -250,7 +252,7 @@ class Process:
     async def close(self) -> None:
         async with self._changing:
             await self._halt()
-            self._settle("stopped", "vlmdiff is stopping.")
+            self._set_outcome("stopped", "vlmdiff is stopping.")
 
 
 async def _is_healthy(probe: Probe) -> bool:

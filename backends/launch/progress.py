@@ -15,7 +15,7 @@ def downloading(model: str | None, env: Mapping[str, str]) -> str | None:
     cache = Path(env.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     hub = Path(env.get("HF_HUB_CACHE") or Path(env.get("HF_HOME") or cache, "hub")).expanduser()
     folder = hub / f"models--{(model or '').replace('/', '--')}" / "blobs"
-    with suppress(OSError):  # a file was renamed under us
+    with suppress(OSError):  # a file was renamed meanwhile
         files = {file.name: file.stat() for file in folder.glob("*")}
         partial = {name for name in files if name.endswith(".incomplete")}
         abandoned = {name for name in partial if time.time() - files[name].st_mtime > RECENT_SECONDS}

@@ -1,4 +1,4 @@
-"""A server lends its engines to `run`, `check` and `doctor`, so that no GPU holds a second copy.
+"""A running server shares its engines with `run`, `check` and `doctor`, so that no GPU holds a second copy.
 
 For each engine it keeps a record that only its own user can read.
 """
@@ -7,7 +7,6 @@ import hashlib
 import os
 import socket
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,13 +18,13 @@ from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import home
 from vlmdiff.values import Value
 
-_NOT_THE_ENGINE = {"overrides", "timeout", "start_timeout", "concurrency", "gpus", "memory_share"}
+_NOT_IN_IDENTITY = {"overrides", "timeout", "start_timeout", "concurrency", "gpus", "memory_share"}
 
 
-class Loan(Value):
+class SharedEngine(Value):
     pid: int
     born: float
-    """With `pid`, the server: process IDs are reused."""
+    """When the server process started. It is needed because process IDs are reused."""
     port: int
     key: str | None
     state: State
@@ -49,7 +48,12 @@ def identity(name: str, config: BackendConfig) -> str:
             files += [
                 (file, file.stat().st_size, file.stat().st_mtime_ns) for file in inside if file.is_file()
             ]
-    facts = (socket.gethostname(), vlmdiff.__version__, name, config.model_dump_json(exclude=_NOT_THE_ENGINE))
+    facts = (
+        socket.gethostname(),
+        vlmdiff.__version__,
+        name,
+        config.model_dump_json(exclude=_NOT_IN_IDENTITY),
+    )
     return hashlib.sha256(repr((facts, files)).encode()).hexdigest()[:24]
 
 
@@ -57,24 +61,21 @@ def folder() -> Path:
     return home() / "engines"
 
 
-def offer(engine: str, loan: Loan) -> Path:
+def publish(engine: str, shared: SharedEngine) -> Path:
     folder().mkdir(parents=True, exist_ok=True)
     handle, scratch = tempfile.mkstemp(dir=folder())  # mode 0600
     with open(handle, "w", encoding="utf-8") as record:
-        record.write(loan.model_dump_json())
-    return Path(scratch).replace(folder() / f"{engine}-{loan.pid}.json")
+        record.write(shared.model_dump_json())
+    return Path(scratch).replace(folder() / f"{engine}-{shared.pid}.json")
 
 
-def find(engine: str = "*") -> Loan | None:
+def find(engine: str = "*") -> SharedEngine | None:
     """A live server's engine with this identity, unless it has failed."""
-    return next((loan for loan in _live(engine) if loan.state != "failed"), None)
-
-
-def _live(engine: str) -> Iterator[Loan]:
     for path in sorted(folder().glob(f"{engine}-*.json")):
         with suppress(OSError, ValueError):
-            loan = Loan.model_validate_json(path.read_bytes())
-            if not loan.is_live():
+            shared = SharedEngine.model_validate_json(path.read_bytes())
+            if not shared.is_live():
                 path.unlink()
-            elif loan.pid != os.getpid():
-                yield loan
+            elif shared.pid != os.getpid() and shared.state != "failed":
+                return shared
+    return None

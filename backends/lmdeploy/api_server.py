@@ -104,7 +104,7 @@ class LMDeployServerBackend(ChatBackend):
         evidence = []
         if reader.cut_short:  # the prompt's length comes at the end of a stream
             with suppress(TimeoutError):
-                async with asyncio.timeout(exchange.patience):
+                async with asyncio.timeout(exchange.max_wait):
                     evidence.append(observed(prompt_token_count=await exchange.prompt_length()))
         if job.decoding.temperature > 0 and "logprobs" in reader.seen and not await self._is_pytorch():
             evidence.append(withdrawn("logprobs", AFTER_SAMPLING))
@@ -114,9 +114,8 @@ class LMDeployServerBackend(ChatBackend):
         """TurboMind's logprobs are scaled by the temperature. It fails on this route, so ask only once."""
         if self._pytorch is None:
             with suppress(EngineError):
-                self._pytorch = (
-                    await self.get(f"{self.api.removesuffix('/v1')}/distserve/engine_info") is not None
-                )
+                url = f"{self.api.removesuffix('/v1')}/distserve/engine_info"
+                self._pytorch = await self.get(url) is not None
         return bool(self._pytorch)
 
 

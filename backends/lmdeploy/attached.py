@@ -18,8 +18,8 @@ class AttachedLMDeployBackend(LMDeployServerBackend):
 
     async def probe(self) -> str | None:
         if self._worker is None and await self.get(f"{self.api}/models") is None:
-            greeting = await self.get(f"{self.endpoint.url}/info")
-            if isinstance(greeting, dict) and "protocol" in greeting:
+            worker_info = await self.get(f"{self.endpoint.url}/info")
+            if isinstance(worker_info, dict) and "protocol" in worker_info:
                 self._worker = self._worker or LMDeployWorkerBackend(self._name, self.config)
                 self.capabilities, self.endpoint = self._worker.capabilities, self._worker.endpoint
         return None if self._worker else await super().probe()

@@ -1,4 +1,4 @@
-"""LMDeploy's pipeline, in our worker."""
+"""LMDeploy's pipeline, in a vlmdiff worker."""
 
 from typing import Any
 
@@ -60,6 +60,6 @@ class LMDeployWorkerBackend(WorkerBackend):
     )
 
     def _settings(self) -> dict[str, Any]:
-        options, cards = self.config.options, len(self.config.gpus or ())
-        spread = {"tp": cards} if cards > 1 and not {"dp", "ep", "cp"} & set(options) else {}
+        options, gpu_count = self.config.options, len(self.config.gpus or ())
+        spread = {"tp": gpu_count} if gpu_count > 1 and not {"dp", "ep", "cp"} & set(options) else {}
         return super()._settings() | {"options": spread | options}

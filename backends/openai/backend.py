@@ -57,7 +57,7 @@ class OpenAIBackend(ChatBackend):
         "token_ids": "The server returns neither token IDs nor logprobs. Turn logprobs on there, if it can.",
         "logprobs": "The server refuses or ignores logprobs. Turn them on there, if it can.",
     }
-    doubtful = frozenset((*_NOT_OPENAIS, *_ASK_FOR_IDS, "repeat_penalty", "stream_options"))
+    optional_fields = frozenset((*_NOT_OPENAIS, *_ASK_FOR_IDS, "repeat_penalty", "stream_options"))
     usual_concurrency = 16
 
     @property

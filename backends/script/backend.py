@@ -1,4 +1,4 @@
-"""The user's own function, in our worker."""
+"""The user's own function, in a vlmdiff worker."""
 
 import ast
 from contextlib import suppress
@@ -42,7 +42,7 @@ class ScriptBackend(WorkerBackend):
         # A run chooses its reference before any script has been loaded.
         self.capabilities = self.capabilities.replace(score=_defines_score(config.script))
 
-    def _greeted(self, state: dict[str, Any]) -> None:
+    def _on_ready(self, state: dict[str, Any]) -> None:
         declared = {name: Support.model_validate(claim) for name, claim in state["declared"].items()}
         self.capabilities = self.capabilities.replace(
             settings=dict.fromkeys(self.capabilities.settings, _UNDECLARED) | declared,

@@ -1,4 +1,4 @@
-"""transformers, in our worker."""
+"""transformers, in a vlmdiff worker."""
 
 from backends.worker_backend import WorkerBackend
 from vlmdiff.inputs.decoding import SETTINGS, Support

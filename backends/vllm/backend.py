@@ -105,7 +105,7 @@ class VllmBackend(ChatBackend):
 
     async def further_evidence(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
         try:
-            async with asyncio.timeout(exchange.patience):
+            async with asyncio.timeout(exchange.max_wait):
                 rendered = await self.render(exchange)
                 if tuple(rendered["token_ids"]) != reader.prompt_ids:
                     raise EngineError("The render route gave another prompt than the one that was answered.")
@@ -113,14 +113,14 @@ class VllmBackend(ChatBackend):
         except EngineError as error:
             why = str(error)
         except TimeoutError:
-            why = f"The render route took more than {exchange.patience:g} s."
-        except Exception:  # the answer stands, whatever a new release does to this route
+            why = f"The render route took more than {exchange.max_wait:g} s."
+        except Exception:  # a change to this route in a new release must not lose the answer
             log.warning("Cannot read vLLM's render route", exc_info=True)
             why = "vlmdiff cannot read this version's render route."
         return [observed(withheld={"pixels": why, "settings": why})]
 
     async def render(self, exchange: Exchange) -> Json:
-        """The same body through the same code as the answer, short of the model."""
+        """Have vLLM preprocess the same request as for the answer, without running the model."""
         if time.monotonic() < self._no_render_until:
             raise EngineError(_NO_RENDER)
         try:
@@ -147,7 +147,7 @@ class VllmBackend(ChatBackend):
         return self._facts
 
     async def end_ids(self) -> tuple[int, ...] | None:
-        """Unknown: another machine's copy of the model may lack an end token that ours has."""
+        """Unknown: another machine's copy of the model may lack an end token that the local copy has."""
         return None
 
     async def _settings(self, job: Job, rendered: Json) -> Evidence:

@@ -13,7 +13,7 @@ from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
 
 EVIDENCE_FLAGS = ("enable_scale_out", "trust_request_mm_kwargs", "trust_request_chat_template")
-_OURS = ("host", "port", "uds", "api_key", "model")
+_RESERVED = ("host", "port", "uds", "api_key", "model")
 _SPREADING = ("pipeline_parallel_size", "data_parallel_size")
 _SEVERAL_MACHINES = ("distributed_executor_backend", "nnodes", "data_parallel_address")
 # It reads files, because importing vLLM takes many seconds.
@@ -56,8 +56,6 @@ def launch(
     arguments = [word for name, value in options.items() for word in _flag(name, value)]
     # The key is in the environment, since every user of the machine can read a command line.
     env = {"VLLM_API_KEY": str(process.key), "PYTHONSAFEPATH": "1"}
-    if folder := os.path.dirname(interpreter[0]):  # it compiles kernels with the ninja of its environment
-        env["PATH"] = os.pathsep.join((folder, os.environ.get("PATH", os.defpath)))
     if "VLLM_HOST_IP" not in os.environ and not any(
         options.get(name, "mp") != "mp" for name in _SEVERAL_MACHINES
     ):
@@ -71,25 +69,25 @@ def given_options(config: BackendConfig) -> dict[str, Any]:
 
 def _options(config: BackendConfig, installed: Installation) -> dict[str, Any]:
     given = given_options(config)
-    if taken := [name for name in _OURS if name in given]:
+    if taken := [name for name in _RESERVED if name in given]:
         raise EngineError(f"Remove {taken[0]} from options: vlmdiff sets it for a server that it launches.")
-    cards = len(config.gpus or ())
+    gpu_count = len(config.gpus or ())
     adapters = bool(given.get("lora_modules"))
-    ours = {
+    defaults = {
         "dtype": config.dtype,
         "revision": config.revision,
         "trust_remote_code": config.trust_remote_code or None,
         "attention_backend": config.attention,
         "mm_processor_kwargs": config.processor or None,
         "gpu_memory_utilization": config.memory_share,
-        "tensor_parallel_size": cards if cards > 1 and not given.keys() & _SPREADING else None,
+        "tensor_parallel_size": gpu_count if gpu_count > 1 and not given.keys() & _SPREADING else None,
         "enable_lora": adapters or None,
         "served_model_name": None if adapters else config.served_name,
         "generation_config": "vllm",  # no default from the model's files
         **dict.fromkeys(installed.flags, True),
     }
     unwanted = {name for name in EVIDENCE_FLAGS if given.get(name) is False}
-    return {k: value for k, value in (ours | given).items() if value is not None and k not in unwanted}
+    return {k: value for k, value in (defaults | given).items() if value is not None and k not in unwanted}
 
 
 def _flag(name: str, value: Any) -> list[str]:

@@ -69,7 +69,7 @@ def read_settings(rendered: Json) -> Json:
 
 
 def read_pixels(rendered: Json, processor: Mapping[str, Any]) -> tuple[Evidence, bool]:
-    """The pixels, and whether they came as bare levels, which vLLM normalises later on the device."""
+    """The pixels, and whether they came as 8-bit levels, which vLLM normalises later on the device."""
     encoded = ((rendered.get("features") or {}).get("kwargs_data") or {}).get("image") or [None]
     if None in encoded:
         raise NoPixelsError("The server's render route returned no pixel tensor.")

@@ -73,10 +73,8 @@ def _tiles(
 
 def _unpatch(rows: Array, height: int, width: int, patch: int, merge: int) -> Array:
     """Qwen-VL lists patches block by block, each repeated once per video frame."""
-    blocks = rows.reshape(height // merge, width // merge, merge, merge, 3, -1, patch, patch)[
-        :, :, :, :, :, 0
-    ]
-    return blocks.transpose(4, 0, 2, 5, 1, 3, 6).reshape(3, height * patch, width * patch)
+    blocks = rows.reshape(height // merge, width // merge, merge, merge, 3, -1, patch, patch)
+    return blocks[:, :, :, :, :, 0].transpose(4, 0, 2, 5, 1, 3, 6).reshape(3, height * patch, width * patch)
 
 
 def _expected(config: Mapping[str, Any], channel: int) -> tuple[float, float]:

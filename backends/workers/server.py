@@ -38,7 +38,7 @@ class Broken(Refused):
 
 
 class Channel:
-    """One request's way back to the app."""
+    """Sends one request's reply lines to the app."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
@@ -60,8 +60,8 @@ class Engine(Protocol):
     for each setting; and `work()`, to which the main thread is given.
     """
 
-    def info(self) -> Json:
-        """The fields of EngineInfo."""
+    info: Json
+    """The fields of EngineInfo."""
 
     def generate(self, job: Json, channel: Channel) -> None: ...
 
@@ -85,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
             protocol=PROTOCOL,
             ready=engine is not None,
             detail=self.server.detail,
-            info=engine.info() if engine else None,
+            info=engine.info if engine else None,
             methods=[name for name in ("generate", "prepare", "score") if getattr(engine, name, None)],
             declared=getattr(engine, "declared", {}),
         )
@@ -98,9 +98,10 @@ class _Handler(BaseHTTPRequestHandler):
             try:
                 job = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
                 method = getattr(self.server.engine, self.path[1:], None)
+                if self.server.engine is None:
+                    raise Refused("The worker is still loading. Try again when /info says that it is ready.")
                 if method is None:
-                    loading = self.server.engine is None
-                    raise Refused("The worker is still loading." if loading else f"No {self.path[1:]} here.")
+                    raise Refused(f"This engine has no {self.path[1:]}. /info lists its methods.")
                 method(job, channel)
             except Exception as error:
                 _report(error, channel)
@@ -133,7 +134,7 @@ def _report(error: Exception, channel: Channel) -> None:
     try:
         channel.send(error=str(error) if plain else f"{type(error).__name__}: {error}")
     finally:
-        if isinstance(error, Broken) or "CUDA error" in str(error):  # which spoils every later kernel
+        if isinstance(error, Broken) or "CUDA error" in str(error):  # every later kernel would fail too
             os._exit(1)
 
 

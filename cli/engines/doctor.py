@@ -23,12 +23,12 @@ from vlmdiff.runtime.pool import BackendPool
 
 def examine(config: Config, notice: str, start: bool, as_json: bool) -> bool:
     """Print the report, and return whether all is well."""
-    cards = gpus.visible_cards()
-    reports, logs = asyncio.run(_try(build_pool(config), start))
+    devices = gpus.visible_gpus()
+    reports, logs = asyncio.run(_collect_reports(build_pool(config), start))
     healthy = all(report.status.state != "failed" for report in reports)
     if as_json:
         backends = [report.model_dump(mode="json") | {"log": logs.get(report.name)} for report in reports]
-        summary = {"ok": healthy, "notice": notice, "gpus": list(map(asdict, cards)), "backends": backends}
+        summary = {"ok": healthy, "notice": notice, "gpus": list(map(asdict, devices)), "backends": backends}
         print(json.dumps(summary, indent=2))
         return healthy
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -36,32 +36,32 @@ def examine(config: Config, notice: str, start: bool, as_json: bool) -> bool:
         f"vlmdiff {vlmdiff.__version__} on Python {platform.python_version()}. The config is valid."
     )
     console.print(f"Data and logs: {home()}\nEngine environments: {cache_folder()}")
-    for number, card in enumerate(cards):
+    for number, device in enumerate(devices):
         console.print(
-            f"GPU {number}: {card.name}, {card.free / 2**30:.1f} of {card.total / 2**30:.1f} GiB free"
+            f"GPU {number}: {device.name}, {device.free / 2**30:.1f} of {device.total / 2**30:.1f} GiB free"
         )
-    if notice or not cards:
+    if notice or not devices:
         console.print(notice or "No NVIDIA GPU was found.")
     for report in reports:
         _print_backend(console, report, logs.get(report.name))
     return healthy
 
 
-async def _try(pool: BackendPool, start: bool) -> tuple[list[BackendReport], dict[str, str]]:
+async def _collect_reports(pool: BackendPool, start: bool) -> tuple[list[BackendReport], dict[str, str]]:
     try:
         if start:
-            await _start_aloud(pool)
+            await _start_with_progress(pool)
         logs: dict[str, str] = {}
         for name, configured in pool.backends.items():
             if isinstance(process := endpoint_of(configured.backend), Process):
-                log = process.loan.log_file if process.loan else process.log_file
+                log = process.shared.log_file if process.shared else process.log_file
                 logs |= {name: str(log)} if log.exists() else {}
         return report_on(pool), logs
     finally:
         await pool.close()
 
 
-async def _start_aloud(pool: BackendPool) -> None:
+async def _start_with_progress(pool: BackendPool) -> None:
     for configured in pool.backends.values():
         if isinstance(process := endpoint_of(configured.backend), Process):
             process.retries = False  # a failure must still show when the slowest engine is up
@@ -76,7 +76,7 @@ async def _start_aloud(pool: BackendPool) -> None:
 
 
 def _plain(text: str) -> str:
-    """A server's words must not steer the terminal."""
+    """Remove control characters, so that a server's text cannot send escape codes to the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 

@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 from backends.defaults import GPU_MODEL, SMALL_MODEL, with_defaults
-from backends.launch.gpus import visible_cards
+from backends.launch.gpus import visible_gpus
 from backends.launch.process import Process
 from backends.registry import build_pool
 from backends.worker_backend import WorkerBackend
@@ -39,7 +39,7 @@ def serve_worker(path: Path | None, model: str | None, name: str | None, host: s
 def _choose(config: Config, name: str | None) -> WorkerBackend:
     """It is placed alone, since the config's other backends are not started."""
     if not config.backends:
-        model = config.model or (GPU_MODEL if visible_cards() else SMALL_MODEL)
+        model = config.model or (GPU_MODEL if visible_gpus() else SMALL_MODEL)
         config = Config(model=model, backends={"hf": BackendConfig(engine="transformers")})
     if name is not None and name not in config.backends:
         raise InputError(f"There is no backend named {name!r}. There are: {', '.join(config.backends)}.")
@@ -57,7 +57,7 @@ def _choose(config: Config, name: str | None) -> WorkerBackend:
 
 
 async def _serve(backend: WorkerBackend, process: Process) -> None:
-    """A failure to start ends the command. Once it has worked, it is restarted for as long as it takes."""
+    """A failure to start ends the command. Once it has worked, it is restarted whenever it stops."""
     first, said = asyncio.create_task(backend.ready()), ""
     try:
         while True:

@@ -14,8 +14,8 @@ def _quick_supervision(monkeypatch):
 
 
 @pytest.fixture
-def cards(monkeypatch):
-    """`cards(80, (80, 20))` has the driver report an idle 80 GiB card, and one with 20 GiB free."""
+def fake_gpus(monkeypatch):
+    """`GPUs(80, (80, 20))` has the driver report an idle 80 GiB GPU, and one with 20 GiB free."""
 
     def install(*sizes):
         memory = [size if isinstance(size, tuple) else (size, size) for size in sizes]
@@ -30,7 +30,7 @@ def cards(monkeypatch):
             "nvmlShutdown": lambda: None,
             "nvmlDeviceGetCount": lambda: len(memory),
             "nvmlDeviceGetHandleByIndex": handle,
-            "nvmlDeviceGetName": lambda i: "Simulated card",
+            "nvmlDeviceGetName": lambda i: "Simulated GPU",
             "nvmlDeviceGetUUID": lambda i: f"GPU-{i}abc-def",
             "nvmlDeviceGetMemoryInfo": lambda i: SimpleNamespace(
                 total=memory[i][0] * GIB, free=memory[i][1] * GIB

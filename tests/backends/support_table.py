@@ -1,4 +1,4 @@
-"""Write the adapters' declarations into docs/engines.md: python -m tests.adapters.support_table"""
+"""Write the adapters' declarations into docs/engines.md: python -m tests.backends.support_table"""
 
 import re
 

@@ -25,4 +25,4 @@ def test_every_cause_has_a_fix_in_the_engines_own_terms(name):
 
 def test_the_tables_in_the_docs_are_current():
     text = DOCS.read_text("utf-8")
-    assert text == with_current_tables(text), "Run: python -m tests.adapters.support_table"
+    assert text == with_current_tables(text), "Run: python -m tests.backends.support_table"

@@ -37,8 +37,7 @@ import idna
 from ...workers.server import content_parts
 
 class Engine:
-    def info(self):
-        return {"engine": "idna"}
+    info = {"engine": "idna"}
 
     def generate(self, job, channel):
         assert not {"vlmdiff", "backends"} & set(sys.modules)
@@ -53,7 +52,7 @@ PROGRAM = """
 import asyncio, json
 from unittest import mock
 from backends.defaults import with_defaults
-from backends.launch.gpus import Card
+from backends.launch.gpus import Gpu
 from backends.registry import build_pool
 from tests.backends.support import answer, closing
 from vlmdiff.config.file import Config
@@ -74,8 +73,8 @@ async def ask():
 
 seen = {"answer": asyncio.run(ask()), "key": refusal(device="cpu")}
 seen["share"] = refusal(memory_share=0.5, options={"mem_fraction": 0.5})
-machine = [Card(str(number), "", 2**36, 2**36) for number in range(8)]
-with mock.patch("backends.launch.gpus.visible_cards", return_value=machine):
+machine = [Gpu(str(number), "", 2**36, 2**36) for number in range(8)]
+with mock.patch("backends.launch.gpus.visible_gpus", return_value=machine):
     defaults, seen["notice"] = with_defaults(Config())
 print(json.dumps(seen | {"gpus": defaults.backends["new"].gpus}))
 """
@@ -91,7 +90,7 @@ def seen(tmp_path_factory):
     for package in (folder, folder / "worker", root / "backends/workers"):
         write_script(package, ONLY_IN_THE_APP, "__init__.py")
     registry = root / "backends/registry.py"
-    registry.write_text(registry.read_text().replace('    "script",\n', '    "script",\n    "idna",\n'))
+    registry.write_text(registry.read_text().replace('"script")', '"script", "idna")'))
     env = os.environ | {"PYTHONPATH": str(ROOT), "VLMDIFF_HOME": str(root / "home")}
     ran = subprocess.run([sys.executable, "-c", PROGRAM], cwd=root, env=env, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr

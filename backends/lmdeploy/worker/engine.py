@@ -13,7 +13,7 @@ from ...workers.server import Broken, Channel, Json, Refused, Report, content_pa
 from ...workers.steps import step
 from ...workers.text_stream import TextStream
 from .decoding import generation_options, image_options, resolved_settings
-from .hooks import MOVED, Hooks, Seen, attempt, private
+from .hooks import NOT_FOUND, Captured, Hooks, attempt, private
 from .loading import build_pipeline, field_names
 
 _NO_LOGPROBS = (
@@ -30,7 +30,7 @@ def load(settings: Json, report: Report) -> "LMDeployEngine":
         raise Refused("served_name must name one of options.adapters.")
     report(f"Loading {settings['model']}")
     engine = LMDeployEngine(build_pipeline(settings), settings, adapter)
-    if settings["dtype"] == "float32" != engine.info()["dtype"]:
+    if settings["dtype"] == "float32" != engine.info["dtype"]:
         raise Refused('LMDeploy has no float32: set dtype to "bfloat16", "float16" or "auto".')
     return engine
 
@@ -44,7 +44,7 @@ class LMDeployEngine:
         dtype = private(pipe, "async_engine.engine.model_config.dtype") or private(self.config, "dtype")
         libraries = {name: metadata.version(name) for name in ("torch", "transformers", "pillow")}
         libraries["backend"] = type(self.config).__name__.removesuffix("EngineConfig").lower()
-        self._info = {
+        self.info = {
             "engine": "lmdeploy",
             "version": lmdeploy.__version__,
             "model": settings["model"],
@@ -54,14 +54,11 @@ class LMDeployEngine:
             "libraries": libraries | ({"adapter": adapter} if adapter else {}),
         }
 
-    def info(self) -> Json:
-        return self._info
-
     def generate(self, job: Json, channel: Channel) -> None:
         messages, options, support = self._request(job)
         withheld = {} if self.has_logprobs else {"logprobs": _NO_LOGPROBS}
-        channel.send(evidence={"engine": self._info, "support": support, "withheld": withheld})
-        session, seen = attempt(lambda: self.pipe.session()), Seen()
+        channel.send(evidence={"engine": self.info, "support": support, "withheld": withheld})
+        session, seen = attempt(lambda: self.pipe.session()), Captured()
         if session is not None:
             options["sessions"] = session
             self.hooks.watched[id(session)] = seen
@@ -110,14 +107,14 @@ class LMDeployEngine:
                 part["image_url"].update(read)
         return job["messages"], options, support
 
-    def _inputs(self, seen: Seen, job: Json, count: int) -> Json:
+    def _inputs(self, seen: Captured, job: Json, count: int) -> Json:
         evidence: Json = self.hooks.prompt_evidence(seen) | {"prompt_token_count": count}
         room = (private(self.config, "session_len") or 2**31) - count
         evidence["settings"] = seen.config and attempt(
             lambda: resolved_settings(seen.config, job["decoding"], room)
         )
         if not evidence["settings"]:
-            evidence["withheld"]["settings"] = MOVED
+            evidence["withheld"]["settings"] = NOT_FOUND
         return evidence
 
 
@@ -189,7 +186,7 @@ def _interruptible(stream: Iterator[Any], channel: Channel, abort: Callable[[], 
 
 
 def _check(response: Any) -> None:
-    """The pipeline returns its errors."""
+    """The pipeline reports an error in its response instead of raising it."""
     if response.finish_reason == "error":
         code = str(getattr(response, "error_code", ""))
         message = f"LMDeploy says: {getattr(response, 'error_message', None) or response.text}"

@@ -1,4 +1,4 @@
-"""Evidence from LMDeploy's private parts. Whatever has moved is reported missing, and the answer comes."""
+"""Evidence from LMDeploy's internals. If a release moves one, it is withheld and the answer still comes."""
 
 import copy
 import functools
@@ -11,7 +11,8 @@ from typing import Any
 from ...workers.pixels import encode_pixels
 from ...workers.server import Json
 
-MOVED = "This version of LMDeploy keeps it where vlmdiff cannot find it."
+NOT_FOUND = "This version of LMDeploy keeps it where vlmdiff cannot find it."
+_NO_TURBOMIND_PIXELS = 'TurboMind keeps none for this model: try options.backend = "pytorch".'
 _rendered: ContextVar[str | None] = ContextVar("rendered", default=None)
 
 
@@ -28,8 +29,8 @@ def attempt(read: Callable[[], Any]) -> Any:
 
 
 @dataclass
-class Seen:
-    """What the engine made of one request."""
+class Captured:
+    """The inputs that LMDeploy built for one request."""
 
     prompt: str | None = None
     ids: list[int] | None = None
@@ -40,7 +41,7 @@ class Seen:
 class Hooks:
     def __init__(self, pipe: Any) -> None:
         self.engine = private(pipe, "async_engine")
-        self.watched: dict[int, Seen] = {}
+        self.watched: dict[int, Captured] = {}
         """By the id() of the request's session."""
         attempt(self._watch_preprocess)
         attempt(self._watch_template)
@@ -70,7 +71,7 @@ class Hooks:
         self.engine.chat_template.messages2prompt = watching
 
     def takes_a_template(self) -> bool:
-        """LMDeploy's built-in templates ignore one."""
+        """LMDeploy's built-in templates ignore a chat template in the request."""
         return type(private(self.engine, "chat_template")).__name__ == "HFChatTemplate"
 
     def image_options(self) -> set[str]:
@@ -86,26 +87,21 @@ class Hooks:
         processor = private(vision, "processor.image_processor") or private(vision, "processor")
         return dict(attempt(lambda: processor.to_dict()) or {})
 
-    def prompt_evidence(self, seen: Seen) -> Json:
+    def prompt_evidence(self, seen: Captured) -> Json:
         token = private(self.engine, "vl_encoder.model.image_token_id")
         fillers = {image["token"] for image in seen.images or ()} | {token}
         found = {"prompt": seen.prompt, "prompt_token_ids": seen.ids}
         return found | {
             "image_token_ids": sorted(filler for filler in fillers if isinstance(filler, int)),
-            "withheld": {name: MOVED for name, value in found.items() if value is None},
+            "withheld": {name: NOT_FOUND for name, value in found.items() if value is None},
         }
 
-    def pixel_evidence(self, seen: Seen) -> Json:
+    def pixel_evidence(self, seen: Captured) -> Json:
         pixels = seen.images and attempt(lambda: self._pixels(seen.images or []))
         if pixels:
             return {"pixels": pixels}
-        if private(self.engine, "backend") == "turbomind" and seen.ids:
-            return {
-                "withheld": {
-                    "pixels": 'TurboMind keeps none for this model: try options.backend = "pytorch".'
-                }
-            }
-        return {"withheld": {"pixels": MOVED}}
+        on_turbomind = private(self.engine, "backend") == "turbomind" and seen.ids
+        return {"withheld": {"pixels": _NO_TURBOMIND_PIXELS if on_turbomind else NOT_FOUND}}
 
     def _pixels(self, images: list[Json]) -> Json:
         tensors = [image["pixels"].float().cpu().numpy() for image in images]
@@ -115,7 +111,7 @@ class Hooks:
 
 
 def _copied(item: Any) -> Json:
-    """At once: the engine consumes the original."""
+    """Copy it now, because the engine consumes the original."""
     grid = item.get("image_grid_thw")
     return {
         "pixels": item["pixel_values"].clone(),

@@ -53,7 +53,7 @@ class ScriptEngine:
     def __init__(self, module: Any, settings: Json, said: Mapping[str, Any], declared: Json) -> None:
         self.module, self.processor = module, settings["processor"]
         self._calls: queue.SimpleQueue[tuple[Callable[[], None], Future[None]]] = queue.SimpleQueue()
-        self._info = {
+        self.info = {
             "engine": "script",
             "model": settings["model"],
             "revision": settings["revision"],
@@ -62,9 +62,6 @@ class ScriptEngine:
         } | {name: str(said[name]).removeprefix("torch.") for name in _INFO if said.get(name)}
         self.score = self._score if callable(getattr(module, "score", None)) else None
         self.declared = declared
-
-    def info(self) -> Json:
-        return self._info
 
     def work(self) -> None:
         """Call the script on the thread that loaded it: torch's modes and devices are per thread."""
@@ -77,7 +74,7 @@ class ScriptEngine:
             except BaseException as error:
                 outcome.set_exception(error)
 
-    def _in_turn(self, call: Callable[[], None]) -> None:
+    def _on_main_thread(self, call: Callable[[], None]) -> None:
         outcome: Future[None] = Future()
         self._calls.put((call, outcome))
         outcome.result()
@@ -96,11 +93,11 @@ class ScriptEngine:
             yield job["messages"], images, settings | {"processor": self.processor | job["processor"]}
 
     def generate(self, job: Json, channel: Channel) -> None:
-        self._in_turn(lambda: self._generate(job, channel))
+        self._on_main_thread(lambda: self._generate(job, channel))
 
     def _generate(self, job: Json, channel: Channel) -> None:
         answer = ScriptAnswer()
-        channel.send(evidence={"engine": self._info})
+        channel.send(evidence={"engine": self.info})
         with self._arguments(job, channel) as arguments:
             result = self.module.generate(*arguments)
             try:
@@ -116,7 +113,7 @@ class ScriptEngine:
         options = {}
         if "precision" in inspect.signature(self.module.score).parameters:
             options["precision"] = job["precision"]
-        elif job["precision"] != "float32":  # the same figures again would pass for a noise floor of zero
+        elif job["precision"] != "float32":  # float32 figures again would look like a floor of zero
             raise Refused(
                 "The script cannot measure rounding: give its score function a precision parameter."
             )
@@ -126,4 +123,4 @@ class ScriptEngine:
                 rows = self.module.score(*arguments, list(job["token_ids"]), **options)
             channel.send(scored=scored(rows, job["token_ids"], job["candidates"]))
 
-        self._in_turn(call)
+        self._on_main_thread(call)

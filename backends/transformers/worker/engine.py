@@ -20,22 +20,19 @@ _TOKEN_SETTINGS = ("bos_token_id", "pad_token_id", "decoder_start_token_id", "fo
 
 def load(settings: Json, report: Report) -> "TransformersEngine":
     name = settings["model"]
-    source = {
-        "revision": settings.get("revision"),
-        "trust_remote_code": settings.get("trust_remote_code", False),
-    }
-    options = {"dtype": settings.get("dtype", "auto"), "device_map": _device(settings.get("device", "auto"))}
-    if settings.get("attention"):
+    source = {key: settings[key] for key in ("revision", "trust_remote_code")}
+    options = {"dtype": settings["dtype"], "device_map": _device(settings["device"])}
+    if settings["attention"]:
         options["attn_implementation"] = settings["attention"]
-    if settings.get("memory_share") and torch.cuda.is_available():
-        for card in range(torch.cuda.device_count()):
-            torch.cuda.set_per_process_memory_fraction(float(settings["memory_share"]), card)
+    if settings["memory_share"] and torch.cuda.is_available():
+        for device in range(torch.cuda.device_count()):
+            torch.cuda.set_per_process_memory_fraction(float(settings["memory_share"]), device)
     report(f"Loading {name}")
     processor = transformers.AutoProcessor.from_pretrained(name, **source)
     if not hasattr(processor, "image_processor"):
         raise Refused(f"For transformers, {name} is not a vision-language model with a processor.")
     model = transformers.AutoModelForImageTextToText.from_pretrained(
-        name, **source, **{**options, **settings.get("options", {})}
+        name, **source, **{**options, **settings["options"]}
     )
     return TransformersEngine(model.eval(), processor, settings)
 
@@ -50,10 +47,10 @@ def _device(device: str) -> str:
 
 class TransformersEngine:
     def __init__(self, model: Any, processor: Any, settings: Json) -> None:
-        self.model, self.tokenizer, self.settings = model, processor.tokenizer, settings
+        self.model, self.tokenizer = model, processor.tokenizer
         image_token = getattr(model.config, "image_token_id", getattr(processor, "image_token_id", None))
         image_tokens = [] if image_token is None else [image_token]
-        self.inputs = InputMaker(processor, settings.get("processor", {}), image_tokens)
+        self.inputs = InputMaker(processor, settings["processor"], image_tokens)
         self.features = FeatureCache(model)
         self.context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
 
@@ -72,19 +69,16 @@ class TransformersEngine:
         for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):
             for layer in layers:  # so that a long vision pass or prompt can be cancelled too
                 layer.register_forward_pre_hook(lambda *_: self._channel and self._channel.check())
-        self._info = {
+        self.info = {
             "engine": "transformers",
             "version": transformers.__version__,
             "model": settings["model"],
-            "revision": settings.get("revision"),
+            "revision": settings["revision"],
             "dtype": str(model.dtype).removeprefix("torch."),
             "device": str(model.device),
             "libraries": {name: metadata.version(name) for name in ("torch", "tokenizers", "pillow")}
             | {"attention": str(model.config._attn_implementation)},
         }
-
-    def info(self) -> Json:
-        return self._info
 
     @contextmanager
     def _model_for(self, channel: Channel) -> Iterator[None]:
@@ -118,7 +112,7 @@ class TransformersEngine:
     def generate(self, job: Json, channel: Channel) -> None:
         with self._model_for(channel):
             inputs = self.inputs.make(job)
-            channel.send(evidence={"engine": self._info, **self.inputs.prompt_evidence(inputs)})
+            channel.send(evidence={"engine": self.info, **self.inputs.prompt_evidence(inputs)})
             self._answer(job, inputs, channel)
         channel.send(evidence=self.inputs.pixel_evidence(inputs))
 

@@ -45,9 +45,8 @@ class InputMaker:
         bos = self.processor.tokenizer.bos_token
         if bos and prompt.startswith(bos):  # as apply_chat_template does when it tokenizes
             options.setdefault("add_special_tokens", False)
-        images = [
-            self._load(p["image_url"]["url"], notes) for p in content_parts(job["messages"], "image_url")
-        ]
+        parts = content_parts(job["messages"], "image_url")
+        images = [self._load(part["image_url"]["url"], notes) for part in parts]
         with _ignored_options() as ignored:
             batch = self.processor(
                 text=prompt, images=[images] if images else None, return_tensors="pt", **options
@@ -96,15 +95,15 @@ class InputMaker:
 
     def _replace_pixels(self, tensors: dict[str, Any], pixels: Json) -> None:
         values, grids = decode_pixels(pixels, self.image_config)
-        theirs, ours = torch.from_numpy(values), tensors.get("pixel_values")
+        given, computed = torch.from_numpy(values), tensors.get("pixel_values")
         if grids:
             tensors["image_grid_thw"] = torch.tensor(grids)
-        elif ours is not None and ours.numel() == theirs.numel():
-            theirs = theirs.reshape(ours.shape)
-        elif ours is not None and ours.ndim == 5:
-            theirs = theirs[None]
+        elif computed is not None and computed.numel() == given.numel():
+            given = given.reshape(computed.shape)
+        elif computed is not None and computed.ndim == 5:
+            given = given[None]
             tensors.pop("pixel_attention_mask", None)
-        tensors["pixel_values"] = theirs
+        tensors["pixel_values"] = given
 
     def prompt_evidence(self, inputs: Inputs) -> Json:
         unread = {"how": "unsupported", "note": f"This processor has no {', '.join(inputs.ignored_options)}."}

@@ -3,6 +3,7 @@
 import httpx
 import pytest
 
+from backends.openai.backend import OpenAIBackend
 from tests.backends.chat.scripted import DONE, Scripted, chunk, event, hello, refusal, stream
 from vlmdiff.inputs.decoding import Decoding
 
@@ -113,6 +114,14 @@ async def test_a_refusal_of_the_conversation_is_an_error_and_blames_no_setting()
     assert result.error == "The server refused the request: cannot read the image stream."
     assert result.raw_request == server.bodies[0]
     assert result.support["min_p"].how != "unsupported"
+
+
+def test_a_subclass_that_sets_the_released_name_of_optional_fields_is_obeyed():
+    class Released(OpenAIBackend):
+        doubtful = frozenset({"best_of"})
+
+    assert Released.optional_fields == {"best_of"}
+    assert "top_k" in OpenAIBackend.optional_fields
 
 
 async def test_a_429_is_waited_out(monkeypatch):

@@ -60,13 +60,13 @@ async def test_the_page_shows_state_support_and_logs_and_restarts(app, page, bes
     await expect(page.locator("tr", has_text="max_tokens").locator("td").first).to_have_text("applied")
     await expect(page.locator("tr", has_text="top_p").locator("td").first).to_contain_text("not supported")
 
-    async with beside("plain") as borrowed:
-        before = int((await answer(borrowed)).text)
+    async with beside("plain") as shared:
+        before = int((await answer(shared)).text)
         page.on("dialog", lambda dialog: asyncio.ensure_future(dialog.accept()))
         await plain.get_by_role("button", name="Restart").click()
-        await until(lambda: is_gone(before) and borrowed.status().state != "ready")
+        await until(lambda: is_gone(before) and shared.status().state != "ready")
         await expect(plain.locator("[data-status]")).to_have_text("ready")
-        assert parent_of(int((await answer(borrowed)).text)) == app.process.pid
+        assert parent_of(int((await answer(shared)).text)) == app.process.pid
 
 
 async def test_doctor_reports_each_backend_and_fails_if_one_does(app):
@@ -102,14 +102,14 @@ async def test_an_edited_script_is_not_taken_for_the_servers(app, beside):
         assert (await answer(own)).text == "edited"
 
 
-async def test_after_kill_9_no_process_is_left_and_a_borrower_launches_its_own(app, beside):
-    async with beside("good") as borrower:
-        lent = list(map(int, (await answer(borrower)).text.split()))
-        assert parent_of(lent[0]) == app.process.pid
+async def test_after_kill_9_no_process_is_left_and_a_command_that_shared_one_launches_its_own(app, beside):
+    async with beside("good") as client:
+        shared_pids = list(map(int, (await answer(client)).text.split()))
+        assert parent_of(shared_pids[0]) == app.process.pid
         app.kill()
-        own = list(map(int, (await answer(borrower)).text.split()))
-        assert own[0] != lent[0]
-    await until(lambda: all(map(is_gone, lent + own)))
+        own = list(map(int, (await answer(client)).text.split()))
+        assert own[0] != shared_pids[0]
+    await until(lambda: all(map(is_gone, shared_pids + own)))
 
 
 async def test_a_worker_serves_another_vlmdiff_that_has_its_token(tmp_path, monkeypatch):

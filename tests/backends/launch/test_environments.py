@@ -82,8 +82,10 @@ async def test_the_users_own_interpreter_or_command_is_used_as_it_is():
 
 
 @pytest.mark.parametrize("engine", ["vllm", "lmdeploy"])
-async def test_nothing_is_installed_for_an_engine_that_has_no_gpu_to_run_on(cards, index, tmp_path, engine):
-    cards()
+async def test_nothing_is_installed_for_an_engine_that_has_no_gpu_to_run_on(
+    fake_gpus, index, tmp_path, engine
+):
+    fake_gpus()
     with pytest.raises(EngineError, match="needs an NVIDIA GPU"):
         await interpreter(*wanted(engine))
     assert not (tmp_path / "cache").exists()

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.defaults import with_defaults
-from backends.launch.gpus import Card, visible_cards
+from backends.launch.gpus import Gpu, visible_gpus
 from backends.launch.placement import place
 from backends.lmdeploy.pipeline import LMDeployWorkerBackend
 from backends.lmdeploy.worker.loading import cache_fraction
@@ -33,8 +33,8 @@ def placed(**backends):
         (8, [((0,), None), ((1,), None), ((2,), None)]),
     ],
 )
-def test_with_no_config_three_engines_are_spread_over_the_cards(cards, count, expected):
-    cards(*[80] * count)
+def test_with_no_config_three_engines_are_spread_over_the_gpus(fake_gpus, count, expected):
+    fake_gpus(*[80] * count)
     config, notice = with_defaults(Config())
     assert [b.engine for b in config.backends.values()] == ["transformers", "vllm", "lmdeploy"]
     assert [(b.gpus, b.memory_share) for b in config.backends.values()] == expected
@@ -42,15 +42,15 @@ def test_with_no_config_three_engines_are_spread_over_the_cards(cards, count, ex
     assert "Qwen Research License" in notice and "non-commercial" in notice and "may not fit" not in notice
 
 
-def test_a_small_card_is_warned_of_and_another_model_has_no_licence_stated(cards):
-    cards(24)
+def test_a_small_gpu_is_warned_of_and_another_model_has_no_licence_stated(fake_gpus):
+    fake_gpus(24)
     assert "may not fit" in with_defaults(Config())[1]
     notice = with_defaults(Config(model="my/model"))[1]
     assert "my/model in transformers, vLLM and LMDeploy" in notice and "License" not in notice
 
 
-def test_without_a_gpu_two_dtypes_of_smolvlm_are_compared(cards):
-    cards()
+def test_without_a_gpu_two_dtypes_of_smolvlm_are_compared(fake_gpus):
+    fake_gpus()
     config, notice = with_defaults(Config())
     assert [(b.dtype, b.processor, b.gpus) for b in config.backends.values()] == [
         ("float32", {"do_image_splitting": False}, None),
@@ -59,13 +59,13 @@ def test_without_a_gpu_two_dtypes_of_smolvlm_are_compared(cards):
     assert "HuggingFaceTB/SmolVLM-256M-Instruct" in notice and "one tile per image" in notice
 
 
-def test_busy_cards_are_avoided_and_a_share_fits_in_what_is_free(cards):
-    cards((80, 4), (80, 48), 80)
+def test_busy_gpus_are_avoided_and_a_share_fits_in_what_is_free(fake_gpus):
+    fake_gpus((80, 4), (80, 48), 80)
     assert placed(a={}, b={}) == {"a": ((2,), None), "b": ((1,), 0.5)}
 
 
-def test_tensor_parallelism_gets_its_cards_and_named_cards_are_kept(cards):
-    cards(*[80] * 8)
+def test_tensor_parallelism_gets_its_gpus_and_named_cards_are_kept(fake_gpus):
+    fake_gpus(*[80] * 8)
     wide, lmdeploy = {"options": {"tensor-parallel-size": 4}}, {"engine": "lmdeploy", "options": {"tp": 2}}
     assert placed(one={}, wide=wide, two=lmdeploy, named={"gpus": [0]}) == {
         "named": ((0,), None),
@@ -75,8 +75,8 @@ def test_tensor_parallelism_gets_its_cards_and_named_cards_are_kept(cards):
     }
 
 
-def test_stated_shares_are_kept_and_the_rest_is_divided(cards):
-    cards(80)
+def test_stated_shares_are_kept_and_the_rest_is_divided(fake_gpus):
+    fake_gpus(80)
     own = {"options": {"gpu_memory_utilization": 0.2}}
     assert placed(a={"memory_share": 0.5}, b=own, c={}) == {
         "a": ((0,), 0.5),
@@ -87,8 +87,8 @@ def test_stated_shares_are_kept_and_the_rest_is_divided(cards):
         placed(a={"memory_share": 0.6}, b={"memory_share": 0.6})
 
 
-def test_only_processes_on_a_gpu_take_a_share(cards):
-    cards(80)
+def test_only_processes_on_a_gpu_take_a_share(fake_gpus):
+    fake_gpus(80)
     assert placed(
         a={},
         same_process={"revision": "a", "overrides": {"system": "Be brief."}},
@@ -100,8 +100,8 @@ def test_only_processes_on_a_gpu_take_a_share(cards):
 @given(
     st.lists(st.integers(40, 80), min_size=1, max_size=8), st.lists(st.integers(1, 4), min_size=1, max_size=8)
 )
-def test_shares_on_a_card_never_exceed_its_free_memory(free, widths):
-    machine = [Card(str(i), "", 80 * GIB, size * GIB) for i, size in enumerate(free)]
+def test_shares_on_a_gpu_never_exceed_its_free_memory(free, widths):
+    machine = [Gpu(str(i), "", 80 * GIB, size * GIB) for i, size in enumerate(free)]
     backends = {
         f"b{i}": BackendConfig(engine="vllm", model=str(i), options={"tensor_parallel_size": width})
         for i, width in enumerate(widths)
@@ -116,10 +116,10 @@ def test_shares_on_a_card_never_exceed_its_free_memory(free, widths):
     ("listed", "ids"),
     [("5, 2", ["5", "2"]), ("", []), ("-1", []), ("1,9,2", ["1"]), ("GPU-3abc,0", ["GPU-3abc", "0"])],
 )
-def test_cuda_visible_devices_is_read_as_cuda_reads_it(cards, monkeypatch, listed, ids):
-    cards(*[80] * 8)
+def test_cuda_visible_devices_is_read_as_cuda_reads_it(fake_gpus, monkeypatch, listed, ids):
+    fake_gpus(*[80] * 8)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
-    assert [card.id for card in visible_cards()] == ids
+    assert [gpu.id for gpu in visible_gpus()] == ids
 
 
 SLOW_TO_LOAD = """
@@ -134,8 +134,8 @@ def generate(messages, images, settings):
 """
 
 
-async def test_engines_on_one_card_start_in_turn_and_see_only_that_card(cards, monkeypatch, tmp_path):
-    cards(*[80] * 8)
+async def test_engines_on_one_gpu_start_in_turn_and_see_only_that_card(fake_gpus, monkeypatch, tmp_path):
+    fake_gpus(*[80] * 8)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     async with (
         script(tmp_path / "a", SLOW_TO_LOAD, gpus=[1], memory_share=0.4) as a,
@@ -147,14 +147,14 @@ async def test_engines_on_one_card_start_in_turn_and_see_only_that_card(cards, m
     assert first[1] <= second[0]
 
 
-async def test_a_card_that_is_not_there_is_named(cards, tmp_path):
-    cards(80, 80)
+async def test_a_gpu_that_is_not_there_is_named(fake_gpus, tmp_path):
+    fake_gpus(80, 80)
     async with script(tmp_path, gpus=[2]) as backend:
         with pytest.raises(EngineError, match="names GPU 2, but the GPUs here are numbered 0 to 1"):
             await backend.ready()
 
 
-async def test_lmdeploy_spans_the_cards_that_it_is_given():
+async def test_lmdeploy_spans_the_gpus_that_it_is_given():
     config = BackendConfig(engine="lmdeploy", model="m", gpus=[0, 1], python="python")
     backend = LMDeployWorkerBackend("l", config)
     launch = await backend.launch(backend.endpoint)

@@ -39,7 +39,7 @@ async def hf(toy, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def directly(toy):
-    """The prompt's IDs, the answer's IDs and text, and its logprobs, as the model card would get them."""
+    """The prompt's IDs, the answer's IDs and text, and its logprobs, as the model GPU would get them."""
     import transformers
 
     processor = transformers.AutoProcessor.from_pretrained(toy)
