@@ -14,6 +14,7 @@ from contextlib import contextmanager
 
 import httpx
 
+from backends.launch.child import GUARD
 from backends.launch.process import NO_TELEMETRY
 from tests.engines.support import configs, environments
 from tests.support.paths import ROOT
@@ -66,7 +67,7 @@ def serving(command, config, wait=True):
     backend = BackendConfig(
         engine=config.engine, model=config.model, dtype=configs.DTYPE, url=f"http://127.0.0.1:{port}"
     )
-    guarded = [sys.executable, "-P", ROOT / "backends" / "guard.py", *map(str, command), str(port)]
+    guarded = [sys.executable, "-P", GUARD, *map(str, command), str(port)]
     env = os.environ | NO_TELEMETRY | config.env
     with (
         tempfile.NamedTemporaryFile(suffix=".log") as log,
