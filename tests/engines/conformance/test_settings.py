@@ -18,7 +18,7 @@ HOT = {"temperature": 2, "max_tokens": 8}
 
 async def samples(engine, **settings):
     return await asyncio.gather(
-        *(engine.answer(*DESCRIBE, seed=seed, **HOT, **settings) for seed in range(4))
+        *(engine.answer(*DESCRIBE, seed=seed, **HOT, **settings) for seed in range(8))
     )
 
 
