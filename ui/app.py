@@ -34,7 +34,7 @@ from vlmdiff.auth.quotas import Quotas, Usage
 from vlmdiff.batches.execution.service import Batches
 from vlmdiff.config.file import Config
 from vlmdiff.errors import VlmdiffError
-from vlmdiff.review.queues import Desk, Queues
+from vlmdiff.review.queues import Assignments, Queues
 from vlmdiff.runs.history import Exporter, History
 from vlmdiff.runs.runner import Runner
 from vlmdiff.runtime.backend import Backend
@@ -53,7 +53,7 @@ class Services:
     history: History
     export: Exporter
     queues: Queues
-    desk: Desk
+    desk: Assignments
     accounts: Accounts
     usage: Usage
     check_database: Callable[[], None]

@@ -4,18 +4,16 @@ import codecs
 import json
 import re
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
-import httpx
-from httpx_sse import EventSource
+# httpx-sse's public reader takes a whole response of the right content type, so it is pinned exactly.
+from httpx_sse._decoders import SSEDecoder, SSELineDecoder
 from pydantic_core import from_json
 
 DONE = b"[DONE]"
 LONGEST_EVENT = 64_000_000
 KEPT_BYTES, KEPT_LAST_EVENTS = 64_000, 6
-_BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")
-_ERROR_LINE = re.compile(rb"(?<![^\r\n])error:([^\r\n]*)")
-"""llama.cpp reports errors in a field of its own, which a standard parser skips."""
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _NOT_A_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
@@ -29,38 +27,49 @@ class EventSplitter:
 
     def __init__(self) -> None:
         self.streamed: bool | None = None
-        self._rest = bytearray()
+        self._body = bytearray()
+        self._lines, self._events = SSELineDecoder(), SSEDecoder()
+        self._size, self._data_line = 0, ""
 
     def feed(self, data: bytes) -> list[bytes]:
         """The payload of each event that `data` completes."""
-        self._rest += data
-        if self.streamed is None:
-            if len(start := self._rest.removeprefix(codecs.BOM_UTF8).lstrip()) < len(codecs.BOM_UTF8):
-                return []
-            self._rest, self.streamed = start, bytes(start[:1]) not in (b"{", b"[", b"<")
-            data = bytes(start)
-        if len(self._rest) > LONGEST_EVENT:
+        self._size += len(data)
+        if self._size > LONGEST_EVENT:
             raise UnreadableError(f"one event is larger than {LONGEST_EVENT // 10**6} MB")
-        new = max(len(self._rest) - len(data) - 1, 0)
-        if not self.streamed or (end := max(self._rest.rfind(blank, new) for blank in _BLANK_LINES)) < 0:
-            return []
-        events, self._rest = self._rest[:end], self._rest[end + 2 :]
-        return _payloads(events)
+        if not self.streamed:
+            self._body += data
+            if self.streamed is False:
+                return []
+            data = bytes(self._body.removeprefix(codecs.BOM_UTF8).lstrip())
+            if len(data) < len(codecs.BOM_UTF8):
+                return []
+            self._body, self.streamed = bytearray(data), data[:1] not in (b"{", b"[", b"<")
+        # Latin-1 keeps every byte, even where an event ends in half a character.
+        return self._payloads(self._lines.decode(data.decode("latin-1"))) if self.streamed else []
 
     def end(self) -> list[bytes]:
-        rest = bytes(self._rest).strip()
-        return _payloads(self._rest) if self.streamed else [rest] if rest else []
+        if self.streamed:
+            return self._payloads([*self._lines.flush(), ""])
+        return [body] if (body := bytes(self._body).strip()) else []
+
+    def _payloads(self, lines: list[str]) -> list[bytes]:
+        events = []
+        for line in lines:
+            if line.startswith("error:"):  # llama.cpp reports errors in a field of its own
+                line = f'data: {{"error":{line[6:]}}}'
+            if self._data_line and line.startswith("data:") and _is_whole(self._data_line):
+                events.append(self._events.decode(""))  # the server left out the blank line between events
+            self._data_line = line[5:] if line.startswith("data:") else line and self._data_line
+            events.append(self._events.decode(line))
+        found = [data for event in events if event and (data := event.data.encode("latin-1").strip())]
+        self._size *= not found
+        return found
 
 
-def _payloads(events: bytearray) -> list[bytes]:
-    """The data of whole events. Latin-1 keeps every byte, even where an event ends in half a character."""
-    body = _ERROR_LINE.sub(rb'\ndata: {"error":\1}\n', bytes(events)) + b"\n\n"
-    response = httpx.Response(
-        200, headers={"Content-Type": "text/event-stream; charset=latin-1"}, content=body
-    )
-    return [
-        data for event in EventSource(response).iter_sse() if (data := event.data.encode("latin-1").strip())
-    ]
+def _is_whole(data: str) -> bool:
+    with suppress(UnreadableError):
+        return data.strip() == DONE.decode() or "choices" in parse_event(data.encode("latin-1"))
+    return False
 
 
 def parse_event(payload: bytes) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import partial
 
 import uvicorn
 
-from backends.launch.control import Lender, restart
+from backends.launch.control import EngineSharing, restart
 from cli.server import hosting
 from cli.server.upkeep import upkeep
 from cli.wiring import Core, build_runner, open_store
@@ -42,7 +42,7 @@ def application(core: Core) -> AccessMiddleware:
         check_database=database.check,
         restart=restart,
         upkeep=partial(upkeep, core),
-        share_engines=Lender(core.runner.pool).running,
+        share_engines=EngineSharing(core.runner.pool).running,
     )
     return build_app(services)
 

@@ -129,10 +129,10 @@ def _check_portable(config: Config) -> None:
 
 
 def _check_no_gpu_engines(config: Config) -> None:
-    from backends.launch.environments import PACKAGES as ENGINES
+    from backends.registry import ENGINES
 
     for name, backend in config.backends.items():
-        if not backend.url and backend.engine in ENGINES and ENGINES[backend.engine].needs_gpu:
+        if not backend.url and backend.engine in ENGINES and ENGINES[backend.engine].package.needs_gpu:
             raise InputError(f"backends.{name} launches {backend.engine}. Use --sdk docker, or set url.")
 
 

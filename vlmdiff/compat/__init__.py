@@ -14,10 +14,7 @@ from typing import Any
 
 from vlmdiff.packages import FOLDER
 
-_TABLE: dict[str, Any] = {}
-for _file in Path(__file__).parent.glob("moved_names*.toml"):
-    for _key, _rows in tomllib.loads(_file.read_text("utf-8")).items():
-        _TABLE.setdefault(_key, {}).update(_rows)
+_TABLE = tomllib.loads(Path(__file__).with_name("moved_names.toml").read_text("utf-8"))
 _LISTED = {
     *_TABLE["modules"],
     *(name.rpartition(".")[0] for name in _TABLE["names"]),

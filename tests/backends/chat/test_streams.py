@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from backends.chat.events import EventSplitter
 from backends.registry import build_pool
 from tests.backends.chat.scripted import DONE, Scripted, chunk, event, finish, stream, token
 from tests.support.requests import ask
@@ -231,3 +232,11 @@ async def test_closing_the_stream_closes_the_connection(simulator, engine):
     await updates.aclose()
     await asyncio.to_thread(wait_until, lambda: simulator.seen()["open"] == 0, 20)
     await backend.close()
+
+
+@pytest.mark.parametrize("between", [b"\n", b"\r\n", b"\n\n"])
+def test_events_are_told_apart_with_or_without_the_blank_line(between):
+    payloads = [b'{"choices":[1]}', b'{"choices":[2]}', b"[DONE]"]
+    splitter = EventSplitter()
+    stream = between.join(b"data: " + payload for payload in payloads)
+    assert [*splitter.feed(stream), *splitter.end()] == payloads

@@ -21,11 +21,7 @@ from tests.support.paths import ROOT
 RELEASED = json.loads(Path(__file__).with_name("released_api.json").read_text())
 RELEASED["vlmdiff.fleet.Member"]["()"] = "name config backend gate"  # recent_images was never read
 del RELEASED["vlmdiff.fleet.Member"]["recent_images"]
-ARGUMENTS = {
-    key: row
-    for file in (ROOT / "vlmdiff/compat").glob("moved_names*.toml")
-    for key, row in tomllib.loads(file.read_text()).get("arguments", {}).items()
-}
+ARGUMENTS = tomllib.loads((ROOT / "vlmdiff/compat/moved_names.toml").read_text())["arguments"]
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
