@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from vlmdiff.schema.differences import Difference
 from vlmdiff.transforms.overrides import Overrides
 from vlmdiff.values import Value
 
@@ -52,6 +53,12 @@ class Finding(Value):
     experiments: tuple[int, ...] = ()
     """Indexes into the run's experiments."""
     consequences: tuple["Finding", ...] = ()
+    differences: tuple[Difference, ...] = ()
+    """What the sentences were made from: `summary` from the first, and `evidence` from the rest."""
+    harmless: bool = False
+    """The difference is real, and an experiment showed that it does not change this answer."""
+    fix_checked: bool = False
+    """The request was sent again with `repair`, and the difference was gone."""
 
 
 class Drift(Value):
@@ -61,6 +68,8 @@ class Drift(Value):
     floor: float | None
     """The same figure for harmless rounding. None when it could not be measured."""
     by_token: tuple[float, ...] = ()
+    outliers: tuple[int, ...] = ()
+    """The output positions, from 0, at which one token is further off than rounding can put it."""
 
     @property
     def floors(self) -> float | None:
@@ -101,4 +110,6 @@ class Progress(Value):
     """What is being tried now; empty when nothing is."""
     note: str = ""
     """Why a diagnosis ended early."""
+    conclusion: str = ""
+    """One sentence on what the experiments showed. It never quotes the conversation."""
     seconds: float = 0
