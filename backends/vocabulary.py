@@ -80,6 +80,7 @@ class ModelVocabulary:
         }
         self.bos: str | None = self._named.get("bos_token")
         self.image_token_ids = _ids(config.get("image_token_id"), config.get("image_token_index"))
+        self.pixel_limits = _pixel_limits(model, revision)
         self._declared_ends = _ids(
             *(file.get("eos_token_id") for file in (config, config.get("text_config") or {}, generation)),
             self._tokenizer.token_to_id(self._named.get("eos_token", "")),
@@ -161,6 +162,15 @@ class ModelVocabulary:
         )
         helpers = {"raise_exception": refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
         return jinja.from_string(str(self._template), self._named | helpers)
+
+
+def _pixel_limits(model: str, revision: str | None) -> dict[str, int]:
+    nested = model_json(model, revision, "processor_config.json").get("image_processor")
+    settings = nested or model_json(model, revision, "preprocessor_config.json")
+    size = given if isinstance(given := settings.get("size"), dict) else {}
+    names = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"} if "merge_size" in settings else {}
+    limits = {name: settings.get(name) or size.get(edge) for name, edge in names.items()}
+    return {name: value for name, value in limits.items() if isinstance(value, int)}
 
 
 def _ids(*declared: object) -> frozenset[int]:

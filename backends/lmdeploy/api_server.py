@@ -43,11 +43,11 @@ _FIXES = {
     "model": "Check --revision, --dtype, --model-format and --quant-policy, and try the other --backend. For "
     "LoRA, the request's model must be the name in --adapters.",
     "sampling": "Send top_k=1.",
-    "decoding": "Send {value} in each request: a field left out comes from generation_config.json.",
+    "decoding": "Set {value} in generation_config.json, and check that no proxy drops the field.",
     "stop_tokens": "Add {value} to eos_token_id in generation_config.json, or send the token's text in stop. "
     "The chat route ignores stop_token_ids.",
     "structured_output": "Drop response_format and ask for JSON in the prompt.",
-    "detokenization": "Send {value} in the request (extra_body, with OpenAI's client).",
+    "detokenization": "Check that no proxy drops {value}, which is not one of OpenAI's fields.",
 }
 
 

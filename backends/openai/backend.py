@@ -34,7 +34,7 @@ class OpenAIBackend(ChatBackend):
             "chat_template": "Give the server the model's own template (SGLang: --chat-template; llama.cpp: "
             "--jinja --chat-template-file; Ollama: TEMPLATE in the Modelfile).",
             "image_order": "The server moves or drops parts: send images before the text, in one message.",
-            "image_size": "Set the server's image size limit to match ({value}), or resize before sending.",
+            "image_size": "Give the server's image processor {value}.",
             "image_pixels": "Send the image upright, in 8-bit RGB and without transparency, as a PNG.",
             "tokenizer": "Serve the tokenizer of the same model and revision; convert a GGUF again.",
             "truncation": "Raise the context length (SGLang: --context-length; llama.cpp: --ctx-size; "
@@ -42,11 +42,12 @@ class OpenAIBackend(ChatBackend):
             "stale_cache": "Turn off the server's prompt cache (SGLang: --disable-radix-cache; llama.cpp: "
             "cache_prompt = false in the request).",
             "model": "Check which weights, revision, quantisation and adapter the server loaded.",
-            "sampling": "Send temperature=0.",
-            "decoding": "Send {value} in each request; if the server ignores it, set it on the server.",
+            "sampling": "Remove the temperature that it forces (llama.cpp: --temp 0), or send top_k=1.",
+            "decoding": "Set {value} on the server (llama.cpp: --repeat-penalty, --n-predict; Ollama: "
+            "PARAMETER in the Modelfile).",
             "stop_tokens": "Send stop_token_ids={value}, or the token's text in stop.",
             "structured_output": "Drop response_format and ask for JSON in the prompt.",
-            "detokenization": "Send {value} if the server takes it (llama.cpp: start it with --special).",
+            "detokenization": "Set {value} on the server (llama.cpp: --special shows them).",
         },
     )
     withheld = {

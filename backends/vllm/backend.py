@@ -47,13 +47,13 @@ _FIXES = {
     "stale_cache": "Start vLLM with --no-enable-prefix-caching --mm-processor-cache-gb 0.",
     "model": "Check --revision, --dtype, --quantization and --kv-cache-dtype. For LoRA, the request's model "
     "must be the adapter's name in --lora-modules.",
-    "sampling": "Send temperature=0.",
-    "decoding": "Send {value} in each request, or start vLLM with --generation-config vllm so that no "
-    "default comes from generation_config.json.",
+    "sampling": "Remove temperature from --override-generation-config, and from any proxy in front of vLLM.",
+    "decoding": "Start vLLM with --generation-config vllm and no --override-generation-config, and check "
+    "that no proxy replaces {value}.",
     "stop_tokens": "Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json.",
     "structured_output": "Drop response_format, or set disable_any_whitespace to true, with the backend "
     "xgrammar, in --structured-outputs-config.",
-    "detokenization": "Send {value} in the request (extra_body, with OpenAI's client).",
+    "detokenization": "Check that no proxy or --reasoning-parser replaces {value}.",
 }
 
 

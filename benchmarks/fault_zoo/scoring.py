@@ -1,7 +1,7 @@
 """How the diagnosis did, beside two simpler rules."""
 
 from collections.abc import Callable, Sequence
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
 from vlmdiff.diff.alignment import first_difference
@@ -46,8 +46,9 @@ class Outcome(NamedTuple):
         )
         found = ", ".join(f"{cause} {status}" for cause, status in self.found)
         floors = "" if self.floors is None else f"{self.floors:.2f} floors over {self.tokens} tokens"
+        cost = f"{self.verdict_cost:.1f} and {self.diagnosis_cost:.1f} answers"
         specimen = f"{self.model} {self.engine}: {self.name} [{self.view}]"
-        return f"{'ok  ' if good else 'MISS'} {specimen} {self.verdict} {floors} ({found})"
+        return f"{'ok  ' if good else 'MISS'} {specimen} {self.verdict} {floors} ({found}) {cost}"
 
 
 def outside_top_5(reference: Result, candidate: Result) -> bool:
@@ -80,6 +81,10 @@ def outcome(labels: tuple[str, str, str, str], planted: Sequence[str], automatic
     )
 
 
+def _spread(costs: Sequence[float]) -> str:
+    return f"{median(costs):.1f}, {quantiles(costs, n=10, method='inclusive')[-1]:.1f}, {max(costs):.1f}"
+
+
 def table(outcomes: Sequence[Outcome]) -> str:
     def row(title: str, faulty: bool | None, holds: Callable[[Outcome], bool]) -> str:
         groups = (
@@ -96,11 +101,7 @@ def table(outcomes: Sequence[Outcome]) -> str:
             [c for o in outcomes if (o.view, o.model) == (view, "SmolVLM") and (c := costs(o))]
             for view in VIEWS
         )
-        return (
-            f"| {title} | "
-            + " | ".join(f"{median(g):.1f}, at most {max(g):.1f}" if g else "" for g in groups)
-            + " |"
-        )
+        return f"| {title} | " + " | ".join(_spread(g) if len(g) > 1 else "" for g in groups) + " |"
 
     return "\n".join(
         [
@@ -120,7 +121,10 @@ def table(outcomes: Sequence[Outcome]) -> str:
             row("the texts differ: clean flagged", False, lambda o: o.texts_differ),
             row("top-5 rule: faults flagged", True, lambda o: o.outside_top_5),
             row("top-5 rule: clean flagged", False, lambda o: o.outside_top_5),
-            cost("automatic verdict, in SmolVLM answers (median)", lambda o: o.verdict_cost),
+            cost(
+                "automatic verdict, in SmolVLM answers: median, 90th percentile, worst",
+                lambda o: o.verdict_cost,
+            ),
             cost(
                 "full diagnosis of one fault, likewise",
                 lambda o: o.diagnosis_cost if len(o.planted) == 1 else None,

@@ -59,6 +59,21 @@ class Altered:
 _PLAIN = Capabilities(title="the server")
 
 
+class Edited(Altered):
+    """`edit(update)` changes what the engine reports, for the jobs that `when` picks."""
+
+    def __init__(self, engine, edit, when=lambda _: True):
+        vars(self).update(vars(engine), edit=edit, when=when)
+
+    async def stream(self, job):
+        async for update in super().stream(job):
+            yield self.edit(update) if self.when(job) else update
+
+
+def each_step(change):
+    return lambda u: u._replace(steps=tuple(map(change, u.steps))) if isinstance(u, Delta) else u
+
+
 def pool_of(backends, vocabularies, reference=None, **settings):
     """The first backend is the reference. The configs are blank, so they give no fault away."""
     configs = dict.fromkeys(backends, BackendConfig(engine="hidden"))

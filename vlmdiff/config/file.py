@@ -28,7 +28,7 @@ BackendName = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]{0,63}$")]
 
 
 class DiagnosisConfig(Value):
-    experiments: PositiveInt = 40
+    experiments: PositiveInt = 300
     """The most model calls that one column's diagnosis may make."""
     seconds: PositiveFloat = 300
     """The most time that one column's diagnosis may take."""

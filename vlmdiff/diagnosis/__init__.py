@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from vlmdiff.diagnosis.column_diagnosis import ColumnDiagnosis
 from vlmdiff.diagnosis.columns import cases
 from vlmdiff.diagnosis.experiments.harness import Harness
+from vlmdiff.diagnosis.explain.findings import conclusion
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.findings import Depth, Experiment, Progress, Verdict, worst
@@ -66,12 +67,14 @@ class _Diagnosis:
         # The reference's own faults come last: the first finding is about an engine under test.
         ordered = sorted(examined, key=lambda column: column.case.candidate.name == run.reference)
         note, seconds = " ".join(filter(None, self._notes)), time.monotonic() - self._began
+        found = tuple(finding for column in ordered for finding in column.findings())
+        progress = Progress(depth=self._depth, activity=activity, note=note, seconds=seconds)
         self._publish(
             run.replace(
                 results=results,
                 verdict=worst(verdicts),
-                findings=tuple(finding for column in ordered for finding in column.findings()),
+                findings=found,
                 experiments=tuple(self._experiments),
-                diagnosis=Progress(depth=self._depth, activity=activity, note=note, seconds=seconds),
+                diagnosis=progress.replace(conclusion=conclusion(results, found) if depth == "full" else ""),
             )
         )

@@ -1,9 +1,10 @@
-"""A candidate column beside its reference, and the symptoms and hypotheses about it."""
+"""A candidate column beside its reference, and the symptoms found in it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from vlmdiff.diagnosis.kinds import CAUSES
 from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.inputs.conversation import Conversation
 from vlmdiff.inputs.decoding import Decoding
@@ -11,7 +12,8 @@ from vlmdiff.inputs.images import Blobs
 from vlmdiff.runtime.backend import Vocabulary
 from vlmdiff.runtime.pool import ConfiguredBackend
 from vlmdiff.runtime.reconstruction import PASTED
-from vlmdiff.schema.findings import Cause, Finding, Status
+from vlmdiff.schema.differences import Difference
+from vlmdiff.schema.findings import Cause, Status
 from vlmdiff.schema.run import Result, Run
 from vlmdiff.transforms.overrides import Overrides
 
@@ -50,57 +52,51 @@ class ColumnEvidence:
         """An unknown server may take them after the temperature and the penalties."""
         return self.result.seen("settings") or (self.decoding.greedy and not self.decoding.penalised)
 
-    def fix(self, cause: Cause, otherwise: str, value: object = "the reference's value") -> str:
-        """In the engine's own terms where its adapter has them."""
-        return self.fixes.get(cause, otherwise).replace("{value}", str(value))
 
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Symptom:
-    """A finding, and what the verdict and the experiments need to know about it."""
+    """A difference, and what is known about its part in the answer. It ends up as a Finding."""
 
-    finding: Finding
+    difference: Difference
+    details: tuple[Difference, ...] = ()
+    status: Status = "observed"
     decisive: bool = True
     """Whether it makes the verdict a mismatch."""
+    provisional: bool = False
+    """It stands only until experiments have looked for the cause."""
     part: Literal["prompt", "pixels"] | None = None
     """The input that was seen to differ, which the reference can be given."""
     follows: tuple[Cause, ...] = ()
     """It is a consequence of the first of these causes that is found too."""
     imitation: Overrides | None = None
-    """Should make the reference generate this column's answer."""
-    cured: Callable[[Result], bool] | None = None
-    """Whether the answer after the repair is rid of the symptom. By default, answers must converge."""
-
-    def amended(self, **changes: Any) -> "Symptom":
-        return replace(self, finding=self.finding.replace(**changes))
-
-    def tested(self, experiment: int, proven: bool) -> "Symptom":
-        status = "proven" if proven else self.finding.status
-        return self.amended(status=status, experiments=(*self.finding.experiments, experiment))
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    """Something that an engine may have done to inputs that it does not show."""
-
-    cause: Cause
-    action: str
-    """What the engine did, as a phrase that follows its name."""
-    imitation: Overrides = field(default_factory=Overrides)
-    rewrite: Callable[[str], str] | None = None
-    """Imitates it in the rendered prompt."""
-    keep: slice | None = None
-    """Imitates it in the prompt's IDs."""
+    """Should make the reference do the same."""
     repair: Overrides | None = None
-    repair_both: bool = True
-    """The repair goes to the reference as well: it makes an input that the step leaves alone."""
-    advice: str = ""
-    """The fix, where the engine's own does not say it."""
-    value: str = "the reference's value"
-    likely: bool = True
-    """Else it is a guess that costs a vision pass, and is tried last."""
-    family: str = ""
-    """Steps of one family look alike, so all are tried before one is named."""
+    repair_scope: Literal["candidate", "reference", "everyone"] = "candidate"
+    experiments: tuple[int, ...] = ()
+    harmless: bool = False
+    fix_checked: bool = False
+
+    @property
+    def cause(self) -> Cause:
+        return CAUSES[self.difference.kind]
+
+    def tested(self, experiment: int, proven: bool) -> None:
+        self.experiments += (experiment,)
+        if proven:
+            self.status, self.decisive = "proven", True
+
+
+def roots_of(symptoms: Sequence[Symptom]) -> dict[Symptom, list[Symptom]]:
+    """Each root cause, with what follows from it through any chain of consequences."""
+    found: dict[Symptom, list[Symptom]] = {}
+    for symptom in symptoms:
+        chain = [symptom]
+        while above := next(
+            (s for cause in chain[-1].follows for s in symptoms if s.cause == cause and s not in chain), None
+        ):
+            chain.append(above)
+        found.setdefault(chain[-1], []).extend(chain[:1] if len(chain) > 1 else ())
+    return found
 
 
 @dataclass
@@ -137,31 +133,12 @@ class Case:
     def has_images(self) -> bool:
         return any(self.candidate.conversation.images())
 
-    @property
-    def pair(self) -> tuple[str, ...]:
-        return (self.candidate.name, self.reference.name) if self.reference else (self.candidate.name,)
+    def columns_for(self, symptom: Symptom) -> tuple[str, ...]:
+        """The columns that the symptom's repair applies to."""
+        if symptom.repair_scope == "everyone":
+            return tuple(column.name for column in self.run.request.columns if column.backend)
+        return (self.run.reference if symptom.repair_scope == "reference" else self.candidate.name,)
 
     @property
-    def everyone(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.run.request.columns if column.backend)
-
-    def finding(
-        self,
-        cause: Cause,
-        summary: str,
-        fix: str,
-        *evidence: str,
-        status: Status = "observed",
-        repair: Overrides | None = None,
-        columns: tuple[str, ...] | None = None,
-    ) -> Finding:
-        return Finding(
-            backend=self.candidate.name,
-            cause=cause,
-            status=status,
-            summary=summary,
-            fix=fix,
-            evidence=evidence,
-            repair=repair,
-            repair_columns=() if repair is None else columns or (self.candidate.name,),
-        )
+    def can_ask(self) -> bool:
+        return self.candidate.configured is not None and not self.candidate.pasted

@@ -1,19 +1,20 @@
 """One column's diagnosis, stage by stage."""
 
 import asyncio
-from typing import get_args
+import logging
 
-from vlmdiff.diagnosis.case import Case, Symptom
-from vlmdiff.diagnosis.causes import OBSERVERS
-from vlmdiff.diagnosis.differences import prompts
+from vlmdiff.diagnosis.case import Symptom
+from vlmdiff.diagnosis.differences import observe
 from vlmdiff.diagnosis.experiments.harness import BudgetSpentError, Harness
 from vlmdiff.diagnosis.experiments.investigation import Investigation
+from vlmdiff.diagnosis.explain.findings import findings
 from vlmdiff.diagnosis.replay.drift import usable_steps
 from vlmdiff.diagnosis.verdict import judge
 from vlmdiff.errors import EngineError
-from vlmdiff.schema.findings import Cause, Drift, Finding
+from vlmdiff.schema.findings import Drift, Finding
 from vlmdiff.schema.run import Result
 
+log = logging.getLogger(__name__)
 _PENDING = "The replay has not ended."
 
 
@@ -27,10 +28,8 @@ class ColumnDiagnosis:
         self._remark = ""
 
     def observe(self) -> None:
-        """Compares pixels: call it off the event loop."""
-        if self.case.result.status == "ok":
-            symptoms = [s for observer in OBSERVERS for s in observer(self.case)]
-            self.symptoms = symptoms + _unclaimed(self.case, symptoms)
+        """Call this off the event loop, because it compares pixels."""
+        self.symptoms = observe(self.case)
 
     async def replay(self) -> None:
         harness, case, candidate = self.harness, self.case, self.case.candidate
@@ -93,11 +92,12 @@ class ColumnDiagnosis:
             note = f"The experiments on {name} ran out of time. Raise diagnosis.seconds to go further."
         except BudgetSpentError:
             note = f"The experiments on {name} used their budget. Raise diagnosis.experiments to go further."
-        except EngineError as error:
-            self.harness.record("control", "An experiment failed.", error=error)
-            note = f"An experiment on {name} failed: {error}"
+        except Exception:  # the other columns still get their experiments
+            log.exception("The experiments on %s failed", name)
+            note = f"The experiments on {name} failed. The traceback is on vlmdiff's standard error."
         left, before = investigation.left, self.case.replay
-        if left and before and left.by_logprobs and left.level == "fault":
+        suspects = any(s.status == "suspected" and s.experiments for s in self.symptoms)
+        if left and before and left.by_logprobs and left.level == "fault" and not suspects:
             self._remark = " No experiment accounted for it."
             if left.drift < before.drift * 0.9:
                 self._remark = f" After what was found, {left.floors:.1f} floors are left unexplained."
@@ -114,7 +114,9 @@ class ColumnDiagnosis:
             verdict, reason = "inconclusive", _PENDING
         drift = None
         if replay and replay.by_logprobs:
-            drift = Drift(mean=replay.drift, floor=replay.floor, by_token=replay.by_token)
+            drift = Drift(
+                mean=replay.drift, floor=replay.floor, by_token=replay.by_token, outliers=replay.outliers
+            )
         judged: dict[str, object] = {
             "verdict": verdict,
             "verdict_reason": reason + self._remark,
@@ -125,45 +127,4 @@ class ColumnDiagnosis:
         return case.run.result(case.candidate.name).replace(**self._rebuilt, **judged)
 
     def findings(self) -> list[Finding]:
-        return _folded(self.symptoms)
-
-
-def _unclaimed(case: Case, symptoms: list[Symptom]) -> list[Symptom]:
-    """Other prompt IDs are a mismatch, even when no cause recognises the difference as its own."""
-    changes = case.once(prompts.difference).ids
-    if not changes or any(s.part and s.decisive for s in symptoms):
-        return []
-    moved = any(change.holds_image for change in changes)
-    cause: Cause = "image_order" if moved else "chat_template"
-    summary = f"{case.who}'s prompt has {'an image in another place' if moved else 'other tokens'}."
-    fix = case.candidate.fix(cause, "Use the model's own chat template.")
-    evidence = (prompts.described_ids(case, change) for change in changes[:3])
-    return [Symptom(case.finding(cause, summary, fix, *evidence), part="prompt")]
-
-
-def _folded(symptoms: list[Symptom]) -> list[Finding]:
-    """Root causes in causal order, guesses after what is known, and consequences inside their cause."""
-    causes: tuple[Cause, ...] = get_args(Cause)
-
-    def place(symptom: Symptom) -> tuple[int, int]:
-        finding = symptom.finding
-        standing = {"suspected": 1, "ruled_out": 2}.get(finding.status, 0)
-        if finding.cause == "sampling" and not symptom.decisive:
-            standing = -1  # nothing else can be read off a sampled answer until this is known
-        return standing, causes.index(finding.cause) if standing <= 0 else 0
-
-    def parent(symptom: Symptom) -> Symptom | None:
-        """The root that it follows from, through any chain of consequences."""
-        chain = [symptom]
-        while above := next(
-            (o for c in chain[-1].follows for o in symptoms if o.finding.cause == c and o not in chain),
-            None,
-        ):
-            chain.append(above)
-        return chain[-1] if len(chain) > 1 else None
-
-    roots = sorted((s for s in symptoms if parent(s) is None), key=place)
-    return [
-        root.finding.replace(consequences=tuple(one.finding for one in symptoms if parent(one) is root))
-        for root in roots
-    ]
+        return findings(self.case, self.symptoms)

@@ -3,11 +3,12 @@
 import itertools
 
 from vlmdiff.diagnosis.case import Case, Symptom
-from vlmdiff.diagnosis.differences import image_loading
+from vlmdiff.diagnosis.differences.template import prompt_counts
+from vlmdiff.diagnosis.evidence import image_loading
 from vlmdiff.diagnosis.replay.drift import MARGIN, NOISE, Replay
 from vlmdiff.diff.divergence import divergent_token
 from vlmdiff.schema.findings import Verdict
-from vlmdiff.schema.trace import EVIDENCE
+from vlmdiff.schema.trace import EVIDENCE, SAYS_IT_RUNS
 
 _ADD_A_REFERENCE = (
     "A transformers backend as the reference would replay the answer and tell noise from a fault."
@@ -16,9 +17,27 @@ _ADD_A_REFERENCE = (
 
 def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, str]:
     """`obstacle` says why there is no replay, or no comparison."""
+    verdict, reason = _judge(case, symptoms, obstacle)
+    remarks = []
+    if (counts := prompt_counts(case)) and not symptoms:
+        remarks.append(f"It counted {counts[1]:,} prompt tokens and the reference {counts[0]:,}.")
+        if case.replay and case.replay.by_logprobs and case.replay.level == "noise":
+            remarks.append("Its logprobs show no effect of that.")
+        elif verdict in ("identical", "noise"):
+            verdict, reason = (
+                "inconclusive",
+                "The same answer. Its logprobs would show whether its prompt differs.",
+            )
+    name = case.result.engine and case.result.engine.libraries.get(SAYS_IT_RUNS)
+    if name and verdict in ("mismatch", "inconclusive"):
+        remarks.append(f"It calls its model {name}, which may be only another name.")
+    return verdict, " ".join([reason, *remarks]).strip()
+
+
+def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, str]:
     candidate, reference, replay = case.candidate, case.reference, case.replay
     measured = _measured(replay) if replay else ""
-    if any(s.decisive for s in symptoms) or _counts_differ(case):
+    if any(s.decisive for s in symptoms):
         same = reference and reference.result.text == candidate.result.text
         return "mismatch", " ".join(
             filter(None, ["This answer matches all the same." if same else "", measured])
@@ -36,7 +55,9 @@ def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, 
             else "No floor could be measured."
         )
         return "inconclusive", f"{measured} That is between noise and a fault. {settle}"
-    unseen = _unseen(case)
+    unseen, counted = _unseen(case), prompt_counts(case)
+    if counted and symptoms and not replay:
+        return "inconclusive", f"The counts of prompt tokens differ. {obstacle or _ADD_A_REFERENCE}"
     expected, actual = reference.result, candidate.result
     if (
         expected.text.strip() == actual.text.strip() if candidate.pasted else expected.text == actual.text
@@ -46,7 +67,10 @@ def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, 
                 "inconclusive",
                 f"The same answer, but its logprobs are far off. {_ADD_A_REFERENCE}",
             )
-        return "identical", f"The same answer, and no difference in anything observed.{unseen}"
+        return (
+            "identical",
+            f"The same answer{', and no difference in anything observed' * (not counted)}.{unseen}",
+        )
     if replay is None:
         return "inconclusive", f"No observed input differs.{unseen} {obstacle or _ADD_A_REFERENCE}"
     if not replay.by_logprobs:
@@ -71,14 +95,11 @@ def _measured(replay: Replay) -> str:
         if replay.floor
         else ""
     )
-    return f"Drift is {replay.drift:.2g}{floors}."
-
-
-def _counts_differ(case: Case) -> bool:
-    counts = {
-        candidate.result.prompt_token_count for candidate in (case.candidate, case.reference) if candidate
-    }
-    return len(counts - {None, 0}) > 1 and not case.both_saw("prompt_token_ids")
+    wrong = ""
+    if outliers := replay.outliers:
+        more = f", and {len(outliers) - 1:,} more" * (len(outliers) > 1)
+        wrong = f" Token {outliers[0] + 1:,} is further off than rounding can put it{more}."
+    return f"Drift is {replay.drift:.2g}{floors}.{wrong}"
 
 
 def _above_the_floor(case: Case, replay: Replay, measured: str) -> tuple[Verdict, str]:

@@ -97,6 +97,11 @@ class Vocabulary(Protocol):
     @property
     def bos(self) -> str | None: ...
 
+    @property
+    def pixel_limits(self) -> dict[str, int]:
+        """`min_pixels` and `max_pixels`, for a processor that bounds an image's area."""
+        return {}
+
     def encode(self, text: str) -> list[int]:
         """Adds no special tokens of its own."""
 

@@ -4,6 +4,7 @@ A step is written `name` or `name:argument`. A step keeps the EXIF orientation a
 unless it is about them, so steps can be combined. The result is stored without loss, as PNG.
 """
 
+import re
 from collections.abc import Callable, Sequence
 
 from PIL import ExifTags, Image, ImageOps
@@ -41,6 +42,10 @@ def _colours(change: Callable[[Picture], Picture]) -> Callable[[Picture], Pictur
     return keeping_alpha
 
 
+def _channels(order: str) -> Callable[[Picture], Picture]:
+    return _colours(lambda rgb: Image.merge("RGB", [rgb.getchannel(name) for name in order.upper()]))
+
+
 def _max_side(image: Picture, side: int) -> Picture:
     return ImageOps.contain(image, (side, side)) if max(image.size) > side else image
 
@@ -56,11 +61,13 @@ _PLAIN: dict[str, Callable[[Picture], Picture]] = {
     "alpha_black": _on("black"),
     "rgb": lambda image: image.convert("RGB"),  # drops alpha and clips 16 bits, as most loaders do
     "scale_16_bit": to_8_bit,
-    "bgr": _colours(lambda rgb: Image.merge("RGB", rgb.split()[::-1])),
+    **{order: _channels(order) for order in ("bgr", "gbr", "brg", "rbg", "grb")},
     "grey": _colours(ImageOps.grayscale),
     "invert": _colours(ImageOps.invert),
     "mirror": ImageOps.mirror,
     "flip": ImageOps.flip,
+    "transpose": lambda image: image.transpose(Image.Transpose.TRANSPOSE),
+    "transverse": lambda image: image.transpose(Image.Transpose.TRANSVERSE),
     "crop_square": lambda image: ImageOps.fit(image, (min(image.size),) * 2),
     "pad_square": lambda image: ImageOps.pad(image.convert("RGB"), (max(image.size),) * 2, color="gray"),
 }
@@ -74,11 +81,16 @@ NORMALISE = ("upright", "scale_16_bit", "alpha_white", "rgb")
 """What `normalise` stands for. After these, every loader reads the same pixels."""
 
 
+def _size(step: str) -> tuple[int, int] | None:
+    found = re.fullmatch(r"resize:([1-9][0-9]{0,3})x([1-9][0-9]{0,3})", step)
+    return (int(found[1]), int(found[2])) if found else None
+
+
 def check_step(step: str) -> str:
     name, _, argument = step.partition(":")
     numbered = name in _WITH_NUMBER and argument.isdecimal() and 0 < int(argument) <= 10_000
-    if not (numbered or step in _PLAIN or step == "normalise"):
-        known = ["normalise", *_PLAIN, *(f"{name}:N" for name in _WITH_NUMBER)]
+    if not (numbered or _size(step) or step in _PLAIN or step == "normalise"):
+        known = ["normalise", *_PLAIN, *(f"{name}:N" for name in _WITH_NUMBER), "resize:WxH"]
         raise ValueError(f"unknown image step {step!r}; the steps are {', '.join(known)}")
     return step
 
@@ -91,7 +103,10 @@ def take_steps(image: Picture, steps: Sequence[str]) -> tuple[Picture, int]:
         name, _, argument = step.partition(":")
         if name == "upright" and orientation != 1:
             image.getexif()[_ORIENTATION] = orientation  # an earlier step may have made a bare copy
-        image = _WITH_NUMBER[name](image, int(argument)) if argument else _PLAIN[name](image)
+        if size := _size(step):
+            image = image.resize(size)
+        else:
+            image = _WITH_NUMBER[name](image, int(argument)) if argument else _PLAIN[name](image)
         if name in ("upright", "ignore_exif"):
             orientation = 1
     return image, orientation

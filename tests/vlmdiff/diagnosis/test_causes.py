@@ -114,7 +114,8 @@ async def test_the_search_goes_on_to_a_second_hidden_cause(diagnosed, engine):
 
 
 async def test_a_fault_that_is_not_among_the_hypotheses_is_left_unproven(diagnosed, engine):
-    reworded = rewritten_prompt(lambda prompt: prompt.replace("user\n", "system\n"))
+    reworded = rewritten_prompt(lambda prompt: prompt.replace("user\n", "Where is it? "))
     run = await diagnosed(PLAIN, prod=engine(reworded, view="plain"))
     assert run.verdict == "mismatch"
-    assert "proven" not in [finding.status for finding in run.findings]
+    assert [(f.cause, f.status) for f in run.findings] == [("chat_template", "suspected")]
+    assert "which step is unknown" in run.findings[0].summary

@@ -18,6 +18,11 @@ from vlmdiff.transforms.overrides import Overrides
 RED, BLUE = saved(picture("red")), saved(picture("blue", "circle", "bottom right"))
 
 
+def said(finding):
+    """A text alone fits several steps. One is in the summary, and its rivals are in the evidence."""
+    return " ".join((finding.summary, *finding.evidence))
+
+
 def found(run):
     return [(finding.cause, finding.status) for finding in run.findings]
 
@@ -61,22 +66,22 @@ async def test_a_printed_list_and_moved_images_are_each_located(diagnosed, engin
 
 
 async def demo_with(diagnosed, engine, system, scenes):
-    """The first scene on which a demo that sends this system message answers otherwise."""
+    """The first scene on which a demo that sends this system message differs by more than a near-tie."""
     for scene in scenes:
-        reference, demo = (await diagnosed(scene, "static", demo=engine(default_system(system)))).results
-        if reference.text != demo.text:
+        _, demo = (await diagnosed(scene, "replay", demo=engine(default_system(system), view="text"))).results
+        if demo.verdict == "mismatch":
             columns = (Column(name="hf", backend="hf"), Column(name="demo", pasted=demo.text))
             return scene[0].replace(columns=columns), scene[1]
     raise AssertionError("The system message changed no answer.")
 
 
 async def test_a_pasted_answer_alone_shows_that_an_empty_system_message_explains_it(diagnosed, engine):
-    questions = ("Describe the image.", "What colour is it?", "Where is it?", "What do you see?")
+    questions = ("Where?", "Describe it.")
     scenes = (
         ask(saved(picture(c, place=p)), q) for q in questions for c in ("green", "cyan") for p in PLACES
     )
     run = await diagnosed(await demo_with(diagnosed, engine, "", scenes))
-    (finding,) = (finding for finding in run.findings if "empty system message" in finding.summary)
+    (finding,) = (finding for finding in run.findings if "empty system message" in said(finding))
     assert (finding.backend, finding.cause, finding.status) == ("demo", "chat_template", "suspected")
     assert "proven" not in dict(found(run)).values()
 
@@ -92,7 +97,7 @@ async def test_the_boxes_of_a_pasted_answer_and_of_the_engine_are_both_drawn(dia
     )
     assert drawn == [("hf", "0"), ("demo", "50")]
     assert run.verdict == "mismatch"
-    assert any("mirrored" in finding.summary for finding in run.findings)
+    assert any("mirrored" in said(finding) for finding in run.findings)
 
 
 class EndlessWhitespace:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from tests.support.altered import Altered, cache_keyed_by, rewritten_prompt
+from tests.support.altered import Edited, cache_keyed_by, each_step, rewritten_prompt
 from tests.support.requests import ask
 from tests.support.toy import picture, saved
 from vlmdiff.inputs.images import open_image
@@ -17,24 +17,9 @@ RED, BLUE = saved(picture("red")), saved(picture("blue"))
 PLAIN = ask(RED, DESCRIBE, max_tokens=12)
 
 
-class Edited(Altered):
-    """`edit(update)` changes what the engine reports."""
-
-    def __init__(self, engine, edit):
-        vars(self).update(vars(engine), edit=edit)
-
-    async def stream(self, job):
-        async for update in super().stream(job):
-            yield self.edit(update)
-
-
 def without_prompt_text(update):
     hidden = {"prompt": None, "provenance": update.fields["provenance"] | {"prompt": "unavailable"}}
     return replace(update, fields=update.fields | hidden)
-
-
-def each_step(change):
-    return lambda u: u._replace(steps=tuple(map(change, u.steps))) if isinstance(u, Delta) else u
 
 
 def proven(run):
@@ -96,7 +81,8 @@ async def test_logprobs_taken_after_sampling_are_not_blamed_on_the_model(diagnos
     one_hot = each_step(lambda step: Step(step.id, 0, ((step.id, 0), (0, -9999))))
     assert (await diagnosed(PLAIN, prod=Edited(engine(view="plain"), one_hot))).verdict == "identical"
     scaled = each_step(lambda step: Step(step.id, step.logprob * 2, tuple((t, v * 2) for t, v in step.top)))
-    run = await diagnosed(ask(RED, DESCRIBE, temperature=0.5), prod=Edited(engine(view="plain"), scaled))
+    prod = Edited(engine(view="plain"), scaled, when=lambda job: job.decoding.temperature == 0.5)
+    run = await diagnosed(ask(RED, DESCRIBE, temperature=0.5), prod=prod)
     assert (run.verdict, [finding.cause for finding in run.findings]) == ("inconclusive", ["sampling"])
 
 
@@ -108,7 +94,7 @@ async def test_one_logprob_a_token_under_json_mode_gives_no_drift_of_zero(diagno
     assert run.results[1].drift is None
 
 
-async def test_a_server_that_names_another_model_is_suspected_of_running_it(diagnosed, engine):
+async def test_a_server_that_names_another_model_gets_a_remark_and_no_finding(diagnosed, engine):
     def other_name(update):
         if isinstance(update, Delta):
             return update
@@ -118,7 +104,8 @@ async def test_a_server_that_names_another_model_is_suspected_of_running_it(diag
     run = await diagnosed(
         PLAIN, "replay", prod=Edited(engine(Overrides(images=("invert",)), view="text"), other_name)
     )
-    assert "org/Other-7B" in run.findings[0].summary
+    assert (run.findings, "org/Other-7B" in run.results[1].verdict_reason) == ((), True)
+    assert (await diagnosed(PLAIN, prod=Edited(engine(view="plain"), other_name))).verdict == "identical"
 
 
 async def test_a_penalty_that_only_tips_a_near_tie_is_not_noise(diagnosed, engine):

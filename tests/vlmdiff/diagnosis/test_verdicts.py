@@ -110,6 +110,6 @@ async def test_diagnose_proves_a_stored_run_and_keeps_its_experiments_with_it(ru
     await runner.diagnose(run.id)
     await runner.finished(run.id)
     kept = store.get(run.id)
-    (proof,) = (kept.experiments[index] for index in kept.findings[0].experiments)
-    assert kept.findings[0].status == "proven"
+    proof, repair = (kept.experiments[index] for index in kept.findings[0].experiments)
+    assert (kept.findings[0].status, kept.findings[0].fix_checked, repair.explains) == ("proven", True, True)
     assert proof.after < proof.floor < proof.before

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from statistics import fmean
 from typing import Literal, TypeVar
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
+from vlmdiff.diagnosis.columns import cases
 from vlmdiff.diagnosis.replay import drift, retokenize
-from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, MARGIN, Replay
+from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
 from vlmdiff.errors import EngineError
 from vlmdiff.runtime.backend import Precision, Scored
 from vlmdiff.runtime.generation import Generation
@@ -18,13 +19,14 @@ from vlmdiff.runtime.reconstruction import with_token_text
 from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.findings import Experiment
 from vlmdiff.schema.job import Job
+from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Trace, TraceBuilder
 from vlmdiff.transforms.overrides import Overrides
 
 Outcome = TypeVar("Outcome")
+Kind = Literal["imitate", "repair", "control"]
 _MOST_GUESSES = 8
-_LOWEST_FOR_TEXT = 0.01
 
 
 class BudgetSpentError(Exception):
@@ -32,6 +34,8 @@ class BudgetSpentError(Exception):
 
 
 class Harness:
+    """A *request* here is a Job before any column's own fixes and overrides: what both would be sent."""
+
     def __init__(
         self, case: Case, pool: BackendPool, experiments: list[Experiment], say: Callable[[str], None]
     ) -> None:
@@ -40,6 +44,8 @@ class Harness:
         """The run's images and tiles, and the tiles of whatever was prepared here."""
         self.priority = Priority.EXPERIMENT if case.run.origin.batch_id else Priority.REPLAY
         self.calls_left: int | None = None
+        request = case.run.request
+        self.request = Job(request.conversation.for_column(case.candidate.name), request.decoding, case.blobs)
         self._began = time.monotonic()
 
     def open_budget(self) -> None:
@@ -57,12 +63,11 @@ class Harness:
 
     def begin(self, activity: str) -> None:
         self._began = time.monotonic()
-        left = "" if self.calls_left is None else f" ({self.calls_left} model calls left)"
-        self._say(f"{self.case.candidate.name}: {activity}{left}")
+        self._say(f"{self.case.candidate.name}: {activity}")
 
     def record(
         self,
-        kind: Literal["imitate", "repair", "control"],
+        kind: Kind,
         description: str,
         before: Replay | None = None,
         after: Replay | None = None,
@@ -71,7 +76,7 @@ class Harness:
         text: str | None = None,
         error: Exception | None = None,
     ) -> int:
-        """The description must not quote the conversation: private reports keep it."""
+        """The description must not quote the conversation, because private reports keep it."""
         self._experiments.append(
             Experiment(
                 backend=self.case.candidate.name,
@@ -86,35 +91,66 @@ class Harness:
                 seconds=time.monotonic() - self._began,
             )
         )
+        self._began = time.monotonic()
         return len(self._experiments) - 1
 
-    async def job(self, *changes: Overrides, candidate: ColumnEvidence | None = None) -> Job:
-        """What the reference, or `candidate`, would be sent after these changes to the request."""
-        request = self.case.run.request
-        return await self._pool.job(
-            request, request.column((candidate or self.reference).name), self.blobs, *changes
-        )
+    @contextmanager
+    def attempt(self, kind: Kind, activity: str) -> Iterator[None]:
+        """An experiment that fails is recorded, and the code after it goes on."""
+        self.begin(activity)
+        try:
+            yield
+        except EngineError as error:
+            self.record(kind, f"{activity}: this failed.", error=error)
 
-    async def as_configured(self, candidate: ColumnEvidence) -> Job:
-        """What the request and the config alone say that `candidate` is sent."""
+    def _as_request(self, request: Job) -> Request:
+        return self.case.run.request.replace(conversation=request.conversation, decoding=request.decoding)
+
+    async def job(self, *changes: Overrides, request: Job | None = None, column: str = "") -> Job:
+        """What the reference, or `column`, is sent for the run's request, or for `request`."""
+        request = request or self.request
+        sent = self._as_request(request)
+        return await self._pool.job(sent, sent.column(column or self.reference.name), request.blobs, *changes)
+
+    async def as_configured(self, column: ColumnEvidence) -> Job:
+        """What the request and the config alone say that `column` is sent."""
         request = self.case.run.request
         return await self._pool.job(
-            request, request.column(candidate.name).replace(planted=None), self.case.blobs
+            request, request.column(column.name).replace(planted=None), self.case.blobs
         )
 
     @staticmethod
     async def overridden(job: Job, *changes: Overrides) -> Job:
         return await asyncio.to_thread(job.with_overrides, *changes)
 
-    async def ask(self, candidate: ColumnEvidence, *changes: Overrides) -> Result:
-        configured = self._configured(candidate)
+    async def ask(self, column: ColumnEvidence, *changes: Overrides, request: Job | None = None) -> Result:
+        answer = Generation(column.name, self._configured(column))
         self._spend()
-        answer = Generation(candidate.name, configured)
-        await answer.produce(await self.job(*changes, candidate=candidate), self.priority)
+        await answer.produce(await self.job(*changes, request=request, column=column.name), self.priority)
         if answer.status != "ok":
             raise EngineError(answer.error or "The engine did not answer.")
         self.blobs |= answer.builder.blobs
         return await with_token_text(answer.result(), self._pool.vocabularies)
+
+    async def rerun(
+        self, repair: Overrides, columns: Sequence[str], *also: Overrides, request: Job | None = None
+    ) -> Case:
+        """The case as it would be with `repair` on those columns, and `also` on both."""
+        case, request = self.case, request or self.request
+        pair = [column for column in (case.reference, case.candidate) if column]
+        fixes = {column.name: ((repair,) if column.name in columns else ()) + also for column in pair}
+        results = [
+            await self.ask(column, *fixes[column.name], request=request)
+            if fixes[column.name] or request is not self.request
+            else case.run.result(column.name)
+            for column in pair
+        ]
+        sent = self._as_request(request)
+        changed = tuple(c.replace(fixes=(*c.fixes, *fixes[c.name])) for c in sent.columns if c.name in fixes)
+        run = case.run.replace(
+            request=sent.replace(columns=changed), results=tuple(results), reference=pair[0].name
+        )
+        return (await cases(run, {**self.blobs, **request.blobs}, self._pool))[-1][0]
 
     async def prepare(self, job: Job) -> Trace:
         builder = TraceBuilder()
@@ -124,78 +160,78 @@ class Harness:
 
     def with_inputs_of(self, job: Job, result: Trace, ids: bool = True, pixels: bool = True) -> Job:
         """The reference's job with whatever `result` showed of its own inputs in their place."""
-        changes: dict[str, object] = {"blobs": {**self.blobs, **job.blobs}}
+        job = replace(job, blobs={**self.blobs, **job.blobs})
         filler = self.reference.result.image_token_ids
         if ids and result.seen("prompt_token_ids") and result.prompt_token_ids:
-            candidate = set(result.image_token_ids) if filler else set()
-            changes["prompt_token_ids"] = tuple(
-                filler[0] if t in candidate else t for t in result.prompt_token_ids
-            )
-            if filler and candidate.isdisjoint(result.prompt_token_ids):
+            fillers = set(result.image_token_ids) if filler else set()
+            if filler and fillers.isdisjoint(result.prompt_token_ids):
                 job = job.with_overrides(Overrides(messages=("no_images",)))
+            tokens = tuple(filler[0] if token in fillers else token for token in result.prompt_token_ids)
+            job = replace(job, prompt_token_ids=tokens)
         elif ids and result.seen("prompt"):
-            changes["prompt"] = result.prompt
+            job = replace(job, prompt=result.prompt)
         if pixels and result.seen("pixels") and result.pixels and result.pixels.layout != "opaque":
-            changes["pixels"] = result.pixels
-        return replace(job, **changes)  # type: ignore[arg-type]
+            job = replace(job, pixels=result.pixels)
+        return job
 
-    async def replay(self, job: Job, answer: Result, like: Replay | None = None) -> Replay:
-        """Make the reference give `answer`. The floor of `like` is used in place of measuring one."""
-        steps = drift.usable_steps(answer)
-        masked = bool(steps) and self._may_be_masked(answer)
-        if steps:
-            tokens, given = [step.id for step in steps], [drift.reported(step) for step in steps]
-            if masked and all(len(top) < 2 for top in given):
-                raise EngineError("Under a JSON constraint, a replay needs more than one logprob a token.")
-            scored = await self._score(job, tokens, [list(top) for top in given], "float32")
-            by_token = drift.distances(given, scored, masked)
-        else:
-            tokens, scored = await self._score_text(job, answer)
-            by_token = drift.margins(scored)
-        if like and like.by_logprobs == bool(steps):
-            return Replay(scored, by_token, like.floor, like.by_logprobs)
-        # Over the reference's own likeliest tokens, so that a faulty engine's do not raise the floor.
-        exact = [one.candidates if masked else dict(one.step.top) for one in scored]
+    async def replay(self, job: Job, answer: Result, length: int | None = None) -> Replay:
+        """Make the reference give `answer`, or its first tokens, and measure the floor on the same input."""
+        return await self.with_floor(job, answer, await self.score(job, answer, length))
+
+    async def score(self, job: Job, answer: Result, length: int | None = None) -> Replay:
+        """A replay with no floor, which is enough to rank hypotheses and not to accept one."""
+        steps = drift.usable_steps(answer)[:length]
+        if not steps:
+            scored = await self._score_text(job, answer)
+            return Replay(scored, drift.margins(scored), by_logprobs=False)
+        masked, given = self._may_be_masked(job, answer), [drift.reported(step) for step in steps]
+        if masked and all(len(top) < 2 for top in given):
+            raise EngineError("Under a JSON constraint, a replay needs more than one logprob a token.")
+        scored = await self._score(job, [step.id for step in steps], [list(top) for top in given], "float32")
+        return Replay(
+            scored, drift.distances(given, scored, masked), True, drift.reversals(steps, scored, masked)
+        )
+
+    async def with_floor(self, job: Job, answer: Result, replay: Replay) -> Replay:
         precision = drift.coarser(answer, self.reference.result)
-        if max(by_token) < LOWEST_FLOOR and drift.coarser(self.reference.result) == "float32":
-            precision = "float32"  # it agrees more closely than any floor, so none is worth a pass
-        floor = await self._floor(job, tokens, exact, precision)
-        if floor and not steps:
-            floor = max(floor, _LOWEST_FOR_TEXT) * MARGIN
-        return Replay(scored, by_token, floor, by_logprobs=bool(steps))
-
-    def _may_be_masked(self, answer: Result) -> bool:
-        candidate = self.case.candidate
-        if candidate.decoding.constrained or candidate.decoding.replace(**candidate.departures).constrained:
-            return True
-        return drift.looks_like_json(answer.text) and not drift.looks_like_json(self.reference.result.text)
-
-    async def _floor(
-        self, job: Job, tokens: list[int], exact: list[dict[int, float]], precision: Precision
-    ) -> float | None:
-        if precision == "float32":
-            return LOWEST_FLOOR
+        exactly = max(replay.by_token) < LOWEST_FLOOR and drift.coarser(self.reference.result) == "float32"
+        if precision == "float32" or exactly:  # no floor is lower, so none is worth a pass
+            return replace(replay, rounding=(0.0,) * len(replay.by_token))
+        # Over the reference's own likeliest tokens, so that a faulty engine's do not raise the floor.
+        masked = replay.by_logprobs and self._may_be_masked(job, answer)
+        exact = [one.candidates if masked else dict(one.step.top) for one in replay.scored]
+        tokens = [one.step.id for one in replay.scored]
         try:
             rounded = await self._score(job, tokens, [list(top) for top in exact], precision)
         except EngineError:
-            return None
-        return max(LOWEST_FLOOR, fmean(drift.distances(exact, rounded)))
+            return replay
+        return replace(replay, rounding=drift.distances(exact, rounded))
 
-    async def _score_text(self, job: Job, answer: Result) -> tuple[list[int], list[Scored]]:
-        vocabulary, known = self.reference.vocabulary, answer.seen("token_ids") and answer.token_ids
-        reference = self.reference.result.token_ids or ()
+    def _may_be_masked(self, job: Job, answer: Result) -> bool:
+        if job.decoding.constrained or job.decoding.replace(**self.case.candidate.departures).constrained:
+            return True
+        return drift.looks_like_json(answer.text) and not drift.looks_like_json(self.reference.result.text)
+
+    async def _score_text(self, job: Job, answer: Result) -> list[Scored]:
+        vocabulary, known = self.reference.vocabulary, bool(answer.seen("token_ids") and answer.token_ids)
+        expected = self.reference.result.token_ids or ()
         tokens = (
-            list(known)
+            list(answer.token_ids or ())
             if known
-            else vocabulary and retokenize.first_guess(answer.text, reference, vocabulary)
+            else vocabulary and retokenize.first_guess(answer.text, expected, vocabulary)
         )
+        if vocabulary and not tokens and not answer.text and answer.finish_reason == "stop":
+            # An empty answer is an end token at once, and the likeliest one.
+            ends = [list(vocabulary.end_ids)]
+            (first,) = await self._score(job, ends[0][:1], ends, "float32") if ends[0] else (None,)
+            tokens, known = [max(first.candidates, key=first.candidates.__getitem__)] if first else None, True
         for _ in range(_MOST_GUESSES):
             if not tokens:
                 break
             scored = await self._score(job, tokens, [[] for _ in tokens], "float32")
             better = None if known or not vocabulary else retokenize.better_guess(tokens, scored, vocabulary)
             if better is None:
-                return tokens, scored
+                return scored
             tokens = better
         raise EngineError("The tokens behind its text could not be worked out.")
 
@@ -224,7 +260,7 @@ class Harness:
             self.calls_left -= 1
 
     @staticmethod
-    def _configured(candidate: ColumnEvidence) -> ConfiguredBackend:
-        if candidate.configured is None:
-            raise EngineError(f"{candidate.name} is no longer configured as it was for this run.")
-        return candidate.configured
+    def _configured(column: ColumnEvidence) -> ConfiguredBackend:
+        if column.configured is None:
+            raise EngineError(f"{column.name} is no longer configured as it was for this run.")
+        return column.configured

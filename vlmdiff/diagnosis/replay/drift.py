@@ -24,33 +24,91 @@ LOWEST_FLOOR = 1e-3
 """Two float32 engines agree to 1e-5, and the toy's floor in bfloat16 is 1.5e-2."""
 _MASKED = -1000
 _LARGEST_DIFFERENCE = 20
+_WRONG_TOKEN = 1.5
+"""The least shift, in logprob, of the margin between two tokens that can count as one wrong token."""
+_LOWEST_FOR_TEXT = 0.01
 
 
 @dataclass(frozen=True)
 class Replay:
     scored: Sequence[Scored]
     by_token: tuple[float, ...]
-    floor: float | None
     by_logprobs: bool
     """Else the answer came as text alone, and `by_token` is how far each token is below the likeliest."""
+    reversals: tuple[float, ...] = ()
+    """Where the reference prefers another token: by how much the two disagree on the margin."""
+    rounding: tuple[float, ...] | None = None
+    """The drift that rounding alone gives at each position of this very input. None until measured."""
 
     @property
     def drift(self) -> float:
         return fmean(self.by_token) if self.by_logprobs else max(self.by_token)
 
     @property
+    def rank(self) -> float:
+        """Lower fits better. Many hypotheses make a text possible, so those are ranked by its likelihood."""
+        return self.drift if self.by_logprobs else -sum(one.step.logprob for one in self.scored)
+
+    @property
+    def floor(self) -> float | None:
+        if self.rounding is None:
+            return None
+        mean = max(LOWEST_FLOOR, fmean(self.rounding))
+        # A text is judged by its worst token, and a longer one has more chances of an unlucky one.
+        return mean if self.by_logprobs else max(max(mean, _LOWEST_FOR_TEXT) * MARGIN, *self.rounding)
+
+    @property
     def floors(self) -> float:
         return self.drift / (self.floor or LOWEST_FLOOR)
 
     @property
+    def outliers(self) -> tuple[int, ...]:
+        """Positions whose token is wrong by more than rounding reaches in an answer of this length."""
+        if not (self.rounding and self.floor):
+            return ()
+        reach = self.floor * (2 * MARGIN + 2 * math.log(len(self.by_token)))
+        limit = max(_WRONG_TOKEN, reach, 4 * max(self.rounding))
+        return tuple(at for at, reversal in enumerate(self.reversals) if reversal > limit)
+
+    @property
+    def only_outliers(self) -> bool:
+        """Some tokens are wrong, and the others are at the floor."""
+        wrong = set(self.outliers)
+        rest = [value for at, value in enumerate(self.by_token) if at not in wrong]
+        return bool(wrong and rest) and fmean(rest) <= NOISE * (self.floor or 0)
+
+    @property
     def level(self) -> Level:
-        if self.floors <= NOISE + (1 / len(self.by_token) if self.by_logprobs else 0):
+        length = len(self.by_token) if self.by_logprobs else 1
+        if self.outliers:
+            return "fault"
+        if self.floors <= NOISE + (1 / length if self.by_logprobs else 0):
             return "noise"
-        fault = FAULT + FAULT_FOR_ONE_TOKEN / math.sqrt(len(self.by_token) if self.by_logprobs else 1)
+        fault = FAULT + FAULT_FOR_ONE_TOKEN / math.sqrt(length)
         return "fault" if self.floor and self.floors >= fault else "unsure"
 
     def accounts_for(self, before: "Replay") -> bool:
-        return before.level != "noise" and self.level == "noise" and self.drift <= before.drift / 2
+        """Whether the drift of `before` has fallen to the floor here, and not merely the floor risen."""
+        if before.level == "noise" or self.level == "fault" or self.floor is None:
+            return False
+        if before.only_outliers and self.level == "noise":
+            return True
+        return self.drift <= before.drift / (2 if self.level == "noise" else 4)
+
+    def first(self, length: int) -> "Replay":
+        rounding = self.rounding and self.rounding[:length]
+        cut = (self.scored[:length], self.by_token[:length], self.by_logprobs, self.reversals[:length])
+        return Replay(*cut, rounding)
+
+
+def pooled(replays: Sequence[Replay]) -> Replay:
+    """Several answers with logprobs and floors, judged as one long answer."""
+    return Replay(
+        [one for replay in replays for one in replay.scored],
+        tuple(value for replay in replays for value in replay.by_token),
+        by_logprobs=True,
+        rounding=tuple(value for replay in replays for value in replay.rounding or ()),
+    )
 
 
 def usable_steps(trace: Trace) -> tuple[Step, ...]:
@@ -88,6 +146,32 @@ def distances(
         return fmean(min(abs(difference - shift), _LARGEST_DIFFERENCE) for difference in apart)
 
     return tuple(at(top, one) for top, one in zip(given, scored, strict=True))
+
+
+def reversals(steps: Sequence[Step], scored: Sequence[Scored], masked: bool) -> tuple[float, ...]:
+    def at(step: Step, one: Scored) -> float:
+        given = reported(step)
+        # A token that the engine did not list is at most as likely as the last one that it did.
+        rivals = one.candidates if masked else one.candidates | dict(one.step.top[:1])
+        shifts = (
+            value - one.step.logprob - (given.get(token, min(given.values())) - step.logprob)
+            for token, value in rivals.items()
+            if value > one.step.logprob
+        )
+        return max(shifts, default=0.0)
+
+    return tuple(map(at, steps, scored))
+
+
+def disagreement(one: Trace, other: Trace) -> float:
+    """The mean difference in logprob between two answers of one engine, for as long as their tokens agree."""
+    gaps = []
+    for first, second in zip(usable_steps(one), usable_steps(other), strict=False):
+        given = reported(second)
+        gaps += [abs(value - given[token]) for token, value in reported(first).items() if token in given]
+        if first.id != second.id:
+            break
+    return fmean(gaps) if gaps else 0.0
 
 
 def looks_like_json(text: str) -> bool:

@@ -13,28 +13,12 @@ from vlmdiff.inputs.images import DEEP_MODES, Blobs, ImagePart, open_image
 from vlmdiff.schema.trace import Pixels
 from vlmdiff.transforms.image_steps import take_steps
 
-ACTIONS = {
-    "upright": "applied the photo's EXIF rotation",
-    "ignore_exif": "ignored the photo's EXIF rotation",
-    "alpha_white": "put the image's transparency on white",
-    "alpha_black": "put the image's transparency on black",
-    "rgb": "dropped the image's transparency",
-    "scale_16_bit": "scaled the 16-bit image to 8 bits",
-    "clip": "clipped the 16-bit image to 8 bits",
-    "bgr": "swapped the red and blue channels (BGR)",
-    "grey": "made the image grey",
-    "invert": "inverted the image's colours",
-    "mirror": "mirrored the image",
-    "flip": "turned the image upside down",
-    "rotate:90": "turned the image a quarter turn to the left",
-    "rotate:180": "turned the image by half a turn",
-    "rotate:270": "turned the image a quarter turn to the right",
-    "crop_square": "cropped the image to a square",
-    "pad_square": "padded the image to a square",
-}
 INTENDED = ("upright", "alpha_white", "scale_16_bit")
 """How a person sees the image."""
-ACCIDENTS = tuple(ACTIONS)[7:]
+ACCIDENTS = (
+    *("bgr", "grey", "invert", "mirror", "flip"),
+    *("rotate:90", "rotate:180", "rotate:270", "crop_square", "pad_square"),
+)
 UNDONE_BY = {"rotate:90": "rotate:270", "rotate:270": "rotate:90"} | {
     step: step for step in ("bgr", "invert", "mirror", "flip", "rotate:180")
 }
@@ -106,10 +90,8 @@ def readings(case: Case) -> list[tuple[Reading | None, Reading | None]]:
     ):
         return []
     images = list(case.candidate.conversation.images())[:_MOST_IMAGES]
-    if min(len(reference.tiles), len(candidate.tiles)) < len(
-        images
-    ):  # one is missing, and another would pass for it
-        return []
+    if min(len(reference.tiles), len(candidate.tiles)) < len(images):
+        return []  # one is missing, and another would pass for it
     return list(
         zip(_readings(reference, images, case.blobs), _readings(candidate, images, case.blobs), strict=True)
     )

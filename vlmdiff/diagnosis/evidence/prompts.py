@@ -7,12 +7,13 @@ from typing import NamedTuple
 from rapidfuzz import fuzz
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
+from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diff.alignment import Change, Span, changes, prompt_spans, special_texts, words
 from vlmdiff.inputs.conversation import Conversation, Role, TextPart
+from vlmdiff.schema.differences import Difference, Place
 from vlmdiff.transforms.message_steps import STEPS
 
 _PLACEHOLDERS = ("<IMAGE_TOKEN>", "<image>")
-_SAMPLE = 60
 
 
 class Said(NamedTuple):
@@ -99,16 +100,10 @@ class TextChange(NamedTuple):
     reference: str
     candidate: str
 
-    def described(self, reference: str, candidate: str) -> str:
-        where = f"At character {self.at + 1:,}, after {self.before!r}" if self.before else "At the start"
-        has, lacks = quoted(self.candidate), quoted(self.reference)
-        return f"{where}: {candidate} has {has} where {reference} has {lacks}."
-
-
-def quoted(text: str) -> str:
-    if len(text) > 2 * _SAMPLE:
-        return f"{text[:_SAMPLE]!r} … {text[-_SAMPLE:]!r}"
-    return repr(text) if text else "nothing"
+    @property
+    def difference(self) -> Difference:
+        at = Place(unit="character", index=self.at)
+        return difference("text", self.before, at, self.reference, self.candidate)
 
 
 def text_changes(reference: str, candidate: str, specials: set[str]) -> list[TextChange]:
@@ -135,7 +130,7 @@ class IdChange(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Difference:
+class PromptDiff:
     ids: list[IdChange] | None
     text: list[TextChange] | None
     """Each is None unless both engines showed it."""
@@ -166,9 +161,9 @@ class Difference:
         return change if shorter > 1 and lost_words and all(span.image for span in change.candidate) else None
 
 
-def difference(case: Case) -> Difference:
+def compare(case: Case) -> PromptDiff:
     if case.reference is None:
-        return Difference(None, None)
+        return PromptDiff(None, None)
     reference, candidate = case.reference.result, case.result
     specials, ids, text = special_texts(reference, candidate), None, None
     if case.both_saw("prompt_token_ids"):
@@ -180,7 +175,7 @@ def difference(case: Case) -> Difference:
         # Without IDs a missing BOS shows nothing: some engines add it as they tokenize.
         pair = ((one.prompt or "").removeprefix(bos if ids is None else "") for one in (reference, candidate))
         text = [] if ids == [] else text_changes(next(pair), next(pair), specials)
-    return Difference(ids, text, case.candidate.spelled)
+    return PromptDiff(ids, text, case.candidate.spelled)
 
 
 def _id_change(
@@ -205,13 +200,14 @@ def piece(case: Case, token: int) -> str:
     return known or (case.reference.result.pieces.get(token) if case.reference else None) or f"ID {token}"
 
 
-def described_ids(case: Case, change: IdChange) -> str:
-    def listed(spans: Sequence[Span]) -> str:
-        shown = [f"image × {s.length}" if s.image else f"{piece(case, s.id)!r} ({s.id})" for s in spans[:8]]
-        return " ".join(shown) + (f" and {len(spans) - 8} more" if len(spans) > 8 else "") or "nothing"
-
-    reference = case.reference.who if case.reference else ""
-    return (
-        f"At token {change.at + 1:,}: {case.who} has {listed(change.candidate)} "
-        f"where {reference} has {listed(change.reference)}."
+def id_difference(case: Case, change: IdChange) -> Difference:
+    """Each token is [its text, its ID], and a run of image tokens is [null, its length]."""
+    reference, candidate = (
+        [[None, span.length] if span.image else [piece(case, span.id), span.id] for span in spans[:9]]
+        for spans in (change.reference, change.candidate)
     )
+    return difference("token_ids", "", Place(unit="prompt_token", index=change.at), reference, candidate)
+
+
+def missing_texts(lost: Sequence[Said]) -> tuple[Difference, ...]:
+    return tuple(difference("missing_text", one.role, reference=one.text[:200]) for one in lost[:3])

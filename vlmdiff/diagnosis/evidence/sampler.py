@@ -49,7 +49,7 @@ def non_greedy_choices(
 
 
 def unexplained(case: Case) -> list[NonGreedyChoice]:
-    """Detours where nothing that was asked for, or seen in the settings, calls for any."""
+    """Non-greedy choices that neither the request nor the engine's reported settings account for."""
     candidate = case.candidate
     decoding = candidate.decoding.replace(**candidate.departures)
     if not decoding.greedy or decoding.penalised or decoding.constrained:
@@ -81,3 +81,19 @@ def forced_into_json(case: Case) -> bool:
         return False
     fits = replay and replay.by_logprobs and replay.level == "noise"
     return bool((found and found[0].at <= 1) or (replay and fits and max(margins(replay.scored[:2])) > 1))
+
+
+def misses(case: Case, decoding: Decoding, counts_prompt: bool = True) -> int | None:
+    """How many of the answer's tokens `decoding` would not have chosen. None when that cannot be told."""
+    steps, replay = usable_steps(case.result), case.replay
+    normalisers: list[float] = []
+    if decoding.repetition_penalty != 1:
+        known = [one.normaliser for one in replay.scored] if replay and replay.level == "noise" else []
+        normalisers = [value for value in known if value is not None][: len(steps)]
+    if not steps or (decoding.repetition_penalty != 1 and len(normalisers) < len(steps)):
+        return None
+    return len(non_greedy_choices(steps, decoding, prompt_ids(case) if counts_prompt else (), normalisers))
+
+
+def prompt_ids(case: Case) -> tuple[int, ...]:
+    return case.result.prompt_token_ids or (case.reference and case.reference.result.prompt_token_ids) or ()

@@ -1,0 +1,1 @@
+"""Analyses of prompts, pixels and token choices that several stages share."""

@@ -1,0 +1,127 @@
+"""Does the engine answer about an earlier image?
+
+Two pictures are sent with one text. Both text and size are new to the engine, so that no cache holds the
+first. The second shares all that a weak key could be made of, so that it hits the first one's entry.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from vlmdiff.diagnosis.case import Symptom
+from vlmdiff.diagnosis.experiments import requests
+from vlmdiff.diagnosis.experiments.trials import Steps, Trial, Trials
+from vlmdiff.diagnosis.kinds import difference
+from vlmdiff.inputs.conversation import Conversation, Message, TextPart
+from vlmdiff.inputs.images import encode
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.run import Result
+from vlmdiff.transforms import generated
+from vlmdiff.transforms.overrides import Overrides
+
+_LARGEST_SIDE, _SMALLEST_SIDE = 768, 64
+
+
+def _twins(picture: Image.Image) -> Iterator[tuple[str, Image.Image]]:
+    width, height = picture.size
+    inside, turned = (0, height // 25 + 1, width, height - height // 25 - 1), picture.copy()
+    turned.paste(picture.crop(inside).rotate(180), inside)
+    yield "size, file length, first and last bytes and histogram", turned
+    light, *colours = picture.convert("YCbCr").split()
+    yield (
+        "brightness at each pixel",
+        Image.merge("YCbCr", [light, *map(ImageOps.invert, colours)]).convert("RGB"),
+    )
+    yield "raw bytes, in another shape", Image.frombytes("RGB", (height, width), picture.tobytes())
+
+
+def _fresh(request: Job) -> Job:
+    """With a text that the engine has not seen, both before the first image and in the last message."""
+    system = f"{request.conversation.system or ''} Request {secrets.randbelow(10**6)}.".strip()
+    return request.with_overrides(Overrides(system=system))
+
+
+async def _run(trials: Trials, request: Job, steps: Steps, answer: Result) -> Trial:
+    """Pixels that the engine shows are left out, because those may be the stale ones."""
+    inputs = await trials.inputs(request, steps, answer.replace(pixels=None))
+    return Trial(request, steps, answer, inputs, await trials.score(inputs, answer))
+
+
+async def probe(trials: Trials, steps: Steps) -> list[Symptom]:
+    side = min(max(next(trials.request.conversation.images()).width, _SMALLEST_SIDE), _LARGEST_SIDE)
+    width = side - 1 - secrets.randbelow(12)
+    found = await _probe(trials, steps, (width, width - 1 - secrets.randbelow(12)))
+    if len(found) > 1:  # a cache keyed by the grid of patches may hold this grid, and no odd one
+        again = await _probe(trials, steps, (_SMALLEST_SIDE, _SMALLEST_SIDE * (5 + secrets.randbelow(12))))
+        return again or found
+    return found
+
+
+async def _probe(trials: Trials, steps: Steps, size: tuple[int, int]) -> list[Symptom]:
+    harness, request = trials.harness, trials.request
+    with harness.attempt("control", "Sending two images with one text"):
+        image = next(request.conversation.images())
+        question = TextPart(text=f"{requests.PLAIN_TEXT} {secrets.randbelow(10**4)}")
+        one_turn = Conversation(messages=(Message(role="user", content=(image, question)),))
+        blank = _fresh(replace(request, conversation=one_turn))
+
+        def showing(picture: Image.Image) -> Job:
+            return requests.with_images(blank, [encode(picture, "PNG", compress_level=0)])
+
+        picture = generated.picture(size, secrets.randbelow(10**6))
+        first = await _run(trials, showing(picture), steps, await trials.ask(showing(picture)))
+        for shared, twin in _twins(picture):
+            answer = await trials.ask(showing(twin))
+            on_first = await _run(trials, first.request, steps, answer)
+            if not on_first.faulty:
+                on_twin = await _run(trials, showing(twin), steps, answer)
+                if on_twin.faulty and on_first.replay.accounts_for(on_twin.replay):
+                    sent = (
+                        f"Sent a new image, then another with the same {shared}: the answer fits the first."
+                    )
+                    index = harness.record("control", sent, on_twin.replay, on_first.replay, explains=True)
+                    return [
+                        await _confirm(
+                            trials, steps, Symptom(difference("stale_cache"), experiments=(index,))
+                        )
+                    ]
+            elif answer.logprobs and answer.logprobs == first.answer.logprobs:
+                sent = "Sent a new image, then another: the two answers have the very same logprobs."
+                tested = (harness.record("control", sent),)
+                suspects = (difference("ignores_images"), difference("stale_cache", "unproven"))
+                return [Symptom(d, status="suspected", decisive=False, experiments=tested) for d in suspects]
+            if first.faulty:  # a new image is not read rightly either, so no other twin can show more
+                break
+        harness.record("control", "Sent look-alike images with one text: no answer fits an earlier image.")
+    return []
+
+
+async def _confirm(trials: Trials, steps: Steps, symptom: Symptom) -> Symptom:
+    """The engine has such a cache. It is the cause if the run's request is right once no key can match."""
+    harness, before = trials.harness, trials.case.replay
+    with harness.attempt("repair", "Asking again, with a new text and a slightly changed image"):
+        request = _fresh(await asyncio.to_thread(requests.with_pictures, trials.request, _unseen))
+        after = await _run(trials, request, steps, await trials.ask(request))
+        cured = before is not None and after.replay.accounts_for(before)
+        description = "Asked again with a new text and a slightly changed image, which no cache can hold."
+        symptom.tested(harness.record("repair", description, before, after.replay, explains=cured), cured)
+    if symptom.status != "proven":
+        with harness.attempt("control", "Asking again, with another picture of the same size"):
+            own = await trials.ask(trials.request)
+            other = await trials.ask(await asyncio.to_thread(requests.second, trials.request, 11))
+            same = bool(own.logprobs) and own.logprobs == other.logprobs
+            outcome = "the very same logprobs, so both come from one entry" if same else "other logprobs"
+            description = f"Sent the run's text with another picture of the same size: {outcome}."
+            symptom.tested(harness.record("control", description, explains=same), same)
+    return symptom
+
+
+def _unseen(picture: Image.Image) -> Image.Image:
+    """A few pixels smaller, and with one level of noise in each."""
+    size = [max(8, side - 1 - secrets.randbelow(6)) for side in picture.size]
+    levels = np.asarray(picture.resize((size[0], size[1])))
+    return Image.fromarray(levels ^ np.random.default_rng().integers(0, 2, levels.shape, np.uint8))

@@ -1,0 +1,123 @@
+"""Each cause is removed as it is found, and the search goes on with the drift that is left.
+
+At the end, each is left out in turn, and is proven if the drift returns.
+"""
+
+from vlmdiff.diagnosis.case import Symptom
+from vlmdiff.diagnosis.differences import model
+from vlmdiff.diagnosis.experiments import requests
+from vlmdiff.diagnosis.experiments.hidden_inputs import images, prompt
+from vlmdiff.diagnosis.experiments.hidden_inputs.panel import Found, Outcome, Panel
+from vlmdiff.diagnosis.experiments.hidden_inputs.repairs import Repair
+from vlmdiff.diagnosis.experiments.trials import Trial, Trials
+from vlmdiff.diagnosis.kinds import difference
+
+_MOST_CAUSES = 3
+
+
+class Locator:
+    """`symptoms` is kept up to date, so that what was found stands when the budget ends."""
+
+    def __init__(self, trials: Trials, symptoms: list[Symptom]) -> None:
+        self.trials, self.harness, self.case, self.symptoms = trials, trials.harness, trials.case, symptoms
+        self.panel = Panel(trials)
+
+    async def run(self) -> Trial | None:
+        """The run's request with all that was found removed. None when a finding accounts for the rest."""
+        request, found, left = self.trials.request, self.panel.found, None
+        with self.harness.attempt("control", "Asking the same again"):
+            left = await self.trials.run(request, ())
+        if left is None:  # it cannot be asked, so only the answer at hand can be explained
+            left = await self.trials.run(request, (), self.case.result)
+        if left.clean:
+            await self._not_repeatable(left)
+            return None
+        rest: list[Symptom] = []
+        while not left.clean and len(found) < _MOST_CAUSES:
+            outcome = await self._next(left)
+            if not isinstance(outcome, Found):
+                rest = outcome
+                break
+            found.append(outcome)
+            self._add([outcome.symptom])
+            left = await self._without(None)
+        for one in found if self.case.can_ask else ():
+            with self.harness.attempt("imitate", "Leaving out one cause"):
+                await self._prove(one, left)
+        self._add(rest)
+        return None if any(symptom.decisive for symptom in rest) else left
+
+    def _add(self, found: list[Symptom]) -> None:
+        if found:
+            self.symptoms[:] = [*(symptom for symptom in self.symptoms if not symptom.provisional), *found]
+
+    async def _next(self, before: Trial) -> Outcome:
+        panel = self.panel
+        panel.controls = ()
+        if outcome := await prompt.truncated(panel, before):
+            return outcome
+        text: Trial | None = before
+        if self.case.has_images:
+            text = await panel.control("without the images", requests.text_only, before)
+            if text and text.clean and text.excess == before.excess:
+                panel.search.usage_offset = text.excess
+        if panel.prompt_hidden and (found := await prompt.cause(panel, before, text)):
+            return found
+        if text and (text.faulty or text is before):
+            return await prompt.suspects(panel, before, text)
+        return await images.cause(panel, before, text)
+
+    async def _without(self, left_out: Found | None) -> Trial:
+        request, steps = self.trials.request, []
+        for removal in (one.removal for one in self.panel.found if one is not left_out):
+            if isinstance(removal, Repair):
+                request = await removal.apply(request)
+            else:
+                steps.append(removal)
+        return await self.trials.run(request, tuple(steps))
+
+    async def _prove(self, one: Found, whole: Trial) -> None:
+        without, symptom = await self._without(one), one.symptom
+        doubles = without.faulty and without.replay.floors >= 2 * whole.replay.floors
+        returns = whole.accounts_for(without) or doubles
+        if len(self.panel.found) > 1 or not whole.clean:
+            outcome = "the drift returns" if returns else "the drift does not rise"
+            description = f"Removed every cause found but this one: {outcome}."
+            index = self.harness.record(
+                "imitate", description, without.replay, whole.replay, explains=returns
+            )
+            symptom.experiments += (index,)
+        if one.provable:
+            symptom.status, symptom.decisive = ("proven" if returns else "observed"), True
+            symptom.harmless = without.clean and not returns
+        if symptom.status == "proven":
+            await self._check_fix(one, without, whole)
+
+    async def _check_fix(self, one: Found, before: Trial, whole: Trial) -> None:
+        symptom = one.symptom
+        if symptom.repair is None:
+            return
+        if isinstance(one.removal, Repair) and one.removal.is_its_overrides and whole.clean:
+            symptom.fix_checked = True
+            return
+        repaired = await self.harness.overridden(before.request, symptom.repair)
+        replayed = repaired if symptom.repair_scope == "everyone" else before.request
+        after = await self.trials.run(replayed, before.steps, await self.trials.ask(repaired))
+        as_low = not whole.clean and after.replay.floors <= 1.5 * whole.replay.floors
+        works = after.accounts_for(before) or as_low
+        description = f"Made the fix and asked again: {'this difference is gone' if works else 'it remains'}."
+        index = self.harness.record("repair", description, before.replay, after.replay, explains=works)
+        symptom.experiments, symptom.fix_checked = (*symptom.experiments, index), works
+        symptom.repair = symptom.repair if works else None
+
+    async def _not_repeatable(self, again: Trial) -> None:
+        case = self.case
+        asked, now = (r.decoding.replace(max_tokens=1) for r in (self.harness.request, again.request))
+        index = self.harness.record(
+            "control", "Asked again: drift is at the floor.", case.replay, again.replay
+        )
+        first = await self.trials.run(again.request, (), case.result)
+        if asked == now and first.faulty and first.replay.by_logprobs:
+            details = model.blame(case, first.replay, "unknown", False).details
+            odd = Symptom(difference("not_repeatable"), details, "suspected", False, experiments=(index,))
+            self._add(await self.panel.stale(again) or [odd])

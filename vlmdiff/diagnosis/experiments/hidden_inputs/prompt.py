@@ -1,0 +1,85 @@
+"""The search in the template and the tokens."""
+
+from vlmdiff.diagnosis.case import Symptom
+from vlmdiff.diagnosis.experiments import hypotheses, requests
+from vlmdiff.diagnosis.experiments.hidden_inputs import repairs
+from vlmdiff.diagnosis.experiments.hidden_inputs.panel import Found, Outcome, Panel
+from vlmdiff.diagnosis.experiments.trials import Trial
+from vlmdiff.diagnosis.kinds import difference
+from vlmdiff.schema.job import Job
+
+_MARKERS_OF_AN_IMAGE = 12
+
+
+async def truncated(panel: Panel, before: Trial) -> Outcome | None:
+    """A template can leave out the very tokens that a cut would. Only a cut keeps the count from growing."""
+    length, harness = len(before.inputs.ids), panel.harness
+    if before.excess >= -1 or not panel.prompt_hidden:
+        return None
+    capped = None
+    if panel.case.can_ask:
+        with harness.attempt("control", "Asking again, with a longer text"):
+            answer = await panel.trials.ask(
+                requests.longer(before.request, " Look closely, and say what you see.")
+            )
+            capped = answer.prompt_token_count == before.answer.prompt_token_count
+            outcome = "stays the same" if capped else "grows"
+            description = f"Asked again, with a longer text: its count of prompt tokens {outcome}."
+            panel.controls += (harness.record("control", description, explains=capped),)
+    if capped is False:
+        return None
+    found = await panel.guess(before, hypotheses.of_truncation(length, length + before.excess))
+    return found or (
+        [panel.suspect(difference("dropped_tokens", reference=-before.excess))] if capped else None
+    )
+
+
+async def cause(panel: Panel, before: Trial, text: Trial | None) -> Found | None:
+    """`text` is the control with no images. A fault that shows there is looked for there, at less cost."""
+    alone = [text] if text and text is not before and not text.clean else []
+    for ground in (*alone, before):
+        if found := await panel.guess(ground, hypotheses.of_messages(ground.request)):
+            return found
+    if not (text and not text.excess) and (found := await _own_system(panel, (*alone, before)[0])):
+        return found
+    if before.replay.only_outliers and not before.excess:
+        return None
+    images = sum(1 for _ in before.request.conversation.images())
+    near_images = 0 < abs(before.excess) <= _MARKERS_OF_AN_IMAGE * images
+    whole = [before] if near_images or not text or text is before or text.excess else []
+    for ground in (*alone, *whole):
+        if fit := await panel.search.prompt_edit(ground, before):
+            return Found.of(fit)
+    return None
+
+
+async def _own_system(panel: Panel, ground: Trial) -> Found | None:
+    """A default system prompt, whatever its words, gives way to one that is sent."""
+    if ground.excess <= 2 or ground.request.conversation.system is not None:
+        return None
+    repair = repairs.by_overrides(panel.trials, "with a system message", repairs.OWN_SYSTEM)
+    after = await panel.repaired(repair, ground)
+    gone = after and after.excess == 0 and after.accounts_for(ground)
+    return panel.by_repair(difference("unknown_system"), repair) if gone else None
+
+
+async def suspects(panel: Panel, before: Trial, text: Trial) -> list[Symptom]:
+    """For drift that shows with text alone, and that no hypothesis accounts for."""
+    if not panel.prompt_hidden:
+        return await panel.the_model(before, "text_alone")
+    counted = before if before.excess else text
+    expected = len(counted.inputs.ids)
+    length = difference("prompt_length", "", None, expected, expected + counted.excess)
+    if not text.excess:
+        other = length if before.excess else difference("hidden_prompt")
+        return await panel.the_model(before, "text_alone_unseen", other)
+    plain = await panel.control("with plain text", _plain_text, text)
+    if plain and plain.clean and not plain.excess:
+        return [panel.suspect(difference("depends_on_text"))]
+    # No edit of one token fits, and a count that is off by one may be only the count.
+    model = await panel.the_model(before, "text_alone_unseen") if abs(text.excess) == 1 else []
+    return [panel.suspect(length), *model]
+
+
+def _plain_text(request: Job) -> Job:
+    return requests.with_texts(request, lambda _: "Hi")

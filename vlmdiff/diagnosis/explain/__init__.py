@@ -1,0 +1,1 @@
+"""The only place that turns differences into sentences and fixes."""

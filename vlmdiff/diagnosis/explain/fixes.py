@@ -1,0 +1,160 @@
+"""What to do about a finding: a change to the request where there is one, and the engine's own setting.
+
+vlmdiff sends every decoding value with each request, so a fix never says to send one that was sent.
+"""
+
+import json
+from typing import Any
+
+from vlmdiff.diagnosis.case import Case, ColumnEvidence, Symptom
+from vlmdiff.diagnosis.differences.resize import reference_options
+from vlmdiff.diagnosis.evidence.image_loading import ACCIDENTS
+from vlmdiff.diagnosis.explain.sentences import settings
+from vlmdiff.schema.differences import Difference
+from vlmdiff.schema.findings import Cause
+
+_ENGINE_ADVICE: dict[Cause, str] = {
+    "truncation": "Raise the server's context length, and turn its truncation off.",
+    "image_order": "Use a chat template that keeps every part of a message in its place.",
+    "chat_template": "Have the server use the model's own chat template, with no default system prompt.",
+    "tokenizer": "Load the same tokenizer files in both.",
+    "image_size": "Give the server's image processor {value}.",
+    "image_pixels": "Load the image as the reference does.",
+    "stale_cache": "Turn off the server's prefix and image caches, or key them by the image's bytes.",
+    "model": "Check the model's revision, dtype, quantisation and adapters.",
+    "sampling": "Remove the temperature that the server or its wrapper forces.",
+    "decoding": "Set {value} in the server's own defaults, or in generation_config.json.",
+    "stop_tokens": "Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json.",
+    "structured_output": "Drop response_format, and ask for JSON in the prompt.",
+    "detokenization": "Have it decode the whole answer at once, with {value}.",
+}
+"""For an adapter that has no advice of its own."""
+_ORIGINAL_FILE = "Pass the engine the original file, and use the same image processor in both."
+_PLAIN_PNG = (
+    "Send an upright 8-bit RGB PNG: ImageOps.exif_transpose(image), pasted on white. "
+    'In vlmdiff.toml, that is overrides.images = ["normalise"].'
+)
+_NO_STRAY_STOPS = "Remove the stop token or stop string that the server or its wrapper adds."
+_WHOLE_FIX = {
+    "strings_dropped": 'Send content as [{"type": "text", "text": ...}], not as a string.',
+    "merged_system": "Put the system message's text in the first user message for both, or give the server "
+    "a template with a system turn.",
+    "dropped_messages": "Have the server, or its wrapper, render every message of the conversation.",
+    "extra_images": "Insert each image once. A wrapper and the template may each add a placeholder.",
+    "other_image_order": "Send one image in each message, or have the server keep the images in order.",
+    "file_decoding": "Decode the file yourself and send it as an RGB PNG, or have the server use the "
+    "reference's image library.",
+    "other_pixels": _ORIGINAL_FILE,
+    "pixel_values": _ORIGINAL_FILE,
+    "hidden_pixels": "Have it show its pixels: let vlmdiff launch it, or use a script backend.",
+    "hidden_prompt": "Have it show its prompt: let vlmdiff launch it, or use a script backend.",
+    "resize_filter": "Give its image processor the `resample` value of the model's preprocessor_config.json.",
+    "sampling_asked": "Set temperature to 0.",
+    "end_held_back": "Turn off ignore_eos and any minimum length (min_tokens) that the server sets.",
+    "ran_past_string": "Cut the answer at the stop string yourself, or send a stop token ID in its place.",
+    "stray_stop": _NO_STRAY_STOPS,
+    "other_stops": _NO_STRAY_STOPS,
+    "invalid_json": "Turn on the server's grammar backend, or validate its answers yourself.",
+    "forced_json": "Remove the response_format that the server or its wrapper adds.",
+    "edge_whitespace": "Have it return the decoded text untrimmed, or trim both texts before comparing them.",
+    "broken_characters": "Hold a token back from the stream until it completes a character, or ask with "
+    "stream=false.",
+    "other_text": "Have it decode the whole answer at once, or decode the output IDs yourself.",
+    "hidden_specials": "Send skip_special_tokens=false.",
+    "not_repeatable": "Compare again with no other traffic on the server, and then with its caches off.",
+}
+_OVERRIDES: dict[Cause, tuple[str, ...]] = {
+    "chat_template": ("system", "chat_template", "messages"),
+    "image_order": ("messages",),
+    "truncation": ("messages",),
+    "image_size": ("processor", "images"),
+    "image_pixels": ("images", "processor"),
+    "stop_tokens": ("ignore_eos", "stop_token_ids", "decoding"),
+    **dict.fromkeys(("sampling", "decoding", "structured_output", "detokenization"), ("decoding",)),
+}
+
+
+def fix(case: Case, symptom: Symptom) -> str:
+    at_fault = case.candidate
+    if symptom.difference.kind == "reference_image_step" and case.reference:
+        at_fault = case.reference
+    return " ".join(filter(None, (_in_the_config(at_fault, symptom), *_advice(case, at_fault, symptom))))
+
+
+def _in_the_config(column: ColumnEvidence, symptom: Symptom) -> str:
+    """A backend's own overrides have the last word, so no other fix works while one of them is the cause."""
+    overrides = column.result.config.get("overrides", {})
+    keys = [f"overrides.{key}" for key in _OVERRIDES.get(symptom.cause, ()) if key in overrides]
+    if not keys or not symptom.decisive:
+        return ""
+    return f"This backend's config sets {' and '.join(keys)}: remove that first."
+
+
+def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, ...]:
+    d, asked = symptom.difference, case.candidate.decoding
+
+    def engine(value: object = "", cause: Cause = symptom.cause) -> str:
+        return column.fixes.get(cause, _ENGINE_ADVICE[cause]).replace("{value}", str(value))
+
+    def although(sent: dict[str, Any]) -> tuple[str, str]:
+        return f"The request already has {settings(sent)}.", engine(settings(sent))
+
+    if d.kind in _WHOLE_FIX:
+        return (_WHOLE_FIX[d.kind],)
+    match d.kind:
+        case "added_system" | "unknown_system" | "no_default_system" | "other_default_system":
+            return _system_advice(symptom), engine()
+        case "message_step" if d.name == "print_lists" and symptom.repair:
+            return ("Send assistant and system content as a string, not as a list.",)
+        case "image_step" | "reference_image_step" if symptom.repair and d.name not in ACCIDENTS:
+            return _PLAIN_PNG, column.fixes.get("image_pixels", "")
+        case "image_step" | "reference_image_step":
+            return ("Remove that step from the code that loads the image for this engine.",)
+        case "normalisation":
+            wanted = settings(d.reference) if d.reference else "the model's own image_mean and image_std"
+            return (f"Give its image processor {wanted}, and rescale by 1/255 once.",)
+        case "resizing":
+            return _native_size(
+                symptom
+            ), "Or remove any resize that comes before the server's image processor."
+        case "image_tokens" | "image_shape" | "size_step":
+            options = settings(reference_options(case)) or "the reference's size options"
+            before = "If it has those already, remove any resize, crop or padding that comes before it."
+            return engine(options), before, _native_size(symptom)
+        case "not_numbers":
+            return "Use bfloat16 or float32.", engine()
+        case "sampled":
+            return "The request already asks for greedy decoding.", engine()
+        case "unsupported_setting" | "ignored_setting" | "penalty_skips_prompt" | "penalty_meaning":
+            return (f"Compare with {settings(d.candidate)} on every engine.",)
+        case "non_greedy" if not d.reference:
+            return (
+                "Remove any logit_bias, banned words or forced temperature from the server or its wrapper.",
+            )
+        case "other_setting" | "non_greedy":
+            return although(d.reference)
+        case "stopped_short" | "ran_long":
+            return *although({"max_tokens": d.reference}), engine(cause="truncation") * (d.kind != "ran_long")
+        case "context_budget":
+            return f"Send max_tokens={d.candidate}, or make room.", engine(cause="truncation")
+        case "ran_past_end" if not symptom.repair:
+            return ("The request already lists it in stop_token_ids. Add it to eos_token_id on the server.",)
+        case "ran_past_end":
+            return (engine([d.reference]),)
+        case "kept_specials" | "stripped_specials" | "other_skip":
+            return although({"skip_special_tokens": asked.skip_special_tokens})
+    return (engine(),)
+
+
+def _system_advice(symptom: Symptom) -> str:
+    """The text is quoted only when it is a template's or vlmdiff's, and so cannot be private."""
+    d: Difference = symptom.difference
+    if d.name == "usual" or d.candidate == "":
+        return f"To get the same answer, send {json.dumps({'role': 'system', 'content': d.candidate})} first."
+    return "Send the same system message to both, so that neither adds its own."
+
+
+def _native_size(symptom: Symptom) -> str:
+    steps = symptom.repair.images if symptom.repair else ()
+    sizes = [step.partition(":")[2] for step in steps if step.startswith(("resize:", "max_side:", "square:"))]
+    return f"Resize the image yourself first: overrides.images = {json.dumps(list(steps))}." if sizes else ""
