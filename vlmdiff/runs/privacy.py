@@ -4,6 +4,7 @@ from typing import Any
 
 from vlmdiff.inputs.conversation import Conversation
 from vlmdiff.inputs.decoding import Decoding, Support
+from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import Experiment, Finding, Progress
 from vlmdiff.schema.request import Column, Request
 from vlmdiff.schema.run import Origin, Result, Run
@@ -31,8 +32,9 @@ def private(run: Run) -> Run:
         experiments=tuple(
             Experiment(**experiment.model_dump(exclude={"text", "error"})) for experiment in run.experiments
         ),
-        diagnosis=Progress(depth=run.diagnosis.depth),
+        diagnosis=Progress(depth=run.diagnosis.depth, conclusion=run.diagnosis.conclusion),
         versions=run.versions,
+        reduced=run.reduced,
     )
 
 
@@ -60,5 +62,9 @@ def _result(result: Result) -> Result:
 
 
 def _finding(finding: Finding) -> Finding:
-    kept = finding.model_dump(include={"backend", "cause", "status", "summary", "fix", "experiments"})
-    return Finding(**kept, consequences=tuple(map(_finding, finding.consequences)))
+    safe = {"backend", "cause", "status", "summary", "fix", "experiments", "harmless", "fix_checked"}
+    return Finding(
+        **finding.model_dump(include=safe),
+        differences=tuple(Difference(stage=one.stage, kind=one.kind) for one in finding.differences),
+        consequences=tuple(map(_finding, finding.consequences)),
+    )

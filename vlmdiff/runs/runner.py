@@ -6,17 +6,20 @@ import platform
 import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 import vlmdiff
 from vlmdiff.diagnosis import diagnose
-from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError
+from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError, VlmdiffError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.retrying import until_stored
 from vlmdiff.runs.live_run import LiveRun
+from vlmdiff.runs.reduction.search import Search
+from vlmdiff.runs.reduction.target import choose_column, target_in
+from vlmdiff.runs.reduction.trials import Trial
 from vlmdiff.runs.store import Store
 from vlmdiff.runtime.generation import Generation
 from vlmdiff.runtime.pool import BackendPool
@@ -36,6 +39,8 @@ _UNSAVED = "Not saved yet; retrying."
 Admission = Callable[[Request, Origin], object]
 """Called off the event loop, and raises to refuse a run. If it returns a context manager, the run is stored
 inside it, so that it can give back what it took when the run does not start."""
+Room = Callable[[int], AbstractContextManager[object]]
+"""Reserves storage for so many bytes, or raises."""
 
 
 class _NotStartedError(Exception):
@@ -103,7 +108,7 @@ class Runner:
                 *notes,
                 *(f"{name} was converted from HEIC to PNG for the engines." for name in converted),
             ),
-            versions={"vlmdiff": vlmdiff.__version__, "python": platform.python_version()},
+            versions=_versions(),
         )
         live = LiveRun(run, dict(blobs))
         live.answers = answers
@@ -133,15 +138,40 @@ class Runner:
         if (live := self._live.get(run_id)) and live.run.state == "running":
             raise BusyError("The engines are still answering. Diagnose when they have finished.")
         interactive = (await self.finished(run_id)).origin.batch_id is None or bool(admissions)
+        claim = partial(self._claim, run_id)
+        await self._launch(interactive, admissions, claim, partial(self._diagnose, depth="full"))
+
+    async def reduce(
+        self,
+        run_id: str,
+        column: str | None = None,
+        author: str = "local",
+        admissions: Sequence[Callable[[], object]] = (),
+        room: Room = nullcontext,
+    ) -> None:
+        """Begin the search for a smaller case. The run's `reduction` shows its progress and its outcome."""
+        run = await self.get(run_id)
+        if run.reduction.activity:
+            return
+        if run.state in ("running", "diagnosing"):
+            raise BusyError("The run is still under way. Reduce it when it has ended.")
+        choose_column(run, self.pool, column)
 
         def claim() -> LiveRun:
-            run = self.store.get(run_id)
-            blobs = self.store.blobs(run.blob_names())
-            if not self.store.claim(run.id):
-                raise _NotStartedError
-            return LiveRun(run.replace(state="diagnosing"), blobs)
+            live = self._claim(run.id)
+            live.run = live.run.replace(reduction=live.run.reduction.replace(activity="Starting", error=""))
+            return live
 
-        await self._launch(interactive, admissions, claim, partial(self._diagnose, depth="full"))
+        origin = Origin(author=author, parent_id=run.id, example=run.origin.example)
+        work = partial(self._reduce, column=column, origin=origin, room=room)
+        await self._launch(True, admissions, claim, work)
+
+    def _claim(self, run_id: str) -> LiveRun:
+        run = self.store.get(run_id)
+        blobs = self.store.blobs(run.blob_names())
+        if not self.store.claim(run.id):
+            raise _NotStartedError
+        return LiveRun(run.replace(state="diagnosing"), blobs)
 
     async def cancel(self, run_id: str) -> None:
         if live := self._live.get(run_id):
@@ -291,11 +321,48 @@ class Runner:
             log.exception("Diagnosis of run %s failed", live.run.id)
             note = "The diagnosis failed. The traceback is on vlmdiff's standard error."
         progress = live.run.diagnosis
+        await self._end(live, diagnosis=progress.replace(activity="", note=note or progress.note))
+
+    async def _reduce(self, live: LiveRun, column: str | None, origin: Origin, room: Room) -> None:
+        found: list[Trial] = []
+
+        def say(activity: str) -> None:
+            live.publish(live.run.replace(reduction=live.run.reduction.replace(activity=activity)))
+
+        async def work() -> None:
+            if live.run.diagnosis.depth != "full":
+                say("Diagnosing the run first")
+                async for run in diagnose(live.run, live.blobs, self.pool, "full"):
+                    live.publish(run)
+            target = target_in(live.run, choose_column(live.run, self.pool, column))
+            found.append(await Search(live.run, live.blobs, target, self.pool, say).smallest())
+
+        def keep(run: Run, blobs: Blobs) -> None:
+            with room(sum(len(data) for name, data in blobs.items() if name not in live.blobs)):
+                self.store.create(run, blobs)
+
+        await self._write(
+            live, self.store.save, live.run, {}
+        )  # Other processes can now see what it is doing.
+        outcome = {"error": "Stopped before the reduction ended."}
+        try:
+            if await live.unless_cancelled(work()):
+                case = found[0].run.replace(origin=origin, versions=_versions())
+                await self._write(live, keep, case, found[0].blobs)
+                outcome = {"run_id": case.id}
+                for observer in self.observers:
+                    observer(case)
+        except VlmdiffError as error:
+            outcome = {"error": str(error)}
+        except Exception:
+            log.exception("Reduction of run %s failed", live.run.id)
+            outcome = {"error": "The reduction failed. The traceback is on vlmdiff's standard error."}
+        reduction = live.run.reduction.replace(activity="", **outcome)
+        await self._end(live, reduction=reduction, diagnosis=live.run.diagnosis.replace(activity=""))
+
+    async def _end(self, live: LiveRun, **changes: object) -> None:
         interrupted = any(result.status == "interrupted" for result in live.run.results)
-        run = live.run.replace(
-            state="interrupted" if interrupted else "done",
-            diagnosis=progress.replace(activity="", note=note or progress.note),
-        )
+        run = live.run.replace(state="interrupted" if interrupted else "done", **changes)
         await self._write(live, self.store.save, run, {})
         live.publish(run)
 
@@ -323,6 +390,10 @@ class Runner:
                         live.cancel()
             except StorageError as error:
                 log.warning("%s", error)
+
+
+def _versions() -> dict[str, str]:
+    return {"vlmdiff": vlmdiff.__version__, "python": platform.python_version()}
 
 
 def _tiles(live: LiveRun) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from vlmdiff.inputs.decoding import Decoding, Support
 from vlmdiff.schema.findings import Drift, Experiment, Finding, Progress, Verdict
+from vlmdiff.schema.reduction import Reduced, Reduction
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.trace import Trace
 from vlmdiff.values import Value
@@ -50,7 +51,7 @@ class Origin(Value):
 
     author: str = "local"
     parent_id: str | None = None
-    """The run that this one continues or repeats."""
+    """The run that this one continues, repeats or was reduced from."""
     batch_id: str | None = None
     case: int | None = None
     example: str | None = None
@@ -72,6 +73,10 @@ class Run(Value):
     diagnosis: Progress = Progress()
     notes: tuple[str, ...] = ()
     versions: dict[str, str] = {}
+    reduction: Reduction = Reduction()
+    """The search for a smaller case of this run. While it goes on, `state` is `diagnosing`."""
+    reduced: Reduced | None = None
+    """Set when this run is itself a reduced case."""
 
     def result(self, name: str) -> Result:
         return next(result for result in self.results if result.backend == name)
@@ -93,6 +98,13 @@ class Run(Value):
 
     def interrupted(self) -> "Run":
         """The run, marked as left unfinished by a process that has stopped."""
+        if self.reduction.activity:
+            error = "vlmdiff stopped before the reduction ended."
+            return self.replace(
+                state="interrupted" if any(r.status == "interrupted" for r in self.results) else "done",
+                diagnosis=self.diagnosis.replace(activity=""),
+                reduction=self.reduction.replace(activity="", error=error),
+            )
         cut = {"status": "interrupted", "activity": "", "error": "vlmdiff stopped before this answer ended."}
         results = tuple(r.replace(**cut) if r.status == "running" else r for r in self.results)
         unfinished = any(result.status == "interrupted" for result in results)

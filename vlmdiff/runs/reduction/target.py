@@ -1,0 +1,99 @@
+"""Which column of a run can be reduced, and the cause that a smaller case must still show."""
+
+from dataclasses import dataclass
+
+from vlmdiff.errors import InputError
+from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.schema.findings import Finding
+from vlmdiff.schema.run import Run
+
+
+@dataclass(frozen=True)
+class Target:
+    finding: Finding
+
+    @property
+    def column(self) -> str:
+        return self.finding.backend
+
+    def mismatches(self, run: Run) -> bool:
+        return _mismatches(run, self.column)
+
+    def shows_cause(self, run: Run) -> bool:
+        """A shallow diagnosis can name the cause without yet knowing its kind."""
+        return any(finding.cause == self.finding.cause for finding in _causes(run, self.column))
+
+    def shows(self, run: Run) -> bool:
+        return any(map(self._is_it, _causes(run, self.column)))
+
+    def _is_it(self, other: Finding) -> bool:
+        wanted = self.finding
+        if other.status == "suspected" and wanted.status != "suspected":
+            return False
+        if not (wanted.differences and other.differences):  # An earlier release stored only the cause.
+            return other.cause == wanted.cause
+        one, two = wanted.differences[0], other.differences[0]
+        return (one.stage, one.kind, one.name) == (two.stage, two.kind, two.name)
+
+
+def reducible_columns(run: Run) -> list[str]:
+    """The columns with a mismatch that can be asked again, and that have a cause or may yet be given one."""
+    return [
+        name
+        for name in _failing(run)
+        if not _is_pasted(run, name) and (run.diagnosis.depth != "full" or _causes(run, name))
+    ]
+
+
+def choose_column(run: Run, pool: BackendPool, name: str | None) -> str:
+    """`name`, or else the first column that can be reduced. Raises InputError with the reason if none can."""
+    names, failing = [result.backend for result in run.results], _failing(run)
+    if name is not None and name not in names:
+        raise InputError(f"The run has no column named {name[:64]!r}. It has: {', '.join(names)}.")
+    unsettled = [r.backend for r in run.results if r.verdict == "inconclusive" and r.status == "ok"]
+    failing += unsettled if run.diagnosis.depth != "full" else []
+    if name is None and not failing:
+        raise InputError(f"The run has no mismatch to reduce: its verdict is {run.verdict}.")
+    name = name or next(iter(reducible_columns(run) or failing))
+    if _is_pasted(run, name):
+        raise InputError("A pasted answer cannot be asked again, so it cannot be reduced.")
+    if name not in failing:
+        raise InputError(f"{name} has no mismatch to reduce.")
+    for column in (name, run.reference):
+        configured = pool.backends.get(run.request.column(column).backend or "")
+        if configured is None or configured.config.public() != run.result(column).config:
+            raise InputError(
+                f"The config of {column} has changed since this run. Run it again, and reduce the new run."
+            )
+    return name
+
+
+def target_in(run: Run, column: str) -> Target:
+    """The column's first cause, in a run that has been diagnosed in full."""
+    if not (causes := _causes(run, column)):
+        raise InputError(f"The diagnosis found no cause on {column} that a smaller case could keep.")
+    return Target(causes[0])
+
+
+def _failing(run: Run) -> list[str]:
+    """The reference's own faults come last."""
+    names = sorted((result.backend for result in run.results), key=lambda name: name == run.reference)
+    return [name for name in names if _mismatches(run, name)]
+
+
+def _mismatches(run: Run, column: str) -> bool:
+    if column == run.reference:  # It has no verdict of its own.
+        return run.verdict == "mismatch" and any(finding.backend == column for finding in run.findings)
+    return run.result(column).verdict == "mismatch"
+
+
+def _causes(run: Run, column: str) -> list[Finding]:
+    own = (f for f in run.findings if f.backend == column and not f.harmless and f.status != "ruled_out")
+    # That the request asked for sampling is reported, but it is not what went wrong.
+    found = [f for f in own if f.cause != "sampling" or run.request.decoding.greedy]
+    return found if _mismatches(run, column) else []
+
+
+def _is_pasted(run: Run, name: str) -> bool:
+    column = run.request.column(name)
+    return column.backend is None or column.as_pasted
