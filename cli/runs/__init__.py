@@ -1,1 +1,1 @@
-"""`run`, `show` and `report`."""
+"""`run`, `show`, `reduce` and `report`."""

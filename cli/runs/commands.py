@@ -53,15 +53,36 @@ def show(run_id: RunId, prompts: Prompts = False, as_json: AsJson = False, confi
 
 
 @commands.command()
+def reduce(
+    run_id: RunId,
+    backend: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column. Default: the first with a mismatch.")
+    ] = None,
+    prompts: Prompts = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    model: Model = None,
+) -> None:
+    """Find the smallest case that shows a run's cause, with generated pictures and neutral text."""
+    from cli.runs.compare import write
+    from cli.runs.reducing import reduce_run
+    from cli.wiring import read_config
+
+    write(reduce_run(read_config(config, model)[0], run_id, backend), as_json, prompts)
+
+
+@commands.command()
 def report(
     run_id: RunId,
     form: Annotated[Literal["html", "markdown"], typer.Option("--format")] = "html",
     private: Annotated[bool, typer.Option("--private", help="Leave out images, text and token IDs.")] = False,
     script: Annotated[str | None, typer.Option(metavar="COLUMN", help="A script that reproduces it.")] = None,
+    reduced: Annotated[bool, typer.Option("--reduced", help="Report its reduced case instead.")] = False,
     config: ConfigFile = None,
 ) -> None:
     """Write a report on a stored run to standard output."""
     from cli.runs.compare import stored
+    from cli.runs.reducing import reduced_case
     from ui.report.documents import html_report, markdown_report
     from ui.report.scripts import reproduction_script
     from vlmdiff.errors import InputError
@@ -70,7 +91,7 @@ def report(
         raise InputError(
             "A script holds the images and the text, so it cannot be private. Leave out --private."
         )
-    found, blobs = stored(config, run_id)
+    found, blobs = (reduced_case if reduced else stored)(config, run_id)
     if script:
         text = reproduction_script(found, script, blobs)
     else:

@@ -8,10 +8,14 @@ from rich.text import Text
 
 from vlmdiff.diff.alignment import first_difference
 from vlmdiff.diff.divergence import describe_divergence
+from vlmdiff.diff.outliers import describe_outliers
+from vlmdiff.diff.stages import DRIFT_AND_FLOOR, Cell, strips
+from vlmdiff.runs.reduction.sentences import describe_leftovers, describe_reduced
 from vlmdiff.schema.findings import Finding
 from vlmdiff.schema.run import Result, Run
 
 _COLOURS = {"identical": "green", "noise": "green", "inconclusive": "yellow", "mismatch": "red"}
+_STYLES = {"same": "", "differs": "bold red", "not_seen": "dim"}
 _NARROWEST_COLUMN = 24
 
 
@@ -25,20 +29,48 @@ def print_run(run: Run, console: Console, prompts: bool = False) -> None:
     console.print(plain(f"Run {run.id}, {run.created_at:%Y-%m-%d %H:%M} UTC", "dim"))
     for note in run.notes:
         console.print(plain(note, "dim"))
+    if run.reduced:
+        leftovers = plain(describe_leftovers(run.reduced), "bold")
+        console.print(Text.assemble(plain(describe_reduced(run.reduced)), " ", leftovers))
+    if run.reduction.run_id:
+        console.print(plain(f"Its reduced case is run {run.reduction.run_id}.", "dim"))
     per_row = max(1, console.width // _NARROWEST_COLUMN)
     for start in range(0, len(run.results), per_row):
         console.print(_table(run, run.results[start : start + per_row], prompts))
     verdict = plain(run.verdict, f"bold {_COLOURS[run.verdict]}")
     console.print(Text.assemble(verdict, " ", plain(describe_divergence(run))))
+    if by_column := strips(run):
+        console.print(_stages(by_column, console.width))
+        console.print(plain(DRIFT_AND_FLOOR, "dim"))
     for result in run.results:
-        if result.verdict_reason:
-            console.print(plain(f"{result.backend}: {result.verdict_reason}"))
+        if reason := f"{result.verdict_reason} {describe_outliers(result)}".strip():
+            console.print(plain(f"{result.backend}: {reason}"))
     for finding in run.findings:
         console.print()
         for line in _finding(run, finding):
             console.print(line, soft_wrap=True)
+    if run.diagnosis.conclusion:
+        console.print()
+        console.print(plain(run.diagnosis.conclusion))
     if run.diagnosis.note:
         console.print(plain(run.diagnosis.note, "dim"))
+
+
+def _stages(by_column: dict[str, tuple[Cell, ...]], width: int) -> Table:
+    """Stages run across, or down in a terminal that is too narrow for that."""
+    titles = {cell.stage: cell.title for cell in max(by_column.values(), key=len)}
+    rows = [[plain(""), *map(plain, titles.values())]]
+    for name, cells in by_column.items():
+        labels = {c.stage: plain(c.label, "yellow" if c.suspected else _STYLES[c.state]) for c in cells}
+        rows.append([plain(name), *(labels.get(stage, plain("")) for stage in titles)])
+    if sum(max(cell.cell_len for cell in column) + 2 for column in zip(*rows, strict=True)) > width:
+        rows = [list(column) for column in zip(*rows, strict=True)]
+    table = Table(box=None, pad_edge=False)
+    for heading in rows[0]:
+        table.add_column(heading, overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*row)
+    return table
 
 
 def _table(run: Run, results: tuple[Result, ...], prompts: bool) -> Table:
@@ -82,7 +114,8 @@ def _footer(run: Run, result: Result) -> str:
 def _finding(run: Run, finding: Finding) -> list[Text]:
     lines = [plain(line, "dim") for line in finding.evidence]
     lines += [plain(f"Experiment: {run.experiments[index].outcome}", "dim") for index in finding.experiments]
-    lines += [plain(f"Fix: {finding.fix}")] if finding.fix else []
-    heading = plain(f"[{finding.status.replace('_', ' ')}] {finding.cause}: {finding.summary}", "bold")
+    lines += [plain(f"Fix{' (checked)' * finding.fix_checked}: {finding.fix}")] if finding.fix else []
+    status = finding.status.replace("_", " ") + ", harmless for this answer" * finding.harmless
+    heading = plain(f"[{status}] {finding.cause}: {finding.summary}", "bold")
     lines += [line for consequence in finding.consequences for line in _finding(run, consequence)]
     return [heading, *(Text("  ") + line for line in lines)]

@@ -99,6 +99,12 @@ def run_routes(runner: Runner) -> APIRouter:
         run = await find(request, run_id)
         await runner.diagnose(run.id, [partial(allowance_of(request).diagnosis, of_stored_run=True)])
 
+    @router.post("/reduce")
+    async def reduce(request: Request, run_id: str, backend: str | None = None) -> None:
+        viewer, allowance = viewer_of(request, "compare"), allowance_of(request)
+        run, admit = await find(request, run_id), partial(allowance.diagnosis, of_stored_run=True)
+        await runner.reduce(run.id, backend, viewer.name, [admit], room=allowance.upload)
+
     @router.get("/evidence/{panel}", response_class=HTMLResponse)
     async def evidence(request: Request, run_id: str, panel: str) -> str:
         run = await find(request, run_id)

@@ -9,31 +9,33 @@ from ui.run.answers import render_answers
 from ui.run.panels import panels_of, render_panel
 from ui.run.pictures import inline
 from vlmdiff.diff.divergence import describe_divergence
+from vlmdiff.diff.outliers import describe_outliers
+from vlmdiff.diff.stages import DRIFT_AND_FLOOR, Cell, strips
 from vlmdiff.inputs.conversation import TextPart
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.runs import privacy
+from vlmdiff.runs.reduction.sentences import describe_leftovers, describe_reduced
 from vlmdiff.schema.findings import Finding
 from vlmdiff.schema.run import Result, Run
 
-_PRIVATE_PANELS = ("settings", "experiments")
 _LEFT_OUT = "Images, text and token IDs are left out of this report."
 _MAX_BLOCK = 3000
 """GitHub takes 65,536 characters in an issue."""
 
 
 def html_report(run: Run, blobs: Blobs, private: bool) -> str:
+    answers = Markup(render_answers(run, live=False, private=private))
     if private:
         run, blobs = privacy.private(run), {}
-    panels = {
-        panel.title: Markup(render_panel(name, run, blobs, live=False))
-        for name, panel in panels_of(run).items()
-        if not private or name in _PRIVATE_PANELS
-    }
+    panels = [
+        (name, panel.title, Markup(render_panel(name, run, blobs, live=False)))
+        for name, panel in panels_of(run, private).items()
+    ]
     return render(
         "report/report.html",
         run=run,
         left_out=_LEFT_OUT if private else "",
-        answers=Markup(render_answers(run, live=False, private=private)),
+        answers=answers,
         panels=panels,
         picture=lambda image: inline(blobs[image.sha256], 900),
         style=Markup("".join((STATIC / name).read_text("utf-8") for name in ("base.css", "run/run.css"))),
@@ -41,15 +43,20 @@ def html_report(run: Run, blobs: Blobs, private: bool) -> str:
 
 
 def markdown_report(run: Run, private: bool) -> str:
+    stages = _stages(strips(run))  # They need evidence that the private form leaves out.
     if private:
         run = privacy.private(run)
     lines = [f"## vlmdiff: {run.verdict}", "", _LEFT_OUT if private else _plain(describe_divergence(run)), ""]
     if run.origin.example:
         lines += ["This is a built-in example: its fault is planted.", ""]
+    if run.reduced:
+        lines += [f"{_plain(describe_reduced(run.reduced))} **{describe_leftovers(run.reduced)}**", ""]
     lines += ["| column | engine | model | dtype | device | prompt tokens | verdict |", "|---" * 7 + "|"]
     lines += [_row(run, result) for result in run.results]
-    reasons = (f"{r.backend}: {r.verdict_reason}" for r in run.results if r.verdict_reason)
-    lines += ["", *(f"- {_plain(reason)}" for reason in reasons)]
+    reasons = ((r.backend, f"{r.verdict_reason} {describe_outliers(r)}".strip()) for r in run.results)
+    lines += [*stages, "", *(f"- {_plain(f'{name}: {reason}')}" for name, reason in reasons if reason)]
+    if run.diagnosis.conclusion:
+        lines += ["", _plain(run.diagnosis.conclusion)]
     if run.findings:
         lines += ["", "### Findings", ""]
         lines += [line for finding in run.findings for line in _finding(run, finding, "")]
@@ -61,6 +68,17 @@ def markdown_report(run: Run, private: bool) -> str:
             if result.prompt:
                 lines += [f"Prompt ({result.source('prompt')}):", "", _fenced(result.prompt)]
     return "\n".join([*lines, f"Run {run.id}, vlmdiff {_plain(run.versions.get('vlmdiff', ''))}.", ""])
+
+
+def _stages(by_column: dict[str, tuple[Cell, ...]]) -> list[str]:
+    if not by_column:
+        return []
+    titles = {cell.stage: cell.title for cell in max(by_column.values(), key=len)}
+    rows = [["column", *titles.values()], ["---"] * (len(titles) + 1)]
+    for name, cells in by_column.items():
+        labels = {c.stage: f"**{c.label}**" if c.state == "differs" else c.label for c in cells}
+        rows.append([_plain(name), *(labels.get(stage, "") for stage in titles)])
+    return ["", *(f"| {' | '.join(row)} |" for row in rows), "", DRIFT_AND_FLOOR]
 
 
 def _row(run: Run, result: Result) -> str:
@@ -76,9 +94,10 @@ def _row(run: Run, result: Result) -> str:
 def _finding(run: Run, finding: Finding, indent: str) -> list[str]:
     details = list(finding.evidence)
     details += [f"Experiment: {run.experiments[index].outcome}" for index in finding.experiments]
-    details += [f"Fix: {finding.fix}"] if finding.fix else []
+    details += [f"Fix{' (checked)' * finding.fix_checked}: {finding.fix}"] if finding.fix else []
+    status = finding.status.replace("_", " ") + ", harmless for this answer" * finding.harmless
     return [
-        f"{indent}- **{finding.status.replace('_', ' ')}** `{finding.cause}`: {_plain(finding.summary)}",
+        f"{indent}- **{status}** `{finding.cause}`: {_plain(finding.summary)}",
         *(f"{indent}  - {_plain(detail)}" for detail in details),
         *(line for consequence in finding.consequences for line in _finding(run, consequence, indent + "  ")),
     ]

@@ -4,15 +4,22 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from ui.rendering import render
-from ui.run.panels import panels_of
+from ui.run.panels import STAGE_PANELS, panels_of
 from ui.run.text import markdown, marked_answer
 from vlmdiff.diff.divergence import describe_divergence
+from vlmdiff.diff.outliers import describe_outliers
+from vlmdiff.diff.stages import DRIFT_AND_FLOOR, strips
+from vlmdiff.runs import privacy
+from vlmdiff.runs.reduction import sentences
+from vlmdiff.runs.reduction.target import reducible_columns
 from vlmdiff.schema.run import Run
 
 
 def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
     """A running column's text is left out: the page fills it in."""
     settled = run.state != "running"
+    stages = strips(run) if settled else {}  # They need evidence that the private form leaves out.
+    run = privacy.private(run) if private else run
     reference = run.result(run.reference)
     return render(
         "run/answers.html",
@@ -20,7 +27,13 @@ def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
         live=live,
         private=private,
         divergence=describe_divergence(run) if settled and not private else "",
-        panels=panels_of(run) if settled else {},
+        panels=panels_of(run, private) if settled else {},
+        strips=stages,
+        stage_panels=STAGE_PANELS,
+        drift_and_floor=DRIFT_AND_FLOOR,
+        describe_outliers=describe_outliers,
+        reducible=reducible_columns(run) if live and settled else [],
+        sentences=sentences,
         marked=lambda text: marked_answer(reference.text if reference.status == "ok" else text, text),
         markdown=markdown,
     )
@@ -38,6 +51,7 @@ async def frames(runs: AsyncIterator[Run]) -> AsyncIterator[dict[str, Any]]:
             "state": run.state,
             "depth": run.diagnosis.depth,
             "reference": run.reference,
+            "reduction": run.reduction.model_dump(),
             "html": sent["html"] if showing is drawn or showing == drawn else render_answers(run),
             "columns": [{"name": r.backend, "status": r.status, "text": r.text} for r in run.results],
         }

@@ -14,6 +14,7 @@ class Bar(NamedTuple):
     height: float
     label: str
     above: bool
+    outlier: bool = False
 
 
 def height(value: float) -> float:
@@ -27,9 +28,13 @@ def bars(result: Result) -> list[Bar]:
         return []
     floor = result.drift.floor or math.inf
     steps = zip(result.logprobs or (), result.drift.by_token, strict=False)
+    outliers = set(result.drift.outliers)
     return [
         Bar(
-            height(value), f"Token {n}, {visible(result.pieces.get(step.id, ''))}: {value:.2g}", value > floor
+            height(value),
+            f"Token {at + 1}, {visible(result.pieces.get(step.id, ''))}: {value:.2g}",
+            value > floor,
+            at in outliers,
         )
-        for n, (step, value) in enumerate(steps, 1)
+        for at, (step, value) in enumerate(steps)
     ]

@@ -10,6 +10,7 @@ from ui.run.text import Segment, aligned_prompt
 from vlmdiff.diff.alignment import same_model, special_texts
 from vlmdiff.inputs.decoding import SETTINGS
 from vlmdiff.inputs.images import Blobs
+from vlmdiff.schema.differences import Stage
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, Run
 
@@ -74,10 +75,21 @@ PANELS = {
     "experiments": Panel("Experiments", lambda *_: {}, lambda run: run.experiments),
     "raw": Panel("Raw", lambda *_: {"as_json": _json}),
 }
+STAGE_PANELS: dict[Stage, str] = {
+    "template": "prompt",
+    "tokens": "prompt_tokens",
+    "image_loading": "pixels",
+    "resize": "pixels",
+    "model": "drift",
+    "decoding": "settings",
+    "text": "output_tokens",
+}
+_PRIVATE_PANELS = ("settings", "experiments")
 
 
-def panels_of(run: Run) -> dict[str, Panel]:
-    return {name: panel for name, panel in PANELS.items() if panel.applies(run)}
+def panels_of(run: Run, private: bool = False) -> dict[str, Panel]:
+    names = _PRIVATE_PANELS if private else PANELS
+    return {name: PANELS[name] for name in names if PANELS[name].applies(run)}
 
 
 def render_panel(name: str, run: Run, blobs: Blobs, live: bool = True) -> str:

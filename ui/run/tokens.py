@@ -21,6 +21,7 @@ class Chip(NamedTuple):
     kind: str = ""
     first: bool = False
     top: str = ""
+    outlier: bool = False
 
 
 class Block(NamedTuple):
@@ -32,7 +33,11 @@ class Block(NamedTuple):
 def in_blocks(chips: list[Chip]) -> list[Block]:
     groups = (chips[start : start + BLOCK] for start in range(0, len(chips), BLOCK))
     return [
-        Block(group, index == 0 or any(c.first for c in group), any(c.mark != "same" for c in group))
+        Block(
+            group,
+            index == 0 or any(c.first or c.outlier for c in group),
+            any(c.mark != "same" or c.outlier for c in group),
+        )
         for index, group in enumerate(groups)
     ]
 
@@ -60,13 +65,14 @@ def prompt_chips(reference: Result, result: Result) -> list[Chip]:
 
 
 def output_chips(reference: Result, result: Result, others: tuple[Result, ...]) -> list[Chip]:
-    """Only the divergence is marked, because later tokens follow different prefixes."""
+    """Only the divergence and the outliers are marked, because later tokens follow different prefixes."""
     candidates = others if result is reference else (result,)
     divergence = min(
         (at for one in candidates if (at := divergent_token(reference, one)) is not None), default=None
     )
     steps = result.logprobs or ()
     tokens = result.token_ids or tuple(step.id for step in steps)
+    outliers = set(result.drift.outliers if result.drift else ())
     return [
         Chip(
             _piece(result, token),
@@ -76,6 +82,7 @@ def output_chips(reference: Result, result: Result, others: tuple[Result, ...]) 
             "special" if token in result.special_ids else "",
             first=at == divergence,
             top=_top(result, steps[at]) if at < len(steps) and steps[at].id == token else "",
+            outlier=at in outliers,
         )
         for at, token in enumerate(tokens)
     ]

@@ -66,6 +66,9 @@ class ComparePage {
       send: () => this.once(() => this.send()),
       stop: () => post(runUrl("stop")),
       diagnose: () => this.once(async () => { await post(runUrl("diagnose")); this.watchRun(this.draft.run); }),
+      reduce: (button) => this.once(() => this.reduce(button.dataset.backend)),
+      "stop-reducing": () => post(runUrl("stop")),
+      stage: async (cell) => { await this.results.open(cell.dataset.opens); this.results.reveal(); },
       fix: (button) => this.once(async () => this.open((await post(runUrl(`fix/${button.dataset.index}`))).id)),
       example: (button) => this.mayReplace() && this.once(async () => this.open((await post(`compare/examples/${button.dataset.index}`)).id)),
       panel: (tab) => this.results.open(tab.dataset.panel),
@@ -160,6 +163,21 @@ class ComparePage {
     this.results.answers.scrollIntoView({ block: innerWidth > 860 ? "nearest" : "start" });
   }
 
+  async reduce(backend) {
+    const id = this.draft.run;
+    const earlier = this.results.frame.reduction.run_id;
+    await post(`runs/${id}/reduce?${new URLSearchParams({ backend })}`);
+    this.reducing = { id, earlier };
+    this.watchRun(id);
+  }
+
+  /** The tab that asked for a reduction moves on to its result, unless that would lose unsent turns. */
+  async openReduced({ id, reduction }) {
+    if (this.reducing?.id !== id || reduction.activity || reduction.run_id === this.reducing.earlier) return;
+    this.reducing = null;
+    if (!drafts.edited(this.draft)) await this.open(reduction.run_id);
+  }
+
   async addTurn() {
     if (!(await this.editor.uploaded())) return;
     const { draft } = this;
@@ -233,5 +251,6 @@ class ComparePage {
       this.drawChoices();
     }
     await this.results.show(frame);
+    await this.openReduced(frame);
   }
 }

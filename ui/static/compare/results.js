@@ -46,6 +46,12 @@ export class Results {
     }
   }
 
+  /** Bring the open panel into view, with the tabs that name it. */
+  reveal() {
+    this.evidence.scrollIntoView({ block: "nearest" });
+    this.answers.querySelector("[data-panel][aria-selected=true]")?.focus();
+  }
+
   /** The exact value, not what the panel shows in its place. */
   async field(column, name) {
     const run = await (await request(`runs/${this.frame.id}`)).json();

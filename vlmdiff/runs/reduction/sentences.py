@@ -21,7 +21,8 @@ def describe_size(size: Size) -> str:
 def describe_reduced(reduced: Reduced) -> str:
     before, after = describe_size(reduced.before), describe_size(reduced.after)
     cut_short = "" if reduced.complete else " The search was cut short, so a smaller case may exist."
-    return f"Reduced from {before} to {after}; {reduced.backend} still shows {reduced.cause}.{cut_short}"
+    kept = f"{reduced.backend} still shows the same cause ({reduced.cause})"
+    return f"Reduced from {before} to {after}; {kept}.{cut_short}"
 
 
 def describe_leftovers(reduced: Reduced) -> str:
