@@ -77,8 +77,8 @@ def report(
     form: Annotated[Literal["html", "markdown"], typer.Option("--format")] = "html",
     private: Annotated[bool, typer.Option("--private", help="Leave out images, text and token IDs.")] = False,
     script: Annotated[str | None, typer.Option(metavar="COLUMN", help="A script that reproduces it.")] = None,
-    reduced: Annotated[bool, typer.Option("--reduced", help="Report its reduced case instead.")] = False,
     config: ConfigFile = None,
+    reduced: Annotated[bool, typer.Option("--reduced", help="Report its reduced case instead.")] = False,
 ) -> None:
     """Write a report on a stored run to standard output."""
     from cli.runs.compare import stored

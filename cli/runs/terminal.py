@@ -30,8 +30,8 @@ def print_run(run: Run, console: Console, prompts: bool = False) -> None:
     for note in run.notes:
         console.print(plain(note, "dim"))
     if run.reduced:
-        leftovers = plain(describe_leftovers(run.reduced), "bold")
-        console.print(Text.assemble(plain(describe_reduced(run.reduced)), " ", leftovers))
+        console.print(plain(describe_reduced(run.reduced)))
+        console.print(plain(describe_leftovers(run.reduced), "bold"))
     if run.reduction.run_id:
         console.print(plain(f"Its reduced case is run {run.reduction.run_id}.", "dim"))
     per_row = max(1, console.width // _NARROWEST_COLUMN)

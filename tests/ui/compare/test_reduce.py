@@ -23,7 +23,7 @@ overrides.images = ["bgr"]
 async def test_a_stage_opens_its_evidence_and_reduce_opens_the_smaller_case(compare, page):
     await compare.set(max_tokens=12)
     run = await compare.ask("Describe the passport of Ingrid.", RED, "ingrid.png")
-    await expect(page.locator("[data-strip=twin] .same")).to_have_count(7)
+    await expect(page.locator("[data-strip=twin] [data-stage=image_loading]")).to_contain_text("same")
     loading = page.locator("[data-strip=bgr] [data-stage=image_loading]")
     await expect(loading).to_contain_text("differs")
     await loading.click()

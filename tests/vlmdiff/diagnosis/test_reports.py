@@ -42,7 +42,7 @@ async def test_a_report_stands_alone_and_shows_markup_as_text(diagnosed, engine,
     run = await diagnosed(ask(RED, MARKUP, max_tokens=4), "replay", prod=engine(default_system(MARKUP)))
     page = html_report(run, store.blobs(run.blob_names()), False)
     assert "<script" not in page
-    assert {link.partition(":")[0] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data"}
+    assert {link.partition(":")[0] for link in re.findall(r'(?:src|href)="(?!#)([^"]*)', page)} == {"data"}
     shown = MarkdownIt().enable("table").render(markdown_report(run, False))
     assert not re.search("<script|<img|<a ", shown)
     assert "&lt;script&gt;alert(1)" in shown

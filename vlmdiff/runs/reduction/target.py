@@ -82,16 +82,21 @@ def _failing(run: Run) -> list[str]:
 
 
 def _mismatches(run: Run, column: str) -> bool:
-    if column == run.reference:  # It has no verdict of its own.
-        return run.verdict == "mismatch" and any(finding.backend == column for finding in run.findings)
+    if column == run.reference:  # It has no verdict of its own, and a suspicion does not make one.
+        shown = (f for f in run.findings if f.status in ("observed", "proven") and _is_a_cause(run, f))
+        return run.verdict == "mismatch" and any(finding.backend == column for finding in shown)
     return run.result(column).verdict == "mismatch"
 
 
 def _causes(run: Run, column: str) -> list[Finding]:
-    own = (f for f in run.findings if f.backend == column and not f.harmless and f.status != "ruled_out")
-    # That the request asked for sampling is reported, but it is not what went wrong.
-    found = [f for f in own if f.cause != "sampling" or run.request.decoding.greedy]
+    found = [finding for finding in run.findings if finding.backend == column and _is_a_cause(run, finding)]
     return found if _mismatches(run, column) else []
+
+
+def _is_a_cause(run: Run, finding: Finding) -> bool:
+    """That the request asked for sampling is reported, but it is not what went wrong."""
+    asked_for = finding.cause == "sampling" and not run.request.decoding.greedy
+    return not (finding.harmless or finding.status == "ruled_out" or asked_for)
 
 
 def _is_pasted(run: Run, name: str) -> bool:
