@@ -88,6 +88,15 @@ def test_old_keywords_and_attributes_reach_the_new_ones():
     assert (change.ours, Priority.PERSON) == (slice(1, 2), 0)
 
 
+def test_a_copy_takes_a_field_under_its_old_name():
+    from vlmdiff.batches.marks import Mark
+
+    from vlmdiff.batches.store import CaseRow, Ended, Tally
+
+    for model, old in ((Mark, "blames"), (Tally, "blames"), (CaseRow, "marks"), (Ended, "marks")):
+        assert getattr(model.model_construct().but(**{old: ("changed",)}), old) == ("changed",)
+
+
 async def test_a_released_program_runs_a_comparison(store):
     from vlmdiff.gate import Priority
     from vlmdiff.parting import parting
