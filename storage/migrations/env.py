@@ -1,4 +1,4 @@
-"""Alembic's entry. storage.migrate supplies the connection, inside its transaction."""
+"""Alembic's entry. storage.db.migrate supplies the connection, inside its transaction."""
 
 from alembic import context
 

@@ -23,8 +23,8 @@ from vlmdiff.schema.trace import Step
 OPEN = """
 import sys
 from pathlib import Path
-from storage.database import Database
-from storage.migrate import migrate
+from storage.db.database import Database
+from storage.db.migrate import migrate
 database = Database(sys.argv[1] if "://" in sys.argv[1] else Path(sys.argv[1]))
 """
 
@@ -108,7 +108,7 @@ def test_a_run_is_interrupted_once_its_process_is_killed_and_not_before(store):
     mine, theirs = in_flight("mine"), in_flight("theirs")
     store.create(mine, {})
     code = """
-from storage.run_store import Run, RunStore
+from storage.runs.store import Run, RunStore
 RunStore(database).create(Run.model_validate_json(input()), {})
 print(flush=True); input()
 """
