@@ -2,9 +2,14 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from vlmdiff.errors import InputError, explain
+
+
+def released_as(key: str, name: str) -> Any:
+    """For a renamed field of a `Renamed` value. It is read under either name, and dumped under `key`."""
+    return Field(validation_alias=AliasChoices(name, key), serialization_alias=key)
 
 
 class Value(BaseModel):
@@ -23,3 +28,9 @@ class Value(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields replaced. The new values are not validated."""
         return self.model_copy(update=changes)
+
+
+class Renamed(Value):
+    """Its dumps keep the keys that were released."""
+
+    model_config = ConfigDict(serialize_by_alias=True)

@@ -5,14 +5,14 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
 from vlmdiff.batches.scoring import Match, match
 from vlmdiff.inputs.images import DEEP_MODES, ImagePart
 from vlmdiff.schema.findings import Cause, Status, Verdict
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Result, Run
-from vlmdiff.values import Value
+from vlmdiff.values import Renamed, Value, released_as
 
 Outcome = Literal["answered", Verdict, "error"]
 """`answered` is the outcome of the reference, which has no verdict of its own."""
@@ -40,7 +40,7 @@ class CaseFinding(Value):
         return short_digest(self.cause, re.sub(r"\d+([.,]\d+)*", "#", self.summary))
 
 
-class CaseResult(Value):
+class CaseResult(Renamed):
     backend: str
     outcome: Outcome
     overall: Outcome
@@ -48,7 +48,7 @@ class CaseResult(Value):
     group: str
     """A digest shared by cases with the same outcome, first findings and kind of input on this backend."""
     diagnosed: bool
-    findings: tuple[CaseFinding, ...]
+    findings: Annotated[tuple[CaseFinding, ...], released_as("blames", "findings")]
     error: str
     engine: str
     answer: str
@@ -73,10 +73,10 @@ def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
     ok, expected, engine = result.status == "ok", run.origin.expected, result.engine
     unjudged: Outcome = "answered" if result.backend == run.reference else "inconclusive"
     outcome = (result.verdict or unjudged) if ok else "error"
+    own = [f for f in run.findings if f.backend == result.backend and f.status != "ruled_out"]
+    causes = [f for f in own if not f.harmless] or own
     findings = tuple(
-        CaseFinding(cause=f.cause, status=f.status, summary=f.summary, fix=f.fix)
-        for f in run.findings
-        if f.backend == result.backend and f.status != "ruled_out"
+        CaseFinding(cause=f.cause, status=f.status, summary=f.summary, fix=f.fix) for f in causes
     )
     floors = result.drift.floors if result.drift else None
     return CaseResult(

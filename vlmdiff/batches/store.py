@@ -1,22 +1,22 @@
 """What batches ask of the database. These methods block: call them off the event loop."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Annotated, Protocol
 
 from vlmdiff.batches.batch import Batch, BatchState
 from vlmdiff.batches.cases import BadRow, Case, LoadedCase
 from vlmdiff.batches.results import CaseFinding, CaseResult, Outcome
 from vlmdiff.batches.scoring import Match
 from vlmdiff.schema.run import Run
-from vlmdiff.values import Value
+from vlmdiff.values import Renamed, Value, released_as
 
 
-class FinishedCase(Value):
+class FinishedCase(Renamed):
     """A finished case: either it has a run, or `problem` says why it was refused."""
 
     case: int
     run_id: str = ""
-    results: tuple[CaseResult, ...] = ()
+    results: Annotated[tuple[CaseResult, ...], released_as("marks", "results")] = ()
     problem: str | None = None
 
 
@@ -71,7 +71,7 @@ class BatchStore(Protocol):
         """Delete the batch, its runs, and the images that nothing else uses."""
 
 
-class ResultCount(Value):
+class ResultCount(Renamed):
     """How many results of one backend share a `CaseResult.group` and `CaseResult.kind`."""
 
     backend: str
@@ -79,7 +79,7 @@ class ResultCount(Value):
     kind: str
     outcome: Outcome
     diagnosed: bool
-    findings: tuple[CaseFinding, ...]
+    findings: Annotated[tuple[CaseFinding, ...], released_as("blames", "findings")]
     count: int
     run_id: str
     """The run of the first such case."""
@@ -118,7 +118,7 @@ class CaseFilter(Value):
     bad_rows: bool = False
 
 
-class CaseRow(Value):
+class CaseRow(Renamed):
     case: int
     label: str
     problem: str | None = None
@@ -127,7 +127,7 @@ class CaseRow(Value):
     """None for a bad row, a case still to run, and a run that was deleted."""
     question: str = ""
     outcome: Outcome | None = None
-    results: tuple[CaseResult, ...] = ()
+    results: Annotated[tuple[CaseResult, ...], released_as("marks", "results")] = ()
 
 
 class OutcomeTransition(Value):

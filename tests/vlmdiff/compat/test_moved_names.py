@@ -97,6 +97,15 @@ def test_a_copy_takes_a_field_under_its_old_name():
         assert getattr(model.model_construct().but(**{old: ("changed",)}), old) == ("changed",)
 
 
+def test_a_batch_value_is_dumped_and_read_under_its_released_keys():
+    from vlmdiff.batches.store import CaseRow, Tally
+
+    tally = dict.fromkeys(("backend", "group", "kind", "run_id"), "x")
+    tally |= {"outcome": "mismatch", "diagnosed": False, "blames": (), "count": 1}
+    assert Tally.model_validate(tally).model_dump() == tally
+    assert CaseRow.model_validate({"case": 1, "label": "a", "marks": []}).model_dump()["marks"] == ()
+
+
 async def test_a_released_program_runs_a_comparison(store):
     from vlmdiff.gate import Priority
     from vlmdiff.parting import parting
