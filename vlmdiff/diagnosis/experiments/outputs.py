@@ -38,8 +38,11 @@ def _is_harmless(case: Case, symptom: Symptom) -> bool:
     """The request's own settings would have chosen every token that the engine chose."""
     asked, kind = case.candidate.decoding, symptom.difference.kind
     same_text = case.reference is not None and case.reference.result.text == case.result.text
-    if kind in ("other_stops", "other_skip"):
-        return same_text or kind == "other_skip"
+    if kind == "other_stops":
+        last = set((case.result.token_ids or ())[-1:])
+        return same_text or case.result.finish_reason == "length" or bool(last & sampler.end_ids(case))
+    if kind == "other_skip":
+        return True
     if kind not in _ONLY_SETTINGS or not asked.greedy:
         return False
     return same_text or (not asked.constrained and sampler.misses(case, asked) == 0)

@@ -62,8 +62,12 @@ def text_only(request: Job) -> Job:
 
 
 def second(request: Job, seed: int) -> Job:
-    """A different request on which the same fault should show: other pictures, or else a longer text."""
-    if images := list(request.conversation.images()):
+    """A different request on which the same fault should show: other pictures, or else a longer text.
+
+    Flat pictures stay, because they are there to hide faults in the pixels.
+    """
+    images = list(request.conversation.images())
+    if any(open_image(request.blobs[image.sha256]).convert("RGBA").getcolors(1) is None for image in images):
         made = [generated.stand_in(request.blobs[image.sha256], seed + n) for n, image in enumerate(images)]
         return with_images(request, made)
     return longer(request, _MORE_WORDS[seed % len(_MORE_WORDS)])

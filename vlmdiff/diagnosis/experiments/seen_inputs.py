@@ -97,6 +97,12 @@ def _with_image_spans(text: Trace, images: Trace, fillers: Sequence[int]) -> tup
     return tuple(itertools.chain(*([fillers[0]] * next(remaining) if s.image else [s.id] for s in spans)))
 
 
+def _is_slight(symptom: Symptom) -> bool:
+    """Unnamed pixels that differ by less than rounding to 8 bits does."""
+    distances = [one.candidate[0] for one in symptom.details if one.kind == "pixel_distance"]
+    return symptom.difference.kind == "other_pixels" and bool(distances) and distances[0] < 0.25
+
+
 async def check_fix(harness: Harness, symptom: Symptom, alone: bool) -> None:
     """Make the repair and look again. With no replay, a lone difference is proven if the answers converge."""
     case = harness.case
@@ -110,6 +116,7 @@ async def check_fix(harness: Harness, symptom: Symptom, alone: bool) -> None:
             symptom.repair, case.columns_for(symptom), *(() if by_answers else (_ONE_TOKEN,))
         )
         left = await asyncio.to_thread(observe, after)
+        left = [s for s in left if s.difference.kind == symptom.difference.kind or not _is_slight(s)]
         same = (symptom.difference.kind, symptom.difference.name)
         gone = not any(
             s.cause == symptom.cause if alone else (s.difference.kind, s.difference.name) == same

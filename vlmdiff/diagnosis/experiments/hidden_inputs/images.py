@@ -4,19 +4,20 @@ import asyncio
 from functools import partial
 
 from vlmdiff.diagnosis.experiments import hypotheses, requests
-from vlmdiff.diagnosis.experiments.hidden_inputs import repairs
+from vlmdiff.diagnosis.experiments.hidden_inputs import prompt, repairs
 from vlmdiff.diagnosis.experiments.hidden_inputs.panel import Found, Outcome, Panel
 from vlmdiff.diagnosis.experiments.hidden_inputs.repairs import Repair
 from vlmdiff.diagnosis.experiments.trials import Trial, excess
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import disagreement
+from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.job import Job
 from vlmdiff.transforms.overrides import Overrides
 
 _MOVED, _CLEARLY_ABOVE = 4, 6
 """In floors."""
 _LONGEST_MARKERS = 24
-_OTHER_SIZES = ((56, 56), (448, 448), (896, 112))
+_OTHER_SIZES = ((448, 448), (896, 112))
 
 
 async def cause(panel: Panel, before: Trial, text: Trial | None) -> Outcome:
@@ -25,9 +26,12 @@ async def cause(panel: Panel, before: Trial, text: Trial | None) -> Outcome:
     if not panel.pixels_hidden:
         return await panel.stale(before) or await panel.the_model(before, scope)
     miscounted = before.excess != panel.search.usage_offset
+    if outcome := await _loading(panel, before):
+        return outcome
+    if miscounted and await _counts_more_at_every_size(panel, before, text):
+        return await _around_the_images(panel, before)
     if outcome := (
-        await _loading(panel, before)
-        or await _resizing(panel, before, miscounted)
+        await _resizing(panel, before, miscounted)
         or await panel.guess(before, hypotheses.of_steps("bgr"), count=False)
         or await panel.stale(before)
     ):
@@ -36,7 +40,9 @@ async def cause(panel: Panel, before: Trial, text: Trial | None) -> Outcome:
         return await panel.the_model(before, scope)
     if found := await _order(panel, before):
         return found
-    return await (_miscounted(panel, before, text) if miscounted else _pixel_values(panel, before, scope))
+    if miscounted:
+        return [panel.suspect(one) for one in _counts(before)]
+    return await _pixel_values(panel, before, scope)
 
 
 async def _order(panel: Panel, before: Trial) -> Found | None:
@@ -52,27 +58,40 @@ def _one_image(request: Job) -> Job:
     return requests.with_images(request, images[:1] * len(images))
 
 
-async def _miscounted(panel: Panel, before: Trial, text: Trial | None) -> Outcome:
-    if found := await panel.guess(before, hypotheses.of_geometry()):
-        return found
+def _counts(before: Trial) -> tuple[Difference, Difference]:
     counts = len(before.inputs.ids), len(before.inputs.ids) + before.excess
-    suspects = [
-        difference("image_tokens", "counted", None, *counts),
-        difference("prompt_length", "", None, *counts),
-    ]
-    # What a template puts around an image is short, and the same for every size of image.
-    images = sum(1 for _ in before.request.conversation.images())
-    in_the_template = abs(before.excess - (text.excess if text else 0)) <= _LONGEST_MARKERS * images
-    for size in _OTHER_SIZES if in_the_template and panel.case.can_ask else ():
-        with panel.harness.attempt("control", "Asking again, with another size of image"):
-            request = await asyncio.to_thread(requests.of_size, before.request, size)
+    return difference("image_tokens", "counted", None, *counts), difference(
+        "prompt_length", "", None, *counts
+    )
+
+
+async def _counts_more_at_every_size(panel: Panel, before: Trial, text: Trial | None) -> bool:
+    """What a template puts around an image is short, and the same for every size of image."""
+    images, harness = sum(1 for _ in before.request.conversation.images()), panel.harness
+    if (
+        not panel.case.can_ask
+        or abs(before.excess - (text.excess if text else 0)) > _LONGEST_MARKERS * images
+    ):
+        return False
+    for width, height in _OTHER_SIZES:
+        counted = None
+        with harness.attempt("control", "Asking again, with another size of image"):
+            request = await asyncio.to_thread(requests.of_size, before.request, (width, height))
             counted = excess(
                 await panel.trials.ask(request), await panel.trials.inputs(request, before.steps)
             )
-            in_the_template &= counted == before.excess
-            sent = f"Asked again, with an image of {size[0]}×{size[1]}: it counts {counted:+,} prompt tokens."
-            panel.controls += (panel.harness.record("control", sent),)
-    return [panel.suspect(one) for one in suspects[:: -1 if in_the_template else 1]]
+            sent = f"Asked again, with an image of {width}×{height}: it counts {counted:+,} prompt tokens."
+            panel.controls += (harness.record("control", sent),)
+        if counted != before.excess:
+            return False
+    return True
+
+
+async def _around_the_images(panel: Panel, before: Trial) -> Outcome:
+    """A second fault, in the pixels, would keep every guess from the floor. A white picture hides it."""
+    flat = await panel.control("with a plain white picture", requests.flat, before)
+    found = flat and not flat.clean and panel.prompt_hidden and await prompt.cause(panel, flat, None)
+    return found or [panel.suspect(one) for one in reversed(_counts(before))]
 
 
 async def _bypass(panel: Panel, repair: Repair | None, before: Trial) -> Trial | None:

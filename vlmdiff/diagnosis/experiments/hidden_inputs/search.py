@@ -12,8 +12,10 @@ from vlmdiff.diagnosis.experiments.trials import Trial, Trials, excess
 from vlmdiff.diagnosis.explain.sentences import action
 from vlmdiff.diagnosis.kinds import CAUSES
 from vlmdiff.errors import EngineError
+from vlmdiff.schema.job import Job
 
 _MOST_RIVALS = 6
+_AS_WELL = 1.5
 _DECISIVE = 10
 """A fall in drift by this factor leaves no room for a rival, so costly ones are not tried."""
 _FIRST_EDITS = 3
@@ -77,23 +79,24 @@ class Search:
         return Trial(before.request, steps, before.answer, inputs, replay)
 
     async def _choose(self, before: Trial, ranked: Sequence[Trial]) -> Fit | None:
-        survivors: dict[object, tuple[Fit, float]] = {}
-        for trial in sorted(ranked, key=lambda trial: trial.replay.rank)[:_MOST_RIVALS]:
-            trial = replace(trial, replay=await self.trials.score(trial.inputs, trial.answer))
-            if trial.accounts_for(before) and (tested := await self._second_request(before, trial)):
-                fit, second = tested
-                rank = trial.replay.rank + (second.replay.rank if second else 0)
-                survivors.setdefault((trial.inputs.key, second and second.inputs.key), (fit, rank))
-        if not survivors:
+        """The best that passes both tests. Its step goes unnamed if a rival fits as well."""
+        ranks = await self._ranks(before, sorted(ranked, key=lambda trial: trial.replay.rank)[:_MOST_RIVALS])
+        passed: list[tuple[Fit, float]] = []
+        for trial, rank in ranks:
+            trial = await self._with_floor(trial)
+            if trial.accounts_for(before) and (fit := await self._second_request(before, trial)):
+                passed.insert(0 if fit.predicts else len(passed), (fit, rank))
+                if fit.predicts or not self.case.can_ask:
+                    break
+        if not passed:
             return None
-        (fit, least), *others = sorted(
-            survivors.values(), key=lambda found: (not found[0].predicts, found[1])
-        )
-        rivals = [
-            f.hypothesis.difference
-            for f, rank in others
-            if (rank <= 2 * least or not before.replay.by_logprobs) and f.predicts == fit.predicts
-        ]
+        (fit, least), rivals = passed[0], []
+        for trial, rank in (one for one in ranks if one[0].steps[-1] is not fit.hypothesis):
+            if before.replay.by_logprobs:
+                as_well = rank <= _AS_WELL * least
+            else:
+                as_well = rank >= least and (await self._with_floor(trial)).accounts_for(before)
+            rivals += [trial.steps[-1].difference] * as_well
         fit.symptom.details = tuple(rivals)
         if rivals and self.case.can_ask:
             fit.symptom.details = (fit.hypothesis.difference, *rivals)
@@ -101,7 +104,31 @@ class Search:
             fit.predicts &= all(CAUSES[rival.kind] == fit.symptom.cause for rival in rivals)
         return fit
 
-    async def _second_request(self, before: Trial, trial: Trial) -> tuple[Fit, Trial | None] | None:
+    async def _with_floor(self, trial: Trial) -> Trial:
+        return replace(trial, replay=await self.trials.score(trial.inputs, trial.answer))
+
+    async def _ranks(self, before: Trial, trials: Sequence[Trial]) -> list[tuple[Trial, float]]:
+        """From the best, over two requests. Of those that give the same inputs on both, one is kept."""
+        ranks: dict[object, tuple[Trial, float]] = {}
+        close = [one for one in trials if one.replay.drift <= before.replay.drift / 2 or before.excess]
+        for trial in close:
+            key: tuple[object, ...] = (trial.inputs.key,)
+            rank = trial.replay.rank
+            with suppress(EngineError):  # the second request is tested, and a failure recorded, later
+                if len(close) > 1 and self.case.can_ask:
+                    request = await self._second(before, _SEEDS[0])
+                    answer = await self.trials.ask(request)
+                    inputs = await self.trials.inputs(request, trial.steps, answer)
+                    key += (inputs.key,)
+                    rank += (await self.trials.score(inputs, answer, floor=False)).rank
+            ranks.setdefault(key, (trial, rank))
+        return sorted(ranks.values(), key=lambda one: one[1])
+
+    @staticmethod
+    async def _second(before: Trial, seed: int) -> Job:
+        return await asyncio.to_thread(requests.second, before.request, seed)
+
+    async def _second_request(self, before: Trial, trial: Trial) -> Fit | None:
         """None when a second request refutes the hypothesis."""
         harness, hypothesis = self.harness, trial.steps[-1]
         supposed = f"as if {self.case.who} {action(hypothesis.difference, 'the reference')}"
@@ -115,7 +142,7 @@ class Search:
         )
         for seed in _SEEDS if self.case.can_ask else ():
             with harness.attempt("imitate", "Testing that on a second request"):
-                request = await asyncio.to_thread(requests.second, before.request, seed)
+                request = await self._second(before, seed)
                 without, second = [
                     await self.trials.run(request, steps) for steps in (before.steps, trial.steps)
                 ]
@@ -126,8 +153,8 @@ class Search:
                     return None
                 if holds or (second.clean and without.excess and not second.excess):
                     symptom.experiments += (index,)
-                    return Fit(hypothesis, symptom, predicts=True), second
-        return Fit(hypothesis, symptom, predicts=False), None
+                    return Fit(hypothesis, symptom, predicts=True)
+        return Fit(hypothesis, symptom, predicts=False)
 
     async def prompt_edit(self, before: Trial, whole: Trial) -> Fit | None:
         """One edit, or else two: the second is added to the few that lower the drift most.
