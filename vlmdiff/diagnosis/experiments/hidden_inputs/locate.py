@@ -61,6 +61,8 @@ class Locator:
             text = await panel.control("without the images", requests.text_only, before)
             if text and text.clean and text.excess == before.excess:
                 panel.search.usage_offset = text.excess
+            elif text and text.excess and not before.excess:
+                text = None  # text alone gets a prompt of its own, and says nothing of this request
         if panel.prompt_hidden and (found := await prompt.cause(panel, before, text)):
             return found
         if text and (text.faulty or text is before):
