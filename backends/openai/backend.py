@@ -35,7 +35,7 @@ class OpenAIBackend(ChatBackend):
             "--jinja --chat-template-file; Ollama: TEMPLATE in the Modelfile).",
             "image_order": "The server moves or drops parts: send images before the text, in one message.",
             "image_size": "Give the server's image processor {value}.",
-            "image_pixels": "Send the image upright, in 8-bit RGB and without transparency, as a PNG.",
+            "image_pixels": "Servers differ in what they do with EXIF, transparency and 16 bits.",
             "tokenizer": "Serve the tokenizer of the same model and revision; convert a GGUF again.",
             "truncation": "Raise the context length (SGLang: --context-length; llama.cpp: --ctx-size; "
             "Ollama: num_ctx).",
@@ -43,8 +43,8 @@ class OpenAIBackend(ChatBackend):
             "cache_prompt = false in the request).",
             "model": "Check which weights, revision, quantisation and adapter the server loaded.",
             "sampling": "Remove the temperature that it forces (llama.cpp: --temp 0), or send top_k=1.",
-            "decoding": "Set {value} on the server (llama.cpp: --repeat-penalty, --n-predict; Ollama: "
-            "PARAMETER in the Modelfile).",
+            "decoding": "Set {value} on the server (llama.cpp: a sampling flag, such as "
+            "--repeat-penalty; Ollama: PARAMETER in the Modelfile).",
             "stop_tokens": "Send stop_token_ids={value}, or the token's text in stop.",
             "structured_output": "Drop response_format and ask for JSON in the prompt.",
             "detokenization": "Set {value} on the server (llama.cpp: --special shows them).",

@@ -28,20 +28,26 @@ def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, 
                 "inconclusive",
                 "The same answer. Its logprobs would show whether its prompt differs.",
             )
+    if case.replay and case.result.logprobs and not case.replay.by_logprobs:
+        remarks.append("Its logprobs were not used, because they do not follow its answer token by token.")
     name = case.result.engine and case.result.engine.libraries.get(SAYS_IT_RUNS)
     if name and verdict in ("mismatch", "inconclusive"):
         remarks.append(f"It calls its model {name}, which may be only another name.")
-    return verdict, " ".join([reason, *remarks]).strip()
+    return verdict, " ".join([reason.strip(), *remarks]).strip()
 
 
 def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, str]:
     candidate, reference, replay = case.candidate, case.reference, case.replay
     measured = _measured(replay) if replay else ""
     if any(s.decisive for s in symptoms):
-        same = reference and reference.result.text == candidate.result.text
-        return "mismatch", " ".join(
-            filter(None, ["This answer matches all the same." if same else "", measured])
-        ) or "See the findings."
+        if all(s.harmless for s in symptoms if s.decisive):
+            return (
+                "mismatch",
+                f"What differs is harmless for this answer, and may not be for others. {measured}",
+            )
+        if reference and reference.result.text == candidate.result.text:
+            return "mismatch", f"The answer is the same, but something else differs. {measured}"
+        return "mismatch", measured or "The evidence shows a fault, which the findings name."
     if reference is None:
         return "inconclusive", obstacle
     if replay and replay.level == "fault":
@@ -65,7 +71,7 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
         if _own_logprobs_differ(case):
             return (
                 "inconclusive",
-                f"The same answer, but its logprobs are far off. {_ADD_A_REFERENCE}",
+                f"The same answer, but its logprobs are far off. {'' if replay else _ADD_A_REFERENCE}",
             )
         return (
             "identical",
@@ -95,10 +101,13 @@ def _measured(replay: Replay) -> str:
         if replay.floor
         else ""
     )
+    if replay.floor and replay.floors < 1:
+        floors = ", which is under the floor for rounding"
     wrong = ""
-    if outliers := replay.outliers:
-        more = f", and {len(outliers) - 1:,} more" * (len(outliers) > 1)
-        wrong = f" Token {outliers[0] + 1:,} is further off than rounding can put it{more}."
+    if count := len(replay.outliers):
+        wrong = (
+            f" {'One token is' if count == 1 else f'{count:,} tokens are'} further off than rounding allows."
+        )
     return f"Drift is {replay.drift:.2g}{floors}.{wrong}"
 
 
@@ -123,7 +132,7 @@ def _unseen(case: Case) -> str:
 
 def _own_logprobs_differ(case: Case) -> bool:
     """With no replay there is no floor, but no rounding moves logprobs this far."""
-    if case.replay or case.reference is None:
+    if (case.replay and case.replay.by_logprobs) or case.reference is None:
         return False
     pairs = zip(case.reference.result.logprobs or (), case.result.logprobs or (), strict=False)
     tops = ((dict(reference.top), candidate.top) for reference, candidate in itertools.islice(pairs, 64))

@@ -6,7 +6,7 @@ _MOST_NAMED = 8
 
 
 def describe_outliers(result: Result) -> str:
-    """Empty when there are none. A token's text is quoted if the result still holds it."""
+    """It follows the verdict's reason, which counts them. A token is quoted if the result holds its text."""
     outliers = result.drift.outliers if result.drift else ()
     if not outliers:
         return ""
@@ -18,4 +18,4 @@ def describe_outliers(result: Result) -> str:
 
     listed = ", ".join(map(named, outliers[:_MOST_NAMED]))
     more = f" and {len(outliers) - _MOST_NAMED:,} more" if len(outliers) > _MOST_NAMED else ""
-    return f"Further off than rounding allows: token{'s' * (len(outliers) > 1)} {listed}{more}."
+    return f"{'They are tokens' if len(outliers) > 1 else 'It is token'} {listed}{more}."

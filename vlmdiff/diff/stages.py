@@ -20,6 +20,8 @@ DRIFT_AND_FLOOR = (
 _STAGES: tuple[Stage, ...] = get_args(Stage)
 _IMAGE_STAGES = ("image_loading", "resize")
 _BEFORE_THE_MODEL = _STAGES[: _STAGES.index("model")]
+_SHOWN_BY = {"template": "prompt", "tokens": "prompt_token_ids", "decoding": "settings"}
+_SHOWN_BY |= dict.fromkeys(_IMAGE_STAGES, "pixels")
 _FLOORS_OF_NOISE = 1.5
 """Drift up to this many floors is noise in an answer of any length."""
 _STAGE_OF_CAUSE: dict[Cause, Stage] = {
@@ -29,7 +31,7 @@ _STAGE_OF_CAUSE: dict[Cause, Stage] = {
     "tokenizer": "tokens",
     "image_size": "resize",
     "image_pixels": "image_loading",
-    "stale_cache": "image_loading",
+    "stale_cache": "model",
     "model": "model",
     "sampling": "decoding",
     "decoding": "decoding",
@@ -47,6 +49,8 @@ class Cell:
     """It was not seen, and a finding suspects it."""
     harmless: bool = False
     """It differs, and every difference in it is harmless for this answer."""
+    by_experiment: bool = False
+    """Its evidence is in the experiments, and in nothing that the engine showed."""
 
     @property
     def title(self) -> str:
@@ -81,12 +85,21 @@ def _cells(run: Run, result: Result) -> Iterator[Cell]:
     for stage in _STAGES:
         here = [finding for finding in findings if stage_of(finding) == stage]
         if shown := [finding for finding in here if finding.status != "suspected"]:
-            yield Cell(stage, "differs", harmless=all(finding.harmless for finding in shown))
+            tested = _is_hidden(stage, result) and any(finding.experiments for finding in shown)
+            yield Cell(stage, "differs", harmless=all(f.harmless for f in shown), by_experiment=tested)
         elif here:
-            yield Cell(stage, "not_seen", suspected=True)
+            tested = _is_hidden(stage, result) and any(finding.experiments for finding in here)
+            yield Cell(stage, "not_seen", suspected=True, by_experiment=tested)
         elif has_images or stage not in _IMAGE_STAGES:
             equal = observed.get(stage)
-            yield Cell(stage, "not_seen" if equal is None else "same" if equal else "differs")
+            tested = stage == "model" and bool(equal) and not _at_the_floor(result)
+            yield Cell(
+                stage, "not_seen" if equal is None else "same" if equal else "differs", by_experiment=tested
+            )
+
+
+def _is_hidden(stage: Stage, result: Result) -> bool:
+    return stage in _SHOWN_BY and not result.seen(_SHOWN_BY[stage])
 
 
 def _counts(run: Run, finding: Finding) -> bool:

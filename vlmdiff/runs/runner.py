@@ -65,8 +65,9 @@ class Runner:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        unfinished = [live.snapshot().interrupted() for live in self._live.values()]
-        blobs = [live.blobs | _tiles(live) for live in self._live.values()]
+        under_way = [live for live in self._live.values() if live.run.state in ("running", "diagnosing")]
+        unfinished = [live.snapshot().interrupted() for live in under_way]
+        blobs = [live.blobs | _tiles(live) for live in under_way]
         tasks = [*self._tasks.values(), *filter(None, [self._heartbeat])]
         for task in tasks:
             task.cancel()

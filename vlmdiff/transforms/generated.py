@@ -35,7 +35,7 @@ def _layers(size: tuple[int, int], seed: int) -> tuple[Image.Image, Image.Image]
     return Image.fromarray(np.asarray(image) + tiled.view(np.uint8)), mask  # no level is near enough to wrap
 
 
-def stand_in(data: bytes, seed: int = 0) -> bytes:
+def stand_in(data: bytes, seed: int = 0, size: tuple[int, int] | None = None) -> bytes:
     """A generated picture with the size, format, mode, orientation and colour profile of the image in `data`.
 
     No pixel and no other metadata is copied.
@@ -43,9 +43,9 @@ def stand_in(data: bytes, seed: int = 0) -> bytes:
     with open_image(data) as original:
         kind = "JPEG" if original.format == "MPO" else str(original.format)
         options = _saving_options(original, kind)
-        image = _in_mode(*_layers(original.size, seed), original)
+        image = _in_mode(*_layers(size or original.size, seed), original)
         if getattr(original, "n_frames", 1) > 1 and kind != "JPEG":
-            second = _in_mode(*_layers(original.size, seed + 1), original)
+            second = _in_mode(*_layers(size or original.size, seed + 1), original)
             options |= {"save_all": True, "append_images": [second]}
     return encode(image, kind, **options)
 

@@ -10,9 +10,11 @@ from vlmdiff.diagnosis.evidence.image_loading import ACCIDENTS, INTENDED, UNDONE
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diff import tiles
 from vlmdiff.schema.differences import Difference
+from vlmdiff.schema.findings import Cause
 from vlmdiff.transforms.overrides import Overrides
 
 NORMALISE = Overrides(images=("normalise",))
+_MOVE_PIXELS: tuple[Cause, ...] = ("truncation", "image_order", "image_size")
 
 
 def observe(case: Case) -> Iterator[Symptom]:
@@ -33,8 +35,11 @@ def observe(case: Case) -> Iterator[Symptom]:
         yield Symptom(wanted, (difference("value_range", "", None, *spans),), part="pixels")
     elif not named:
         moved = any(a and b and a.tile != b.tile for a, b in case.once(image_loading.readings))
-        follows = ("truncation", "image_order", "image_size") if not measured or moved else ()
-        yield Symptom(difference("other_pixels"), details, part="pixels", follows=follows)  # type: ignore[arg-type]
+        follows = _MOVE_PIXELS if not measured or moved else ()
+        unknown = Symptom(difference("other_pixels"), details, part="pixels", follows=follows)
+        if any((i.mime, i.mode) != ("image/png", "RGB") for i in case.candidate.conversation.images()):
+            unknown.repair, unknown.repair_scope = NORMALISE, "everyone"
+        yield unknown
 
 
 def statistics(low: tuple[float, ...], high: tuple[float, ...]) -> dict[str, list[float]]:

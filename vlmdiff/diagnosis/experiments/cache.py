@@ -52,72 +52,101 @@ async def _run(trials: Trials, request: Job, steps: Steps, answer: Result) -> Tr
 
 
 async def probe(trials: Trials, steps: Steps) -> list[Symptom]:
+    """One proven symptom, or else suspects: an engine can have a weak cache and another fault."""
     side = min(max(next(trials.request.conversation.images()).width, _SMALLEST_SIDE), _LARGEST_SIDE)
     width = side - 1 - secrets.randbelow(12)
-    found = await _probe(trials, steps, (width, width - 1 - secrets.randbelow(12)))
-    if len(found) > 1:  # a cache keyed by the grid of patches may hold this grid, and no odd one
-        again = await _probe(trials, steps, (_SMALLEST_SIDE, _SMALLEST_SIDE * (5 + secrets.randbelow(12))))
-        return again or found
+    found: list[Symptom] = []
+    with trials.harness.attempt("control", "Sending two images with one text"):
+        found = await _probe(trials, steps, (width, width - 1 - secrets.randbelow(12)))
+        if len(found) > 1:  # a cache keyed by the grid of patches may hold this grid, and no odd one
+            tall = (_SMALLEST_SIDE, _SMALLEST_SIDE * (5 + secrets.randbelow(12)))
+            found = await _probe(trials, steps, tall) or found
     return found
+
+
+def _suspect(kind: str, experiment: int) -> Symptom:
+    found = difference(kind, "unproven" * (kind == "stale_cache"))
+    return Symptom(found, status="suspected", decisive=False, experiments=(experiment,))
 
 
 async def _probe(trials: Trials, steps: Steps, size: tuple[int, int]) -> list[Symptom]:
     harness, request = trials.harness, trials.request
-    with harness.attempt("control", "Sending two images with one text"):
-        image = next(request.conversation.images())
-        question = TextPart(text=f"{requests.PLAIN_TEXT} {secrets.randbelow(10**4)}")
-        one_turn = Conversation(messages=(Message(role="user", content=(image, question)),))
-        blank = _fresh(replace(request, conversation=one_turn))
+    question = TextPart(text=f"{requests.PLAIN_TEXT} {secrets.randbelow(10**4)}")
+    one_turn = Message(role="user", content=(next(request.conversation.images()), question))
+    blank = _fresh(replace(request, conversation=Conversation(messages=(one_turn,))))
 
-        def showing(picture: Image.Image) -> Job:
-            return requests.with_images(blank, [encode(picture, "PNG", compress_level=0)])
+    def showing(picture: Image.Image) -> Job:
+        return requests.with_images(blank, [encode(picture, "PNG", compress_level=0)])
 
-        picture = generated.picture(size, secrets.randbelow(10**6))
-        first = await _run(trials, showing(picture), steps, await trials.ask(showing(picture)))
-        for shared, twin in _twins(picture):
-            answer = await trials.ask(showing(twin))
-            on_first = await _run(trials, first.request, steps, answer)
-            if not on_first.faulty:
-                on_twin = await _run(trials, showing(twin), steps, answer)
-                if on_twin.faulty and on_first.replay.accounts_for(on_twin.replay):
-                    sent = (
-                        f"Sent a new image, then another with the same {shared}: the answer fits the first."
-                    )
-                    index = harness.record("control", sent, on_twin.replay, on_first.replay, explains=True)
-                    return [
-                        await _confirm(
-                            trials, steps, Symptom(difference("stale_cache"), experiments=(index,))
-                        )
-                    ]
-            elif answer.logprobs and answer.logprobs == first.answer.logprobs:
-                sent = "Sent a new image, then another: the two answers have the very same logprobs."
-                tested = (harness.record("control", sent),)
-                suspects = (difference("ignores_images"), difference("stale_cache", "unproven"))
-                return [Symptom(d, status="suspected", decisive=False, experiments=tested) for d in suspects]
-            if first.faulty:  # a new image is not read rightly either, so no other twin can show more
-                break
-        harness.record("control", "Sent look-alike images with one text: no answer fits an earlier image.")
+    seed = secrets.randbelow(10**6)
+    picture = generated.picture(size, seed)
+    first = await _run(trials, showing(picture), steps, await trials.ask(showing(picture)))
+    for shared, twin in _twins(picture):
+        answer = await trials.ask(showing(twin))
+        on_first = await _run(trials, first.request, steps, answer)
+        if not on_first.faulty:
+            on_twin = await _run(trials, showing(twin), steps, answer)
+            if on_twin.faulty and on_first.replay.accounts_for(on_twin.replay):
+                sent = f"Sent a new image, then another with the same {shared}: the answer fits the first."
+                index = harness.record("control", sent, on_twin.replay, on_first.replay, explains=True)
+                return [await _confirm(trials, steps, _suspect("stale_cache", index), size)]
+        elif _same_logprobs(answer, first.answer):
+            sent = "Sent a new image, then another: the two answers have the very same logprobs."
+            index = harness.record("control", sent)
+            wider = await trials.ask(showing(generated.picture((size[0] + 1, size[1]), seed + 1)))
+            kinds = ["ignores_images"] * _same_logprobs(wider, answer) + ["stale_cache"]
+            return [_suspect(kind, index) for kind in kinds]
+        if first.faulty:  # a new image is not read rightly either, so no other twin can show more
+            break
+    harness.record("control", "Sent look-alike images with one text: no answer fits an earlier image.")
     return []
 
 
-async def _confirm(trials: Trials, steps: Steps, symptom: Symptom) -> Symptom:
+def _same_logprobs(one: Result, other: Result) -> bool:
+    return bool(one.logprobs) and one.logprobs == other.logprobs
+
+
+async def _confirm(trials: Trials, steps: Steps, symptom: Symptom, size: tuple[int, int]) -> Symptom:
     """The engine has such a cache. It is the cause if the run's request is right once no key can match."""
     harness, before = trials.harness, trials.case.replay
-    with harness.attempt("repair", "Asking again, with a new text and a slightly changed image"):
-        request = _fresh(await asyncio.to_thread(requests.with_pictures, trials.request, _unseen))
-        after = await _run(trials, request, steps, await trials.ask(request))
-        cured = before is not None and after.replay.accounts_for(before)
-        description = "Asked again with a new text and a slightly changed image, which no cache can hold."
-        symptom.tested(harness.record("repair", description, before, after.replay, explains=cured), cured)
-    if symptom.status != "proven":
-        with harness.attempt("control", "Asking again, with another picture of the same size"):
-            own = await trials.ask(trials.request)
-            other = await trials.ask(await asyncio.to_thread(requests.second, trials.request, 11))
-            same = bool(own.logprobs) and own.logprobs == other.logprobs
-            outcome = "the very same logprobs, so both come from one entry" if same else "other logprobs"
-            description = f"Sent the run's text with another picture of the same size: {outcome}."
-            symptom.tested(harness.record("control", description, explains=same), same)
+    if not await _reads_such_files(trials, steps, symptom, size):
+        return symptom
+    request = _fresh(await asyncio.to_thread(requests.with_pictures, trials.request, _unseen))
+    after = await _run(trials, request, steps, await trials.ask(request))
+    cured = before is not None and after.replay.accounts_for(before)
+    description = "Asked again with a new text and a slightly changed image, which no cache can hold."
+    symptom.tested(harness.record("repair", description, before, after.replay, explains=cured), cured)
+    if not cured and size[1] > size[0]:  # new pictures were read rightly only in an odd shape
+        other = await trials.ask(await asyncio.to_thread(requests.second, trials.request, 11))
+        same = _same_logprobs(other, await trials.ask(trials.request))
+        outcome = "the very same logprobs, so both come from one entry" if same else "other logprobs"
+        description = f"Sent the run's text with another picture of the same size: {outcome}."
+        symptom.tested(harness.record("control", description, explains=same), same)
+    if symptom.status == "proven":
+        symptom.difference = difference("stale_cache")
     return symptom
+
+
+async def _reads_such_files(trials: Trials, steps: Steps, symptom: Symptom, size: tuple[int, int]) -> bool:
+    """The confirming request is a plain PNG, which would cure a fault in image loading as well."""
+    request, images = trials.request, list(trials.request.conversation.images())
+    if all(requests.is_plain_png(request, image) for image in images):
+        return True
+    made = [
+        await asyncio.to_thread(
+            generated.stand_in,
+            request.blobs[image.sha256],
+            secrets.randbelow(10**6),
+            (size[0] - 13 - n % 16, size[1]),
+        )
+        for n, image in enumerate(images)
+    ]
+    request = _fresh(requests.with_images(request, made))
+    trial = await _run(trials, request, steps, await trials.ask(request))
+    outcome = "stays" if trial.faulty else "is at the floor"
+    description = f"Sent a new picture in the same kind of file: drift {outcome}."
+    symptom.experiments += (trials.harness.record("control", description, None, trial.replay),)
+    return not trial.faulty
 
 
 def _unseen(picture: Image.Image) -> Image.Image:

@@ -126,7 +126,14 @@ class Harness:
     async def ask(self, column: ColumnEvidence, *changes: Overrides, request: Job | None = None) -> Result:
         answer = Generation(column.name, self._configured(column))
         self._spend()
-        await answer.produce(await self.job(*changes, request=request, column=column.name), self.priority)
+        job = await self.job(*changes, request=request, column=column.name)
+        # One request that hangs must leave time for the others.
+        patience = max(self._pool.config.diagnosis.seconds / 5, 3 * (column.result.timings.total or 0))
+        try:
+            async with asyncio.timeout(patience):
+                await answer.produce(job, self.priority)
+        except TimeoutError:
+            raise EngineError(f"{column.name} gave no answer in {patience:.3g} s.") from None
         if answer.status != "ok":
             raise EngineError(answer.error or "The engine did not answer.")
         self.blobs |= answer.builder.blobs

@@ -31,12 +31,13 @@ class Investigation:
         named = await pixel_steps.name_them(harness, symptoms)
         if not named and case.replay and case.can_ask and case.replay.level != "noise":
             stale = await cache.probe(Trials(harness, case.replay), ())
-            if stale and stale[0].cause == "stale_cache":
+            if stale and stale[0].status == "proven":
                 for symptom in symptoms:
                     symptom.follows = ("stale_cache",) if symptom.part == "pixels" else symptom.follows
                 symptoms[:] = [*symptoms, stale[0]]
                 self.left = None
                 return
+            symptoms += [symptom for symptom in stale if symptom.cause == "stale_cache"]
         self.left = await seen_inputs.prove(harness, symptoms) or self.left
         roots = [root for root in roots_of(symptoms) if root.part]
         for root in roots:

@@ -97,7 +97,8 @@ async def _repair(harness: Harness, symptom: Symptom) -> None:
         index = harness.record(
             "repair", f"Made the fix and asked again: {outcome}.", explains=proven, text=after.result.text
         )
-        symptom.experiments, symptom.fix_checked = (*symptom.experiments, index), gone
+        symptom.experiments += (index,)
+        symptom.fix_checked = gone and (agree or symptom.difference.kind != "sampling_asked")
         symptom.status = "proven" if proven else symptom.status
         symptom.repair = symptom.repair if gone else None
 

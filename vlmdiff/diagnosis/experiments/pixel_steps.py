@@ -44,10 +44,13 @@ async def name_them(harness: Harness, symptoms: list[Symptom]) -> bool:
     for symptom in (s for s in roots if s.difference.kind == "other_pixels"):
         harness.begin("Looking for the step that gives the engine's pixels")
         sizes = hypotheses.of_size(harness.request, pixels)
-        families = (hypotheses.of_colour(), hypotheses.of_compression(), hypotheses.of_filters(), sizes)
+        families = [hypotheses.of_colour(), hypotheses.of_geometry()]
+        families += [hypotheses.of_compression(), hypotheses.of_filters(), sizes]
         for hypothesis in (one for one in itertools.chain(*families) if one.change is None):
             if await _gives(harness, others, [hypothesis.imitation], exactly=True):
                 symptom.difference, symptom.imitation = hypothesis.difference, hypothesis.imitation
+                if hypothesis.repair:
+                    symptom.repair, symptom.repair_scope = hypothesis.repair, "candidate"
                 return True
         return False
     return True

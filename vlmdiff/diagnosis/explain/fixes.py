@@ -7,8 +7,8 @@ import json
 from typing import Any
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence, Symptom
+from vlmdiff.diagnosis.differences.pixels import NORMALISE
 from vlmdiff.diagnosis.differences.resize import reference_options
-from vlmdiff.diagnosis.evidence.image_loading import ACCIDENTS
 from vlmdiff.diagnosis.explain.sentences import settings
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import Cause
@@ -29,10 +29,12 @@ _ENGINE_ADVICE: dict[Cause, str] = {
     "detokenization": "Have it decode the whole answer at once, with {value}.",
 }
 """For an adapter that has no advice of its own."""
-_ORIGINAL_FILE = "Pass the engine the original file, and use the same image processor in both."
+_SAME_LOADING = (
+    "Remove whatever changes the image before the engine's processor, and use the same one in both."
+)
 _PLAIN_PNG = (
-    "Send an upright 8-bit RGB PNG: ImageOps.exif_transpose(image), pasted on white. "
-    'In vlmdiff.toml, that is overrides.images = ["normalise"].'
+    "Send both engines an upright 8-bit RGB PNG: ImageOps.exif_transpose(image), pasted on white. "
+    'In vlmdiff.toml, that is overrides.images = ["normalise"] on both backends.'
 )
 _NO_STRAY_STOPS = "Remove the stop token or stop string that the server or its wrapper adds."
 _WHOLE_FIX = {
@@ -44,8 +46,8 @@ _WHOLE_FIX = {
     "other_image_order": "Send one image in each message, or have the server keep the images in order.",
     "file_decoding": "Decode the file yourself and send it as an RGB PNG, or have the server use the "
     "reference's image library.",
-    "other_pixels": _ORIGINAL_FILE,
-    "pixel_values": _ORIGINAL_FILE,
+    "other_pixels": _SAME_LOADING,
+    "pixel_values": _SAME_LOADING,
     "hidden_pixels": "Have it show its pixels: let vlmdiff launch it, or use a script backend.",
     "hidden_prompt": "Have it show its prompt: let vlmdiff launch it, or use a script backend.",
     "resize_filter": "Give its image processor the `resample` value of the model's preprocessor_config.json.",
@@ -84,10 +86,12 @@ def fix(case: Case, symptom: Symptom) -> str:
 def _in_the_config(column: ColumnEvidence, symptom: Symptom) -> str:
     """A backend's own overrides have the last word, so no other fix works while one of them is the cause."""
     overrides = column.result.config.get("overrides", {})
-    keys = [f"overrides.{key}" for key in _OVERRIDES.get(symptom.cause, ()) if key in overrides]
+    repair = symptom.repair.model_dump(mode="json") if symptom.repair else {}
+    named = (key for key in _OVERRIDES.get(symptom.cause, ()) if key in overrides)
+    keys = [f"overrides.{key}" for key in named if overrides[key] != repair.get(key)]
     if not keys or not symptom.decisive:
         return ""
-    return f"This backend's config sets {' and '.join(keys)}: remove that first."
+    return f"This backend's config sets {' and '.join(keys)}: remove that. If the difference stays:"
 
 
 def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, ...]:
@@ -99,6 +103,8 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
     def although(sent: dict[str, Any]) -> tuple[str, str]:
         return f"The request already has {settings(sent)}.", engine(settings(sent))
 
+    if symptom.repair == NORMALISE:
+        return _PLAIN_PNG, column.fixes.get("image_pixels", "")
     if d.kind in _WHOLE_FIX:
         return (_WHOLE_FIX[d.kind],)
     match d.kind:
@@ -106,10 +112,10 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
             return _system_advice(symptom), engine()
         case "message_step" if d.name == "print_lists" and symptom.repair:
             return ("Send assistant and system content as a string, not as a list.",)
-        case "image_step" | "reference_image_step" if symptom.repair and d.name not in ACCIDENTS:
-            return _PLAIN_PNG, column.fixes.get("image_pixels", "")
         case "image_step" | "reference_image_step":
-            return ("Remove that step from the code that loads the image for this engine.",)
+            steps = json.dumps(symptom.repair.images) if symptom.repair else ""
+            undo = f"Until then, overrides.images = {steps} on its backend undoes it." * bool(steps)
+            return "Remove that step from the code that loads the image for this engine.", undo
         case "normalisation":
             wanted = settings(d.reference) if d.reference else "the model's own image_mean and image_std"
             return (f"Give its image processor {wanted}, and rescale by 1/255 once.",)
@@ -133,8 +139,13 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
             )
         case "other_setting" | "non_greedy":
             return although(d.reference)
-        case "stopped_short" | "ran_long":
-            return *although({"max_tokens": d.reference}), engine(cause="truncation") * (d.kind != "ran_long")
+        case "stopped_short":
+            own = f"The request already has max_tokens={d.reference}, so raise the engine's own cap."
+            return own, "If its context is full:", engine(cause="truncation")
+        case "ran_long":
+            return (
+                f"The request already has max_tokens={d.reference}. Have the engine's wrapper pass it on.",
+            )
         case "context_budget":
             return f"Send max_tokens={d.candidate}, or make room.", engine(cause="truncation")
         case "ran_past_end" if not symptom.repair:
@@ -157,4 +168,4 @@ def _system_advice(symptom: Symptom) -> str:
 def _native_size(symptom: Symptom) -> str:
     steps = symptom.repair.images if symptom.repair else ()
     sizes = [step.partition(":")[2] for step in steps if step.startswith(("resize:", "max_side:", "square:"))]
-    return f"Resize the image yourself first: overrides.images = {json.dumps(list(steps))}." if sizes else ""
+    return f"Resize the image for both first: overrides.images = {json.dumps(steps)}." if sizes else ""

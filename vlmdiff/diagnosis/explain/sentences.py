@@ -184,8 +184,8 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     "image_step": _image_step,
     "reference_image_step": _image_step,
     "file_decoding": lambda d: (
-        f"reads this {d.name} file as other pixels than {{other}} does, and agrees with it on the same "
-        "pixels as a plain PNG. The cause is in image loading; which step is unknown"
+        f"reads this {d.name} file as other pixels than {{other}} does: its logprobs change when it gets "
+        "the same pixels as a plain PNG. The cause is in image loading; which step is unknown"
     ),
     "other_pixels": "gave the model other pixels than {other} did",
     "pixel_values": "agrees with {other} on a black-and-white picture and not on this one, so it probably "
@@ -206,7 +206,7 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     "image_shape": "gave the model the image in another shape than {other} did",
     "size_step": lambda d: step(d.name) if d.name else "resized the image to another size than {other} did",
     "stale_cache": lambda d: (
-        "may answer about the image of an earlier request"
+        "gives look-alike images one answer, so this one may be about an earlier image"
         if d.name == "unproven"
         else "answered about the image of an earlier request"
     ),
@@ -217,7 +217,7 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
         f"{_position(d)}. Its other logprobs are at the floor"
     ),
     "not_repeatable": "agreed with {other} when asked again, so the fault depends on its state or load",
-    "ignores_images": "gave two different images the same logprobs, so no image reaches its language model",
+    "ignores_images": "gave different images the very same logprobs, so they may not reach its language model",
     "sampling_asked": lambda d: (
         f"sampled at temperature {d.candidate:g}, as asked, so its answer is one draw of many. "
         "A seed does not carry across engines"

@@ -118,7 +118,7 @@ def usable_steps(trace: Trace) -> tuple[Step, ...]:
         return ()  # taken after greedy sampling, they say only which token was chosen
     if trace.seen("token_ids"):
         tokens = trace.token_ids or ()
-    elif trace.completion_token_count is None or 0 <= trace.completion_token_count - len(steps) <= 1:
+    elif trace.completion_token_count is None or abs(trace.completion_token_count - len(steps)) <= 1:
         tokens = (
             () if trace.reasoning and trace.completion_token_count is None else tuple(s.id for s in steps)
         )

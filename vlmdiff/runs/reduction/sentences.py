@@ -21,7 +21,7 @@ def describe_size(size: Size) -> str:
 def describe_reduced(reduced: Reduced) -> str:
     before, after = describe_size(reduced.before), describe_size(reduced.after)
     cut_short = "" if reduced.complete else " The search was cut short, so a smaller case may exist."
-    kept = f"{reduced.backend} still shows the same cause ({reduced.cause})"
+    kept = f"{reduced.backend} still gets the same finding ({reduced.cause})"
     return f"Reduced from {before} to {after}; {kept}.{cut_short}"
 
 

@@ -118,9 +118,7 @@ async def _loading(panel: Panel, before: Trial) -> Outcome | None:
     if not (after and repair):
         return None
     formats = dict.fromkeys(image.mime[6:].upper() for image in before.request.conversation.images())
-    return await panel.stale(before) or panel.by_repair(
-        difference("file_decoding", " or ".join(formats)), repair
-    )
+    return await panel.by_new_image(before, difference("file_decoding", " or ".join(formats)), repair)
 
 
 async def _resizing(panel: Panel, before: Trial, miscounted: bool) -> Outcome | None:
@@ -141,7 +139,7 @@ async def _resizing(panel: Panel, before: Trial, miscounted: bool) -> Outcome | 
     if repair is None:
         return None
     kind = "size_step" if miscounted else "resizing"
-    return await panel.stale(before) or panel.by_repair(difference(kind), repair)
+    return await panel.by_new_image(before, difference(kind), repair)
 
 
 async def _other_size(panel: Panel, before: Trial) -> Repair | None:

@@ -36,7 +36,7 @@ class Locator:
         while not left.clean and len(found) < _MOST_CAUSES:
             outcome = await self._next(left)
             if not isinstance(outcome, Found):
-                rest = outcome
+                rest = self._with_cache_suspects(outcome)
                 break
             found.append(outcome)
             self._add([outcome.symptom])
@@ -50,6 +50,11 @@ class Locator:
     def _add(self, found: list[Symptom]) -> None:
         if found:
             self.symptoms[:] = [*(symptom for symptom in self.symptoms if not symptom.provisional), *found]
+
+    def _with_cache_suspects(self, rest: list[Symptom]) -> list[Symptom]:
+        """They come first, and one suspect of each cause is enough."""
+        suspects = self.panel.cache_suspects
+        return [*suspects, *(s for s in rest if s.decisive or s.cause not in {one.cause for one in suspects})]
 
     async def _next(self, before: Trial) -> Outcome:
         panel = self.panel
@@ -122,4 +127,4 @@ class Locator:
         if asked == now and first.faulty and first.replay.by_logprobs:
             details = model.blame(case, first.replay, "unknown", False).details
             odd = Symptom(difference("not_repeatable"), details, "suspected", False, experiments=(index,))
-            self._add(await self.panel.stale(again) or [odd])
+            self._add(await self.panel.stale(again) or self._with_cache_suspects([odd]))

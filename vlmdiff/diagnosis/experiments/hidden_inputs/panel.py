@@ -45,7 +45,7 @@ class Panel:
         """The experiments of the search for the current cause."""
         self.prompt_hidden = not (self.case.both_saw("prompt") or self.case.both_saw("prompt_token_ids"))
         self.pixels_hidden = self.case.has_images and not self.case.both_saw("pixels")
-        self._stale: list[Symptom] | None = None
+        self._probed: list[Symptom] | None = None
 
     async def control(self, name: str, make: Callable[[Job], Job], before: Trial) -> Trial | None:
         """None when it could not be run. A text with no logprobs is too coarse to judge a control by."""
@@ -69,11 +69,21 @@ class Panel:
         return None
 
     async def stale(self, before: Trial) -> list[Symptom]:
-        """The cache probe, which runs once."""
-        if self._stale is None:
+        """A stale cache, if that is proven. The probe runs once."""
+        if self._probed is None:
             possible = self.case.can_ask and self.case.has_images
-            self._stale = await cache.probe(self.trials, before.steps) if possible else []
-        return self._stale
+            self._probed = await cache.probe(self.trials, before.steps) if possible else []
+        return [symptom for symptom in self._probed if symptom.status == "proven"]
+
+    @property
+    def cache_suspects(self) -> list[Symptom]:
+        return [symptom for symptom in self._probed or () if symptom.status != "proven"]
+
+    async def by_new_image(self, before: Trial, found: Difference, repair: Repair) -> Outcome:
+        """For a repair that sends another file, and so gets past a weak cache as well."""
+        if stale := await self.stale(before):
+            return stale
+        return [self.suspect(found)] if self.cache_suspects else self.by_repair(found, repair)
 
     def suspect(self, found: Difference) -> Symptom:
         return Symptom(found, status="suspected", decisive=False, experiments=self.controls)

@@ -50,6 +50,12 @@ async def cause(panel: Panel, before: Trial, text: Trial | None) -> Found | None
     for ground in (*alone, *whole):
         if fit := await panel.search.prompt_edit(ground, before):
             return Found.of(fit)
+    if alone and alone[0].excess and not panel.search.usage_offset:  # its count may be off by one as well
+        for offset in (1, -1):
+            panel.search.usage_offset = offset
+            if found := await panel.guess(alone[0], hypotheses.of_messages(alone[0].request)):
+                return found
+        panel.search.usage_offset = 0
     return None
 
 
@@ -59,7 +65,7 @@ async def _own_system(panel: Panel, ground: Trial) -> Found | None:
         return None
     repair = repairs.by_overrides(panel.trials, "with a system message", repairs.OWN_SYSTEM)
     after = await panel.repaired(repair, ground)
-    gone = after and after.excess == 0 and after.accounts_for(ground)
+    gone = after and abs(after.excess) <= 1 and after.accounts_for(ground)
     return panel.by_repair(difference("unknown_system"), repair) if gone else None
 
 
