@@ -24,6 +24,7 @@ def test_run_prints_only_json_and_show_prints_it_side_by_side(app):
     shown = app.command("show", run["id"][:6]).stdout
     assert any("A red square" in line and "A blue square" in line for line in shown.splitlines())
     assert "[proven] image_pixels" in shown
+    assert "stopped before" not in shown
 
 
 def test_run_exits_2_when_a_backend_does_not_answer(app):

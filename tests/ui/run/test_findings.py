@@ -72,7 +72,7 @@ def test_every_view_has_the_strip_and_what_the_diagnosis_concluded(view):
         "harmless for this answer",
         "Fix (checked):",
         "Nothing else was found.",
-        "rounding allows: token 2",
+        "It is token 2",
         "This case still holds some of your text and the text of a fix that you applied.",
     ):
         assert words in html.unescape(shown)

@@ -1,17 +1,26 @@
 """A server that shows only text, logprobs and counts: the stage is located, and nothing is invented."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
 from PIL import ImageFilter
 
-from tests.support.altered import Edited, cache_keyed_by, default_system, rewritten_ids, rewritten_prompt
+from tests.support.altered import (
+    Edited,
+    cache_keyed_by,
+    default_system,
+    each_step,
+    rewritten_ids,
+    rewritten_prompt,
+)
 from tests.support.requests import ask
 from tests.support.toy import picture, saved
+from vlmdiff.config.file import DiagnosisConfig
 from vlmdiff.diagnosis.experiments.requests import with_pictures
 from vlmdiff.errors import EngineError
 from vlmdiff.inputs.images import open_image
-from vlmdiff.schema.trace import Delta
+from vlmdiff.schema.trace import Delta, Step
 from vlmdiff.transforms.overrides import Overrides
 
 DESCRIBE = "Describe the image."
@@ -117,3 +126,67 @@ async def test_a_failed_control_is_recorded_and_the_others_go_on(diagnosed, engi
         [("image_step", "proven")],
         "prod: image_pixels proven.",
     )
+
+
+async def test_a_request_that_hangs_leaves_time_for_the_others(diagnosed, engine):
+    async def hangs_with_no_image(job, _):
+        if not any(job.conversation.images()):
+            await asyncio.Event().wait()
+        return job
+
+    prod = engine(hangs_with_no_image, Overrides(images=("bgr",)), view="plain")
+    run = await diagnosed(PLAIN, prod=prod, settings={"diagnosis": DiagnosisConfig(seconds=30)})
+    assert kinds(run) == [("image_step", "proven")]
+    assert [one.error[:22] for one in run.experiments if one.error] == ["prod gave no answer in"]
+
+
+@pytest.mark.parametrize("view", ["full", "plain"])
+async def test_an_empty_weak_cache_is_not_proven_for_a_fault_in_image_loading(diagnosed, engine, view):
+    held = {}
+
+    async def misreads_and_caches(job, _):
+        jpeg = any(image.mime == "image/jpeg" for image in job.conversation.images())
+        read = (lambda image: image.rotate(25, fillcolor="white")) if jpeg else (lambda image: image)
+        return with_pictures(job, lambda image: held.setdefault(image.size, read(image)))
+
+    scene = ask(saved(picture("red"), "JPEG"), DESCRIBE, max_tokens=12)
+    run = await diagnosed(scene, prod=engine(misreads_and_caches, view=view))
+    assert ("stale_cache", "suspected") in kinds(run)
+    assert [f.cause for f in run.findings if f.status == "proven"] == ["image_pixels"] * (view == "full")
+
+
+async def test_logprobs_count_when_the_servers_count_leaves_out_the_end_token(diagnosed, engine):
+    def one_fewer(update):
+        if isinstance(update, Delta):
+            return update
+        count = update.fields["completion_token_count"] - 1
+        return replace(update, fields=update.fields | {"completion_token_count": count})
+
+    flatter = each_step(lambda s: Step(s.id, s.logprob * 0.7, tuple((t, v * 0.7) for t, v in s.top)))
+    run = await diagnosed(PLAIN, "replay", prod=Edited(engine(view="plain"), lambda u: flatter(one_fewer(u))))
+    assert (run.answers_differ, run.verdict) == (False, "mismatch")
+
+
+@pytest.mark.parametrize("view", ["full", "plain"])
+@pytest.mark.parametrize(("longest", "cause"), [(0, "chat_template"), (10, "truncation")])
+async def test_a_message_that_is_dropped_only_from_a_long_prompt_is_truncation(
+    diagnosed, engine, view, longest, cause
+):
+    async def drops(job, _):
+        long = sum(len(message.text) for message in job.conversation.messages) > longest
+        return job.with_overrides(Overrides(system=False)) if long else job
+
+    run = await diagnosed(ask(RED, DESCRIBE, system="Be brief."), prod=engine(drops, view=view))
+    assert [(finding.cause, finding.status) for finding in run.findings] == [(cause, "proven")]
+
+
+async def test_a_moved_image_and_added_newlines_are_each_proven(diagnosed, engine):
+    flattened = Overrides(messages=("images_first", "newline_between_parts"))
+    run = await diagnosed(ask("Look.", RED, "Where is it?"), prod=engine(flattened, view="plain"))
+    assert kinds(run) == [("part_order", "proven"), ("message_step", "proven")]
+
+
+async def test_a_checked_fix_states_the_change_that_was_checked(diagnosed, engine):
+    (finding,) = (await diagnosed(PLAIN, prod=engine(Overrides(images=("mirror",)), view="plain"))).findings
+    assert (finding.fix_checked, finding.repair.images) == (True, ("mirror",))
+    assert 'overrides.images = ["mirror"]' in finding.fix

@@ -172,7 +172,7 @@ class Harness:
         if ids and result.seen("prompt_token_ids") and result.prompt_token_ids:
             fillers = set(result.image_token_ids) if filler else set()
             if filler and fillers.isdisjoint(result.prompt_token_ids):
-                job = job.with_overrides(Overrides(messages=("no_images",)))
+                job, pixels = job.with_overrides(Overrides(messages=("no_images",))), False
             tokens = tuple(filler[0] if token in fillers else token for token in result.prompt_token_ids)
             job = replace(job, prompt_token_ids=tokens)
         elif ids and result.seen("prompt"):

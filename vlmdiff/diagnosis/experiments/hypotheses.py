@@ -5,7 +5,7 @@ import itertools
 import json
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from PIL import Image, ImageOps
@@ -47,6 +47,7 @@ _STATISTICS = (
 _FILTERS = {"bilinear": 2, "bicubic": 3, "nearest": 0, "Lanczos": 1}
 _COMMON_SIDES = (2048, 1536, 1280, 1024, 768, 512, 448, 384, 336, 256, 224)
 _ALL_ORDERS_UP_TO = 4
+_KEPT_AT_THE_START = 6
 _PADDING = ((122, 116, 104), (0, 0, 0), (255, 255, 255))
 """CLIP's mean colour, black and white."""
 
@@ -69,7 +70,7 @@ class Hypothesis:
     def unnamed(self) -> Difference:
         """What can be said when other hypotheses of its kind fit as well."""
         d = self.difference
-        if d.kind in ("prompt_edit", "other_image_order", "normalisation"):
+        if d.kind in ("prompt_edit", "token_edit", "other_image_order", "normalisation"):
             return d.replace(candidate=[])
         if d.kind in ("image_step", "resize_filter", "size_step", "text_step", "dropped_images"):
             return d.replace(name="")
@@ -108,20 +109,20 @@ def of_messages(request: Job) -> Iterator[Hypothesis]:
 
 def of_truncation(length: int, kept: int) -> Iterator[Hypothesis]:
     """The engine read `kept` tokens of a prompt of `length`."""
-    cuts: dict[int, Callable[[Sequence[int]], Sequence[int]]] = {
-        0: lambda ids: ids[-kept:],
-        kept: lambda ids: ids[:kept],
-        1: lambda ids: [*ids[:1], *ids[1:][1 - kept :]],
-        kept // 2: lambda ids: [*ids[: kept // 2], *ids[kept // 2 :][kept // 2 - kept :]],
-    }
-    for start, cut in cuts.items() if 2 < kept < length - 1 else ():
-        place = Place(unit="prompt_token", index=start)
-        yield Hypothesis(difference("dropped_tokens", "", place, length - kept), rewrite=cut)
+    starts = dict.fromkeys(start for start in (*range(_KEPT_AT_THE_START), kept // 2, kept) if start <= kept)
+    for start in starts if 2 < kept < length - 1 else ():
+        found = difference("dropped_tokens", "", Place(unit="prompt_token", index=start), length - kept)
+        yield Hypothesis(found, rewrite=partial(_cut, start=start, kept=kept))
+
+
+def _cut(ids: Sequence[int], start: int, kept: int) -> list[int]:
+    return [*ids[:start], *ids[start + max(0, len(ids) - kept) :]]
 
 
 def of_edits(edits: Sequence[Edit], vocabulary: Vocabulary) -> Hypothesis:
     rewrite = partial(prompt_edits.rewrite, chosen=edits, vocabulary=vocabulary)
-    return Hypothesis(difference("prompt_edit", candidate=[list(edit) for edit in edits]), rewrite=rewrite)
+    kind = "token_edit" if all(edit.is_a_tokenizers for edit in edits) else "prompt_edit"
+    return Hypothesis(difference(kind, candidate=[list(edit) for edit in edits]), rewrite=rewrite)
 
 
 def of_order(count: int) -> Iterator[Hypothesis]:
@@ -188,6 +189,13 @@ def of_geometry() -> Iterator[Hypothesis]:
     yield from of_padding()
 
 
+def of_other_shapes() -> Iterator[Hypothesis]:
+    """For an image that takes another number of tokens. Cropping and padding are then ways to resize it."""
+    for one in of_geometry():
+        resizes = one.difference.name in ("crop_square", "pad_square")
+        yield replace(one, difference=difference("size_step", one.difference.name)) if resizes else one
+
+
 def of_compression() -> Iterator[Hypothesis]:
     return of_steps(*(f"jpeg:{quality}" for quality in (75, 95, 90, 85, 80, 50, 30, 10)))
 
@@ -201,6 +209,11 @@ def of_values(pixels: Pixels | None) -> Iterator[Hypothesis]:
     own = statistics(pixels.low, pixels.high) if pixels and pixels.layout != "opaque" else None
     options: list[dict[str, object]] = [{"image_mean": mean, "image_std": std} for mean, std in _STATISTICS]
     options += [{"rescale_factor": 1.0}, {"rescale_factor": 255.0**-2}]
+    if own:
+        mean, std = own["image_mean"], own["image_std"]
+        again = [round(m + m * s, 4) for m, s in zip(mean, std, strict=True)]
+        options += [{"image_mean": again, "image_std": [round(s * s, 4) for s in std]}]  # normalised twice
+        options += [{"image_mean": std, "image_std": mean}] * all(mean)
     for used in options:
         yield Hypothesis(difference("normalisation", "", None, own, used), Overrides(processor=used))
     yield from of_steps("invert")

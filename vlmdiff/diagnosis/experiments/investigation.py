@@ -1,7 +1,7 @@
 """The experiments on one column, in order, until what is left is noise."""
 
 from vlmdiff.diagnosis.case import Symptom, roots_of
-from vlmdiff.diagnosis.experiments import cache, outputs, pixel_steps, seen_inputs
+from vlmdiff.diagnosis.experiments import cache, lengths, outputs, pixel_steps, seen_inputs
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.experiments.hidden_inputs.locate import Locator
 from vlmdiff.diagnosis.experiments.trials import Trials
@@ -25,6 +25,10 @@ class Investigation:
             with self.harness.attempt("control", "Locating the stage"):
                 left = await Locator(Trials(self.harness, self.left), self.symptoms).run()
                 self.left = left.replay if left else None
+        if self.case.replay and self.case.can_ask and self.harness.can("prepare"):
+            unproven = [s for s in self.symptoms if s.cause == "truncation" and s.status != "proven"]
+            await lengths.examine(Trials(self.harness, self.case.replay), self.symptoms)
+            self.left = None if any(symptom.status == "proven" for symptom in unproven) else self.left
 
     async def _seen_inputs(self) -> None:
         harness, case, symptoms = self.harness, self.case, self.symptoms

@@ -19,6 +19,8 @@ _ROLES = (
 _LABELS = ("Picture {n}: ", "Picture {n}:", "Image-{n}: ", "Image {n}: ", "<image>", "<image>\n")
 """Numbers and leftover placeholders that wrappers put before each image."""
 _MOST_MARKERS = 8
+_SPLIT = "\U0010fffd"
+"""The text is tokenized apart on each side of this private character, which breaks a special token."""
 
 
 class Edit(NamedTuple):
@@ -29,7 +31,16 @@ class Edit(NamedTuple):
     old: str
     new: str
 
+    @property
+    def is_a_tokenizers(self) -> bool:
+        """A template treats each marker in its own way, and a tokenizer treats them all alike."""
+        return self.site == "spelled" or (self.site in ("words", "any") and not self.old)
+
     def applied(self, prompt: str, markers: Sequence[str]) -> str:
+        if self.site == "spelled":
+            for one in self.marker.split(" and "):
+                prompt = prompt.replace(one, re.sub(r"(?<=\W)(?=\w)", _SPLIT, one, count=1))
+            return prompt
         old, marker = re.escape(self.old), re.escape(self.marker)
         after_any = "|".join(f"(?<={re.escape(one)})" for one in markers)
         pattern = {
@@ -38,6 +49,7 @@ class Edit(NamedTuple):
             "before": rf"{old}(?={marker})",
             "after": rf"(?<={marker}){old}",
             "words": rf"(?:{after_any}){old}" + (r"\b" if self.old else r"(?=\w)"),
+            "any": rf"(?:{after_any})(?!{'|'.join(map(re.escape, markers))}|\Z)",
             "everywhere": old,
         }[self.site]
         numbers, once = itertools.count(1), self.site in ("start", "end")
@@ -65,24 +77,28 @@ def edits(ids: Sequence[int], vocabulary: Vocabulary, cue: str) -> Iterator[Edit
         for site in ("before", "after"):
             yield from (Edit(site, marker, "", new) for new in _WHITESPACE[:2])
             yield from (Edit(site, marker, old, "") for old in _WHITESPACE[:2])
-    for marker in _opening_images(ids, vocabulary):
+    for marker in _next_to_images(ids, vocabulary):
         yield from (Edit("before", marker, "", label) for label in _LABELS)
-    yield Edit("words", "", "", " ")
+    framing = _next_to_images(ids, vocabulary) + _next_to_images(ids[::-1], vocabulary)
+    for spelled in dict.fromkeys(map(" and ".join, (*([one] for one in markers), framing, markers))):
+        yield from [Edit("spelled", spelled, "", "")] * bool(spelled)
+    yield from (Edit(site, "", "", " ") for site in ("words", "any"))
     yield from (Edit("words", "", old, new) for old, new in _ROLES)
     yield from (Edit("everywhere", "", "\n", new) for new in ("", " ", "\n\n", "\r\n", "\\n"))
 
 
-def _opening_images(ids: Sequence[int], vocabulary: Vocabulary) -> list[str]:
-    """The special tokens that stand right before an image's tokens."""
+def _next_to_images(ids: Sequence[int], vocabulary: Vocabulary) -> list[str]:
+    """The special token that stands right before the first image's tokens, if there is one."""
     images, pairs = vocabulary.image_token_ids, itertools.pairwise(ids)
     opening = (one for one, following in pairs if following in images and one not in images)
     return markers_in(list(opening), vocabulary)[:1]
 
 
 def rewrite(ids: Sequence[int], chosen: Sequence[Edit], vocabulary: Vocabulary) -> list[int]:
-    prompt, markers = vocabulary.decode(ids, False), markers_in(ids, vocabulary)
+    special = (token for token in dict.fromkeys(ids) if token in vocabulary.special_ids)
+    prompt, markers = vocabulary.decode(ids, False), [vocabulary.piece(token) for token in special]
     if vocabulary.encode(prompt) != list(ids):  # this tokenizer does not give its own text back
         return list(ids)
     for edit in chosen:
         prompt = edit.applied(prompt, markers)
-    return vocabulary.encode(prompt)
+    return [token for part in prompt.split(_SPLIT) for token in vocabulary.encode(part)]

@@ -13,6 +13,7 @@ from vlmdiff.errors import EngineError
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Pixels, Trace
+from vlmdiff.transforms.overrides import Overrides
 
 Steps = tuple[Hypothesis, ...]
 _SHORTEST = 16
@@ -103,7 +104,8 @@ class Trials:
     async def inputs(self, request: Job, steps: Sequence[Hypothesis], shown: Result | None = None) -> Inputs:
         """What the candidate has shown of its own inputs, in `shown`, takes the place of the reference's."""
         harness, job = self.harness, await self.harness.job(request=request)
-        for step in steps:
+        # Parts are moved or dropped before a template joins them, whichever was found first.
+        for step in sorted(steps, key=lambda step: step.difference.kind == "message_step"):
             job = await harness.overridden(step.change(job) if step.change else job, step.imitation)
         if not harness.can("prepare"):
             return Inputs(job, (), None)
@@ -117,6 +119,9 @@ class Trials:
             if step.rewrite:
                 ids = tuple(await asyncio.to_thread(step.rewrite, ids))
                 job = replace(job, prompt_token_ids=ids)
+        fillers = set(harness.reference.result.image_token_ids)
+        if job.prompt_token_ids and fillers and fillers.isdisjoint(ids):  # a cut took every image
+            job, pixels = job.with_overrides(Overrides(messages=("no_images",))), None
         if shown is None:
             return Inputs(job, ids, pixels)
         given = harness.with_inputs_of(job, shown)
@@ -125,12 +130,9 @@ class Trials:
                 ids = tuple((await harness.prepare(given)).prompt_token_ids or ())
                 return Inputs(given, ids, given.pixels or pixels)
             return Inputs(job, ids, pixels)
-        fillers = set(harness.reference.result.image_token_ids)
         counts = {sum(token in fillers for token in one) for one in (ids, given.prompt_token_ids or ids)}
-        if (
-            given.pixels is None and len(counts - {0}) > 1
-        ):  # IDs for another size of image, whose pixels are hidden
-            return Inputs(job, ids, pixels)
+        if given.pixels is None and len(counts - {0}) > 1:
+            return Inputs(job, ids, pixels)  # the IDs are for another size of image, whose pixels are hidden
         return Inputs(given, given.prompt_token_ids or ids, given.pixels or pixels)
 
     async def score(self, inputs: Inputs, answer: Result, floor: bool = True) -> Replay:

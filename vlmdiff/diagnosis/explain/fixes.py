@@ -116,6 +116,8 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
             steps = json.dumps(symptom.repair.images) if symptom.repair else ""
             undo = f"Until then, overrides.images = {steps} on its backend undoes it." * bool(steps)
             return "Remove that step from the code that loads the image for this engine.", undo
+        case "prompt_edit" | "prompt_length":
+            return engine(), "If it uses that already, the tokenizer does this:", engine(cause="tokenizer")
         case "normalisation":
             wanted = settings(d.reference) if d.reference else "the model's own image_mean and image_std"
             return (f"Give its image processor {wanted}, and rescale by 1/255 once.",)

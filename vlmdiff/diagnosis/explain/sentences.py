@@ -69,6 +69,7 @@ _SITES = {
     "before": "before each {0}",
     "after": "after each {0}",
     "words": "between a special token and the word after it",
+    "any": "between each special token and the text after it",
     "everywhere": "throughout the prompt",
 }
 _SCOPES = {
@@ -83,6 +84,11 @@ _SCOPES = {
 }
 
 
+_LEFT_OUT = {
+    "dropped_system": "the system message",
+    "dropped_messages": "messages",
+    "dropped_images": "images",
+}
 _NON_GREEDY = {
     "repeats": "a penalty that was not asked for would",
     "bias": "a banned or biased token would",
@@ -111,6 +117,9 @@ def _edits(d: Difference) -> str:
     """The pieces come from the template and the vocabulary, never from the conversation."""
     said = []
     for site, marker, old, new in d.candidate:
+        if site == "spelled":
+            said.append(f"tokenized {marker} as ordinary text")
+            continue
         change = (
             f"wrote {new!r} for {old!r}" if old and new else f"added {new!r}" if new else f"left out {old!r}"
         )
@@ -174,6 +183,8 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
         + (f": {', '.join(str(n + 1) for n in d.candidate)}" if d.candidate else "")
     ),
     "dropped_turns": "dropped the start of the conversation",
+    "dropped_to_fit": lambda d: f"left out {_LEFT_OUT[d.name]} to make the prompt fit its context",
+    "token_edit": lambda d: _literal(_edits(d)),
     "dropped_tokens": lambda d: (
         f"dropped {d.reference:,} tokens from the prompt" + f", from token {_position(d)} on" * bool(d.place)
     ),
@@ -217,7 +228,7 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
         f"{_position(d)}. Its other logprobs are at the floor"
     ),
     "not_repeatable": "agreed with {other} when asked again, so the fault depends on its state or load",
-    "ignores_images": "gave different images the very same logprobs, so they may not reach its language model",
+    "ignores_images": "gave different images the same logprobs, so they may not reach its language model",
     "sampling_asked": lambda d: (
         f"sampled at temperature {d.candidate:g}, as asked, so its answer is one draw of many. "
         "A seed does not carry across engines"

@@ -127,7 +127,7 @@ async def _resizing(panel: Panel, before: Trial, miscounted: bool) -> Outcome | 
     sizes = list(hypotheses.of_size(before.request, before.inputs.pixels))
     if miscounted and (
         found := Found.of(await panel.search.area(before))
-        or await panel.guess(before, sizes, hypotheses.of_geometry())
+        or await panel.guess(before, sizes, hypotheses.of_other_shapes())
     ):
         return found
     repair = await repairs.native(panel.trials, before.request) if panel.case.can_ask else None
