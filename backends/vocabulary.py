@@ -1,11 +1,14 @@
 """A model's tokenizer, end tokens and chat template, read from its files without torch."""
 
 import asyncio
+import functools
 import json
 import logging
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
@@ -18,12 +21,14 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
+from vlmdiff.values import Value
 
 log = logging.getLogger(__name__)
 
 DOWNLOAD_WAIT_SECONDS = 15
 """How long a request waits for the files. The download continues in the background."""
 RETRY_SECONDS = 300
+_EXPORT = Path(__file__).with_name("tokenizer_export.py")
 
 
 def _byte_alphabet() -> dict[str, int]:
@@ -57,12 +62,42 @@ def model_json(model: str, revision: str | None, name: str) -> dict[str, Any]:
     return dict(json.loads(model_file(model, revision, name) or "{}"))
 
 
+class CodeTokens(Value):
+    """Tokens that a model names in its own code, and not in its files. Its worker reports them."""
+
+    added: dict[int, str] = {}
+    image: tuple[int, ...] = ()
+    end: tuple[int, ...] = ()
+
+
+@functools.lru_cache(maxsize=4)
+def _converted_tokenizer(model: str, revision: str | None) -> str:
+    if not any(model_file(model, revision, name) for name in ("tokenizer_config.json", "params.json")):
+        raise FileNotFoundError("it has no tokenizer files")
+    command = [sys.executable, "-P", str(_EXPORT), model, *filter(None, [revision])]
+    return subprocess.run(command, capture_output=True, check=True, timeout=RETRY_SECONDS).stdout.decode()
+
+
+def _with_special_tokens(source: str, tokens: Mapping[int, str]) -> str:
+    """Such a model may give a spare ID another name, or go on past the end of its vocabulary file."""
+    file = json.loads(source)
+    added = {token["id"]: token for token in file["added_tokens"] if token["content"] not in tokens.values()}
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
+    added |= {token: {"id": token, "content": text, **flags} for token, text in tokens.items()}
+    file["added_tokens"] = [added[token] for token in sorted(added)]
+    if isinstance(words := file["model"]["vocab"], dict):  # an added token takes its ID from there
+        kept = {text: token for text, token in words.items() if token not in added}
+        file["model"]["vocab"] = kept | {one["content"]: token for token, one in added.items()}
+    return json.dumps(file)
+
+
 class ModelVocabulary:
-    def __init__(self, model: str, revision: str | None) -> None:
-        source = model_file(model, revision, "tokenizer.json")
-        if source is None:
-            raise FileNotFoundError("it has no tokenizer.json")
-        self._tokenizer = Tokenizer.from_str(source)
+    def __init__(self, model: str, revision: str | None, in_code: CodeTokens | None = None) -> None:
+        source = model_file(model, revision, "tokenizer.json") or _converted_tokenizer(model, revision)
+        self._tokenizer = Tokenizer.from_str(
+            _with_special_tokens(source, in_code.added) if in_code else source
+        )
+        self._in_code = in_code = in_code or CodeTokens()
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._byte_level = "ByteLevel" in repr(self._tokenizer.decoder)
@@ -79,7 +114,9 @@ class ModelVocabulary:
             if name.endswith("_token") and isinstance(token, str | dict)
         }
         self.bos: str | None = self._named.get("bos_token")
-        self.image_token_ids = _ids(config.get("image_token_id"), config.get("image_token_index"))
+        self.image_token_ids = _ids(
+            config.get("image_token_id"), config.get("image_token_index"), *in_code.image
+        )
         self.pixel_limits = _pixel_limits(model, revision)
         self._declared_ends = _ids(
             *(file.get("eos_token_id") for file in (config, config.get("text_config") or {}, generation)),
@@ -97,7 +134,9 @@ class ModelVocabulary:
         turns = (Message(role="user", content="?"), Message(role="assistant", content=(TextPart(text=mark),)))
         after = (self.render(Conversation(messages=turns), False) or "").partition(mark)[2]
         closing = [token for token in self.encode(after.lstrip())[:1] if token in self._added]
-        return (self._declared_ends | frozenset(closing)) & frozenset(self._added)
+        return (self._declared_ends | frozenset(closing)) & frozenset(self._added) | frozenset(
+            self._in_code.end
+        )
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
@@ -183,6 +222,12 @@ class ModelFiles:
 
     def __init__(self) -> None:
         self._loads: dict[tuple[str, str | None], tuple[float, Future[ModelVocabulary | None]]] = {}
+        self._in_code: dict[tuple[str, str | None], CodeTokens] = {}
+
+    def learn(self, model: str, revision: str | None, tokens: CodeTokens) -> None:
+        if self._in_code.get((model, revision)) != tokens:
+            self._in_code[model, revision] = tokens
+            self._loads.pop((model, revision), None)
 
     async def get(self, model: str | None, revision: str | None = None) -> ModelVocabulary | None:
         if model is None:
@@ -193,7 +238,8 @@ class ModelFiles:
         ):
             began, load = self._loads[model, revision] = time.monotonic(), Future()
             # A daemon thread, so that a hub that does not answer cannot keep the app from exiting.
-            threading.Thread(target=_load, args=(model, revision, load), daemon=True).start()
+            source = (model, revision, self._in_code.get((model, revision)))
+            threading.Thread(target=_load, args=(*source, load), daemon=True).start()
         if not load.done():
             with suppress(TimeoutError):
                 async with asyncio.timeout(began + DOWNLOAD_WAIT_SECONDS - time.monotonic()):
@@ -201,9 +247,11 @@ class ModelFiles:
         return load.result() if load.done() else None
 
 
-def _load(model: str, revision: str | None, into: Future[ModelVocabulary | None]) -> None:
+def _load(
+    model: str, revision: str | None, in_code: CodeTokens | None, into: Future[ModelVocabulary | None]
+) -> None:
     try:
-        into.set_result(ModelVocabulary(model, revision))
+        into.set_result(ModelVocabulary(model, revision, in_code))
     except Exception as error:  # tokenizers raises plain Exception
         log.info("No tokenizer for %s: %s", model, error)
         into.set_result(None)

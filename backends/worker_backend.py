@@ -16,7 +16,7 @@ from backends.failures import known_cause
 from backends.launch.environments import interpreter
 from backends.launch.process import Launch, Process
 from vlmdiff.config.backend import BackendConfig
-from vlmdiff.errors import EngineError, explain
+from vlmdiff.errors import EngineError, OutOfMemoryError, explain
 from vlmdiff.inputs.images import digest
 from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.redaction import scrub, secrets_of
@@ -28,7 +28,7 @@ WORKER_MAIN = Path(__file__).parent / "workers" / "main.py"
 RAW_RESPONSE_LINES = 4000
 OVERRIDES = ("chat_template", "processor", "ignore_eos")
 _SETTINGS = {
-    *("model", "revision", "served_name", "script", "trust_remote_code"),
+    *("model", "revision", "served_name", "script", "trust_remote_code", "weights"),
     *("dtype", "device", "memory_share", "attention", "processor", "options"),
 }
 
@@ -119,12 +119,27 @@ class WorkerBackend(HttpBackend):
     async def score(
         self, job: Job, token_ids: Sequence[int], candidates: Sequence[Sequence[int]], precision: Precision
     ) -> list[Scored]:
+        return await self._force("score", job, token_ids, candidates, precision)
+
+    async def _force(
+        self,
+        method: str,
+        job: Job,
+        token_ids: Sequence[int],
+        candidates: Sequence[Sequence[int]],
+        precision: Precision,
+    ) -> list[Scored]:
         body = wire_job(self._with_processor(job)) | {
             "token_ids": token_ids,
             "candidates": candidates,
             "precision": precision,
         }
-        (line,) = [line async for line in self._call("score", body)]
+        try:
+            (line,) = [line async for line in self._call(method, body)]
+        except EngineError as error:
+            if known_cause(str(error)) == known_cause("out of memory"):
+                raise OutOfMemoryError(str(error)) from None
+            raise
         return [Scored(_step(step), dict(pairs), normaliser) for step, pairs, normaliser in line["scored"]]
 
     async def _call(self, method: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:

@@ -32,10 +32,13 @@ class Core:
     runner: Runner
 
 
-def read_config(path: Path | None, model: str | None = None) -> tuple[Config, str]:
+def read_config(
+    path: Path | None, model: str | None = None, trust_remote_code: bool = False
+) -> tuple[Config, str]:
     """The config with this machine's defaults, and a sentence about them if any were needed."""
     config = load_config(path)
-    return with_defaults(config.replace(model=model or config.model))
+    trusted = trust_remote_code or config.trust_remote_code
+    return with_defaults(config.replace(model=model or config.model, trust_remote_code=trusted))
 
 
 def connect(config: Config) -> Database:

@@ -30,6 +30,10 @@ class EngineError(VlmdiffError):
     """An engine failed or refused."""
 
 
+class OutOfMemoryError(EngineError):
+    """An engine ran out of memory."""
+
+
 class StorageError(VlmdiffError):
     """The database could not be read or written."""
 

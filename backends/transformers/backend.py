@@ -1,8 +1,14 @@
 """transformers, in a vlmdiff worker."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from backends.vocabulary import CodeTokens, ModelFiles
 from backends.worker_backend import WorkerBackend
+from vlmdiff.config.backend import BackendConfig
 from vlmdiff.inputs.decoding import SETTINGS, Support
-from vlmdiff.runtime.backend import Capabilities
+from vlmdiff.runtime.backend import Capabilities, Precision, Scored, Vocabularies
+from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EVIDENCE
 
 _BY_PROCESSOR = Support(
@@ -40,3 +46,35 @@ class TransformersBackend(WorkerBackend):
             "model": "Check revision, dtype, quantization_config and attn_implementation in from_pretrained.",
         },
     )
+
+    def __init__(self, name: str, config: BackendConfig, vocabularies: Vocabularies | None = None) -> None:
+        super().__init__(name, config)
+        self._vocabularies = vocabularies
+        if not config.weights:  # a run chooses its reference before any worker has started
+            self._without_weights()
+
+    def _without_weights(self) -> None:
+        own = self.capabilities
+        self.capabilities = own.replace(
+            evidence=dict.fromkeys(("prompt", "prompt_token_ids", "pixels"), ""),
+            settings={name: own.settings[name] for name in ("chat_template", "processor")},
+            score=False,
+            transplant=False,
+        )
+
+    def _on_ready(self, state: dict[str, Any]) -> None:
+        declared = {name: Support.model_validate(claim) for name, claim in state["declared"].items()}
+        self.capabilities = type(self).capabilities.replace(
+            settings=type(self).capabilities.settings | declared, reroute="reroute" in state["methods"]
+        )
+        if state.get("tokens") and self.info.model and isinstance(self._vocabularies, ModelFiles):
+            self._vocabularies.learn(
+                self.info.model, self.info.revision, CodeTokens.model_validate(state["tokens"])
+            )
+        if "score" not in state["methods"]:
+            self._without_weights()
+
+    async def reroute(
+        self, job: Job, token_ids: Sequence[int], candidates: Sequence[Sequence[int]], precision: Precision
+    ) -> list[Scored]:
+        return await self._force("reroute", job, token_ids, candidates, precision)

@@ -10,7 +10,8 @@ import numpy as np
 
 from backends.vocabulary import model_json
 from backends.worker_backend import read_evidence
-from backends.workers.pixels import Array, encode_pixels
+from backends.workers.layouts import COMPANIONS, Array
+from backends.workers.pixels import encode_pixels
 from vlmdiff.runtime.backend import Vocabulary
 from vlmdiff.schema.trace import Evidence
 
@@ -78,19 +79,17 @@ def read_pixels(rendered: Json, processor: Mapping[str, Any]) -> tuple[Evidence,
     if name is None:
         raise NoPixelsError("This model's image input is not a pixel tensor.")
     dtypes, tensors = zip(*(tensor for item in items for tensor in _tensors(item[name]["data"])), strict=True)
-    grids = [
-        [int(side) for side in grid]
-        for item in items
-        if "image_grid_thw" in item
-        for _, tensor in _tensors(item["image_grid_thw"]["data"])
-        for grid in tensor.reshape(-1, 3)
-    ]
+    companions = {
+        key: [tensor.astype(int) for item in items for _, tensor in _tensors(item[key]["data"])]
+        for key in COMPANIONS
+        if key in items[0]
+    }
     if bare := dtypes[0] == "uint8":
         unscaled = {**processor, "image_mean": None, "image_std": None}
-        pixels = encode_pixels([tensor / 255 for tensor in tensors], "float32", grids, unscaled)
+        pixels = encode_pixels([tensor / 255 for tensor in tensors], "float32", None, unscaled, companions)
         pixels |= _scale(processor, len(pixels["low"]))
     else:
-        pixels = encode_pixels(tensors, dtypes[0], grids, processor)
+        pixels = encode_pixels(tensors, dtypes[0], None, processor, companions)
     return read_evidence({"pixels": pixels}), bare
 
 

@@ -10,77 +10,102 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-Array = NDArray[np.float32]
+from .layouts import Array, pictures
+
 _OPAQUE_WIDTH = 1024
 
 
 def encode_pixels(
-    tensors: Sequence[Array], dtype: str, grids: Sequence[Sequence[int]] | None, config: Mapping[str, Any]
+    tensors: Sequence[Array],
+    dtype: str,
+    grids: Sequence[Sequence[int]] | None,
+    config: Mapping[str, Any],
+    companions: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """`tensors` are `pixel_values`, whole or one per image, as float32; `dtype` is what they were.
 
     `grids` is `image_grid_thw` where the model has one, and `config` its image processor's settings.
+    `companions` are the other tensors that tell the layout, each whole or one per image.
     """
-    layout, tiles = _tiles(tensors, grids, config)
+    layout, found = pictures(tensors, {"image_grid_thw": grids or None, **(companions or {})}, config)
+    tiles = [picture.read() for picture in found]
+    if not tiles:
+        flat = np.concatenate([tensor.ravel() for tensor in tensors])
+        layout, tiles = (
+            "opaque",
+            [np.pad(flat, (0, _padding(len(flat))), "edge").reshape(1, -1, _OPAQUE_WIDTH)],
+        )
     ranges = [_range([tile[c] for tile in tiles], dtype, _expected(config, c)) for c in range(len(tiles[0]))]
     low, high = (np.array(side, np.float32)[:, None, None] for side in zip(*ranges, strict=True))
+    samples = ((tile[:, ::5, ::7] - low) * (255 / (high - low)) for tile in tiles)
     return {
         "layout": layout,
         "dtype": dtype,
         "low": low.ravel().tolist(),
         "high": high.ravel().tolist(),
+        "exact": all(bool(np.abs(levels - levels.round()).max() < 0.01) for levels in samples),
         "tiles": [_png((tile - low) * (255 / (high - low))) for tile in tiles],
     }
+
+
+def _padding(length: int) -> int:
+    return -length % _OPAQUE_WIDTH
+
+
+def open_tiles(pixels: Mapping[str, Any]) -> list[Image.Image]:
+    return [Image.open(io.BytesIO(base64.b64decode(tile["png"]))) for tile in pixels["tiles"]]
+
+
+def _values(pixels: Mapping[str, Any], tile: Image.Image) -> Array:
+    low, high = (np.array(pixels[side], np.float32)[:, None, None] for side in ("low", "high"))
+    return np.asarray(
+        np.atleast_3d(np.asarray(tile, np.float32)).transpose(2, 0, 1) / 255 * (high - low) + low
+    )
+
+
+def write_pixels(
+    pixels: Mapping[str, Any],
+    tensors: Sequence[Array],
+    companions: Mapping[str, Any],
+    config: Mapping[str, Any],
+) -> bool:
+    """Put what `encode_pixels` gave into tensors of the same model. False if they hold other sizes."""
+    tiles = open_tiles(pixels)
+    if pixels["layout"] == "opaque":
+        flat, ends = _values(pixels, tiles[0]).ravel(), np.cumsum([tensor.size for tensor in tensors])
+        if len(flat) != ends[-1] + _padding(ends[-1]):
+            return False
+        for tensor, values in zip(tensors, np.split(flat, ends), strict=False):
+            tensor[...] = values.reshape(tensor.shape)
+        return True
+    _, places = pictures(tensors, companions, config)
+    if [(place.width, place.height) for place in places] != [tile.size for tile in tiles]:
+        return False
+    for place, tile in zip(places, tiles, strict=True):
+        place.write(_values(pixels, tile))
+    return True
 
 
 def decode_pixels(
     pixels: Mapping[str, Any], config: Mapping[str, Any]
 ) -> tuple[Array, list[list[int]] | None]:
-    """The tensor and grids that `encode_pixels` was given; tiles come back as (n, 3, height, width)."""
-    low, high = (np.array(pixels[side], np.float32)[:, None, None] for side in ("low", "high"))
-    pictures = (Image.open(io.BytesIO(base64.b64decode(tile["png"]))) for tile in pixels["tiles"])
-    tiles = [np.asarray(p, np.float32).transpose(2, 0, 1) / 255 * (high - low) + low for p in pictures]
+    """A new tensor, and its grids: Qwen-VL's patches, or tiles of one size as (n, 3, height, width)."""
+    tiles = open_tiles(pixels)
     if pixels["layout"] == "tiles":
-        return np.stack(tiles), None
-    patch, merge, frames = config["patch_size"], config["merge_size"], config.get("temporal_patch_size") or 1
-    grids = [[1, tile.shape[1] // patch, tile.shape[2] // patch] for tile in tiles]
-    rows = []
-    for tile, (_, height, width) in zip(tiles, grids, strict=True):
-        blocks = tile.reshape(3, height // merge, merge, patch, width // merge, merge, patch)
-        patches = blocks.transpose(1, 4, 2, 5, 0, 3, 6)[:, :, :, :, :, None].repeat(frames, axis=5)
-        rows.append(patches.reshape(height * width, -1))
-    return np.concatenate(rows), grids
-
-
-def _tiles(
-    tensors: Sequence[Array], grids: Sequence[Sequence[int]] | None, config: Mapping[str, Any]
-) -> tuple[str, list[Array]]:
-    if all(tensor.ndim >= 3 and tensor.shape[-3] == 3 for tensor in tensors):
-        return "tiles", [tile for tensor in tensors for tile in tensor.reshape(-1, *tensor.shape[-3:])]
-    patch, merge = config.get("patch_size"), config.get("merge_size")
-    if grids and isinstance(patch, int) and merge and all(frames == 1 for frames, _, _ in grids):
-        rows = np.concatenate([tensor.reshape(-1, tensor.shape[-1]) for tensor in tensors])
-        ends = np.cumsum([height * width for _, height, width in grids])
-        if ends[-1] == len(rows) and rows.shape[1] % (3 * patch * patch) == 0:
-            images = zip(np.split(rows, ends[:-1]), grids, strict=True)
-            return "patches", [_unpatch(image, h, w, patch, merge) for image, (_, h, w) in images]
-    flat = np.concatenate([tensor.ravel() for tensor in tensors])
-    return "opaque", [np.pad(flat, (0, -len(flat) % _OPAQUE_WIDTH), "edge").reshape(1, -1, _OPAQUE_WIDTH)]
-
-
-def _unpatch(rows: Array, height: int, width: int, patch: int, merge: int) -> Array:
-    """Qwen-VL lists patches block by block, each repeated once per video frame."""
-    blocks = rows.reshape(height // merge, width // merge, merge, merge, 3, -1, patch, patch)
-    return blocks[:, :, :, :, :, 0].transpose(4, 0, 2, 5, 1, 3, 6).reshape(3, height * patch, width * patch)
+        return np.stack([_values(pixels, tile) for tile in tiles]), None
+    patch, frames = config["patch_size"], config.get("temporal_patch_size") or 1
+    grids = [[1, tile.height // patch, tile.width // patch] for tile in tiles]
+    rows = np.empty((sum(height * width for _, height, width in grids), 3 * frames * patch**2), np.float32)
+    write_pixels(pixels, [rows], {"image_grid_thw": grids}, config)
+    return rows, grids
 
 
 def _expected(config: Mapping[str, Any], channel: int) -> tuple[float, float]:
     """The values of black and white under the configured normalisation."""
     mean, std = (
-        float(np.broadcast_to(config.get(key) or default, 3)[channel])
+        float(np.broadcast_to((config.get("do_normalize", True) and config.get(key)) or default, 3)[channel])
         for key, default in (("image_mean", 0.0), ("image_std", 1.0))
     )
     return -mean / std, (1 - mean) / std

@@ -16,6 +16,7 @@ Report = Callable[[str], None]
 """Says how loading is going."""
 
 PROTOCOL = 1
+METHODS = ("generate", "prepare", "score", "reroute")
 
 
 def content_parts(messages: list[Json], kind: str) -> list[Json]:
@@ -56,8 +57,8 @@ class Channel:
 
 
 class Engine(Protocol):
-    """It may also have `prepare` and `score`, with the signature of `generate`; `declared`, its support
-    for each setting; and `work()`, to which the main thread is given.
+    """It may also have the other METHODS, with the signature of `generate`; `declared`, its support
+    for each setting; `tokens`, those that only the model's code names; and `work()`, to which the main thread is given.
     """
 
     info: Json
@@ -86,12 +87,13 @@ class _Handler(BaseHTTPRequestHandler):
             ready=engine is not None,
             detail=self.server.detail,
             info=engine.info if engine else None,
-            methods=[name for name in ("generate", "prepare", "score") if getattr(engine, name, None)],
+            methods=[name for name in METHODS if getattr(engine, name, None)],
             declared=getattr(engine, "declared", {}),
+            tokens=getattr(engine, "tokens", None),
         )
 
     def do_POST(self) -> None:
-        if not self._begin(("/generate", "/prepare", "/score")):
+        if not self._begin(tuple(f"/{name}" for name in METHODS)):
             return
         channel = Channel(self.connection)
         try:
@@ -138,13 +140,18 @@ def _report(error: Exception, channel: Channel) -> None:
             os._exit(1)
 
 
-def serve(load: Callable[[Report], Engine], host: str, port: int, token: str) -> None:
-    """Answer /info while `load` runs on the main thread. If it raises, the process ends."""
+def listen(host: str, port: int, token: str) -> _Server:
+    """A server that answers in the background, and is ready once it is given its `engine`."""
     _Server.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
     server = _Server((host, port), _Handler)
     server.token = token
-    thread = threading.Thread(target=server.serve_forever, daemon=True)
-    thread.start()
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
+
+
+def serve(load: Callable[[Report], Engine], host: str, port: int, token: str) -> None:
+    """Answer /info while `load` runs on the main thread. If it raises, the process ends."""
+    server = listen(host, port, token)
     try:
         server.engine = load(lambda detail: setattr(server, "detail", detail))
     except BaseException as error:
@@ -153,4 +160,4 @@ def serve(load: Callable[[Report], Engine], host: str, port: int, token: str) ->
             print(f"Cannot start: {error}", flush=True)
         os._exit(1)  # a half-built engine's threads can keep the process alive
     print(f"The worker is ready on {host}:{port}", flush=True)
-    getattr(server.engine, "work", thread.join)()
+    getattr(server.engine, "work", threading.Event().wait)()

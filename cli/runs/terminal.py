@@ -92,7 +92,8 @@ def _engine(result: Result) -> str:
 
 
 def _answer(run: Run, result: Result) -> Text:
-    at = first_difference(run.result(run.reference).text, result.text)
+    reference = run.result(run.reference)
+    at = first_difference(reference.text, result.text) if reference.has_answer else None
     answer = plain(result.text[:at]) + plain("" if at is None else result.text[at:], "underline")
     if result.status != "ok":
         answer += plain("\n" * bool(result.text) + f"{result.status}: {result.error or ''}", "red")

@@ -34,7 +34,7 @@ def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
         describe_outliers=describe_outliers,
         reducible=reducible_columns(run) if live and settled else [],
         sentences=sentences,
-        marked=lambda text: marked_answer(reference.text if reference.status == "ok" else text, text),
+        marked=lambda text: marked_answer(reference.text if reference.has_answer else text, text),
         markdown=markdown,
     )
 
@@ -53,7 +53,11 @@ async def frames(runs: AsyncIterator[Run]) -> AsyncIterator[dict[str, Any]]:
             "reference": run.reference,
             "reduction": run.reduction.model_dump(),
             "html": sent["html"] if showing is drawn or showing == drawn else render_answers(run),
-            "columns": [{"name": r.backend, "status": r.status, "text": r.text} for r in run.results],
+            "columns": [
+                {"name": r.backend, "status": r.status, "text": r.text}
+                for r in run.results
+                if not r.inputs_only
+            ],
         }
         drawn = showing
         if frame != sent:

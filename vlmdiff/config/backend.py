@@ -39,6 +39,7 @@ class BackendConfig(Value):
     """The fraction of each of its GPUs' total memory that it may take."""
     attention: str | None = None
     trust_remote_code: bool = False
+    weights: bool = True
     options: dict[str, Any] = {}
     """Passed to the engine as they are."""
     version: str | None = None

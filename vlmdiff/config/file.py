@@ -36,6 +36,8 @@ class DiagnosisConfig(Value):
 
 class Config(Value):
     model: str | None = None
+    trust_remote_code: bool = False
+    """Every backend that vlmdiff launches may run the code that comes with its model."""
     reference: str | None = None
     backends: dict[BackendName, BackendConfig] = {}
     """Empty means the defaults for this machine."""
@@ -69,7 +71,8 @@ class Config(Value):
     def backend(self, name: str) -> BackendConfig:
         """A backend's config, with the shared model filled in."""
         backend = self.backends[name]
-        return backend.replace(model=backend.model or self.model)
+        trusted = backend.trust_remote_code or (self.trust_remote_code and not backend.url)
+        return backend.replace(model=backend.model or self.model, trust_remote_code=trusted)
 
 
 def home() -> Path:

@@ -9,12 +9,13 @@ from vlmdiff.diagnosis.experiments.harness import BudgetSpentError, Harness
 from vlmdiff.diagnosis.experiments.investigation import Investigation
 from vlmdiff.diagnosis.explain.findings import findings
 from vlmdiff.diagnosis.replay.drift import usable_steps
-from vlmdiff.diagnosis.verdict import judge
-from vlmdiff.errors import EngineError
+from vlmdiff.diagnosis.verdict import NO_MEMORY, judge
+from vlmdiff.errors import EngineError, OutOfMemoryError
 from vlmdiff.schema.findings import Drift, Finding
 from vlmdiff.schema.run import Result
 
 log = logging.getLogger(__name__)
+_NO_REPLAY = "The answer could not be replayed: see Experiments."
 _PENDING = "The replay has not ended."
 
 
@@ -26,6 +27,7 @@ class ColumnDiagnosis:
         self.awaits_replay = False
         self._rebuilt: dict[str, object] = {}
         self._remark = ""
+        self._failed = False
 
     def observe(self) -> None:
         """Call this off the event loop, because it compares pixels."""
@@ -44,12 +46,13 @@ class ColumnDiagnosis:
                 )
             elif candidate.result.reasoning and not usable_steps(candidate.result):
                 self.obstacle = "Its reasoning came apart from its answer, with no tokens to replay."
-            elif harness.can("score"):
+            elif harness.can("score") and candidate.result.has_answer:
                 harness.begin("Replaying the answer on the reference")
                 case.replay = await harness.replay(await harness.job(), candidate.result)
                 await asyncio.to_thread(self.observe)
         except EngineError as error:
-            self.obstacle = "The answer could not be replayed: see Experiments."
+            self.obstacle = NO_MEMORY if isinstance(error, OutOfMemoryError) else _NO_REPLAY
+            self._failed = True
             harness.record("control", "Replayed the answer on the reference.", error=error)
         self.awaits_replay = False
 
@@ -112,6 +115,8 @@ class ColumnDiagnosis:
         verdict, reason = judge(case, self.symptoms, self.obstacle)
         if self.awaits_replay and verdict != "mismatch":
             verdict, reason = "inconclusive", _PENDING
+        if self._failed and self.obstacle not in reason:
+            reason = f"{reason} {self.obstacle}"
         drift = None
         if replay and replay.by_logprobs:
             drift = Drift(

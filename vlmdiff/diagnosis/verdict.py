@@ -4,7 +4,7 @@ import itertools
 
 from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.differences.template import prompt_counts
-from vlmdiff.diagnosis.evidence import image_loading
+from vlmdiff.diagnosis.evidence import image_loading, prompts
 from vlmdiff.diagnosis.replay.drift import MARGIN, NOISE, Replay
 from vlmdiff.diff.divergence import divergent_token
 from vlmdiff.schema.findings import Verdict
@@ -12,6 +12,14 @@ from vlmdiff.schema.trace import EVIDENCE, SAYS_IT_RUNS
 
 _ADD_A_REFERENCE = (
     "A transformers backend as the reference would replay the answer and tell noise from a fault."
+)
+NO_MEMORY = (
+    "The reference ran out of memory in the replay: give it more with gpus and memory_share, "
+    "or use a smaller image."
+)
+_WEIGHTS_WOULD_ADD = (
+    "With weights, the reference would replay the answer, prove causes, find what a server hides, "
+    "and check the model and the decoding."
 )
 
 
@@ -30,6 +38,10 @@ def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, 
             )
     if case.replay and case.result.logprobs and not case.replay.by_logprobs:
         remarks.append("Its logprobs were not used, because they do not follow its answer token by token.")
+    if case.replay and case.replay.out_of_memory:
+        remarks.append(NO_MEMORY)
+    if case.reference and case.reference.result.inputs_only:
+        remarks.append(_WEIGHTS_WOULD_ADD)
     name = case.result.engine and case.result.engine.libraries.get(SAYS_IT_RUNS)
     if name and verdict in ("mismatch", "inconclusive"):
         remarks.append(f"It calls its model {name}, which may be only another name.")
@@ -45,11 +57,13 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
                 "mismatch",
                 f"What differs is harmless for this answer, and may not be for others. {measured}",
             )
-        if reference and reference.result.text == candidate.result.text:
+        if reference and reference.result.has_answer and reference.result.text == candidate.result.text:
             return "mismatch", f"The answer is the same, but something else differs. {measured}"
         return "mismatch", measured or "The evidence shows a fault, which the findings name."
     if reference is None:
         return "inconclusive", obstacle
+    if reference.result.inputs_only or candidate.result.inputs_only:
+        return "inconclusive", _inputs_alone(case)
     if replay and replay.level == "fault":
         return _above_the_floor(case, replay, measured)
     if not candidate.decoding.greedy:
@@ -91,6 +105,23 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
             f"{measured} But they diverge at no near-tie. Try without penalties, constraints and stops.",
         )
     return "noise", f"Rounding flipped a near-tie. {measured}{unseen}"
+
+
+def _inputs_alone(case: Case) -> str:
+    same_pixels = case.has_images and case.once(image_loading.pixels_differ) is False
+    agreeing = {
+        "prompt": case.both_saw("prompt") and not case.once(prompts.compare).text,
+        "prompt_token_ids": case.once(prompts.compare).ids == [],
+    } | ({"pixels": same_pixels} if case.has_images else {})
+    same, unseen = (
+        [EVIDENCE[piece] for piece in agreeing if agreeing[piece] == seen] for seen in (True, False)
+    )
+    if not (agreeing["prompt_token_ids"] or prompt_counts(case)) and case.result.prompt_token_count:
+        same.append("count of prompt tokens")
+    lists = (("The same", same), ("Not compared", unseen))
+    return " ".join(
+        ["Only the inputs were compared.", *(f"{label}: {', '.join(of)}." for label, of in lists if of)]
+    )
 
 
 def _measured(replay: Replay) -> str:
@@ -153,4 +184,5 @@ def _diverges_at_a_near_tie(case: Case, replay: Replay) -> bool:
         return False
     scored = replay.scored[at]
     rival = (dict(scored.step.top) | scored.candidates).get((reference.token_ids or ())[at])
-    return rival is not None and abs(rival - scored.step.logprob) <= 2 * MARGIN * NOISE * (replay.floor or 0)
+    floor = max(replay.floor or 0, *(replay.rounding or ())[at : at + 1], 0)
+    return rival is not None and abs(rival - scored.step.logprob) <= 2 * MARGIN * NOISE * floor

@@ -126,7 +126,8 @@ def _observed(
     if not conversation.messages:  # The private form has lost the evidence, so its blanks prove nothing.
         return {}
     pasted = run.request.column(result.backend).backend is None
-    text = reference.text.strip() == result.text.strip() if pasted else reference.text == result.text
+    equal = reference.text.strip() == result.text.strip() if pasted else reference.text == result.text
+    text = equal if reference.has_answer and result.has_answer else None
     one_history = conversation.for_column(result.backend) == conversation.for_column(run.reference)
     if not (one_history and same_model(reference, result)):
         return {"text": text}

@@ -47,7 +47,7 @@ def shuffled(run: Run) -> Shown:
     """Equal answers are shown once: duplicates would split their votes, and look like a majority."""
     columns = defaultdict(list)
     for result in run.results:
-        if result.status == "ok":
+        if result.has_answer:
             columns[result.text].append(result.backend)
     groups = [tuple(group) for group in columns.values()]
     secrets.SystemRandom().shuffle(groups)

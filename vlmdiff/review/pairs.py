@@ -17,7 +17,7 @@ class Pair:
 
 def preference_pairs(run: Run, votes: Sequence[Vote]) -> Iterator[Pair]:
     """The agreed best answer beats each other one, and a corrected answer beats them all."""
-    answered = [result for result in run.results if result.status == "ok"]
+    answered = [result for result in run.results if result.has_answer]
     prompts = [run.request.conversation.for_column(result.backend) for result in answered]
     if not prompts or any(prompt != prompts[0] for prompt in prompts):
         return  # columns that followed their own histories answered different prompts

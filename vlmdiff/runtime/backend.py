@@ -21,6 +21,8 @@ class Capabilities(Value):
     """For every decoding setting, and for `chat_template`, `processor` and `ignore_eos`."""
     prepare: bool = False
     score: bool = False
+    reroute: bool = False
+    """Whether it is a mixture of experts, and a `Rerouting`."""
     transplant: bool = False
     """Whether it accepts a Job's `prompt`, `prompt_token_ids` and `pixels`."""
     fixes: dict[str, str] = {}
@@ -79,6 +81,13 @@ class Backend(Protocol):
         """A request timed out: restart the engine, if vlmdiff launched it."""
 
     async def close(self) -> None: ...
+
+
+class Rerouting(Protocol):
+    async def reroute(
+        self, job: Job, token_ids: Sequence[int], candidates: Sequence[Sequence[int]], precision: Precision
+    ) -> list[Scored]:
+        """Score in float32, with the other expert wherever rounding to `precision` could choose it."""
 
 
 class Vocabulary(Protocol):

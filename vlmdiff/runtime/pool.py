@@ -51,7 +51,7 @@ class BackendPool:
                 return (False,)
             able = self.get(column.backend).backend.capabilities
             configured = column.backend == self.config.reference
-            return (True, column.planted is None, configured, able.transplant, able.score)
+            return (True, column.planted is None, configured, able.transplant, able.score, able.prepare)
 
         return max(columns, key=rank).name
 

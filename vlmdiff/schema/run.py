@@ -37,6 +37,10 @@ class Result(Trace):
     verdict_reason: str = ""
     drift: Drift | None = None
 
+    @property
+    def has_answer(self) -> bool:
+        return self.status == "ok" and not self.inputs_only
+
     def caveats(self, decoding: Decoding) -> dict[str, Support]:
         """The settings that matter for this request and that the engine did not apply as asked."""
         return {
@@ -87,7 +91,7 @@ class Run(Value):
 
     @property
     def answers_differ(self) -> bool:
-        return len({result.text for result in self.results if result.status == "ok"}) > 1
+        return len({result.text for result in self.results if result.has_answer}) > 1
 
     def blob_names(self) -> set[str]:
         """The SHA-256 of every upload and pixel tile that this run refers to."""

@@ -52,6 +52,8 @@ class Pixels(Value):
     low: tuple[float, ...]
     high: tuple[float, ...]
     tiles: tuple[Tile, ...]
+    exact: bool = True
+    """False when the tensor's values lie between the levels, as in bfloat16, so that the tiles round them."""
 
 
 class EngineInfo(Value):
@@ -106,6 +108,8 @@ class Trace(Value):
     """With each image's SHA-256 in place of its bytes, and no credentials."""
     raw_response: str | None = None
     notes: tuple[str, ...] = ()
+    inputs_only: bool = False
+    """The engine has no weights. It shows what a model would be given, and gives no answer."""
 
     def source(self, piece: str) -> Provenance:
         return self.provenance.get(piece, "unavailable")

@@ -9,7 +9,7 @@ from ...workers.steps import LOWEST_LOGPROB, TOP, step
 
 _GROWING = ("text", "reasoning", "token_ids", "logprobs")
 _WHOLE = ("prompt", "prompt_token_ids", "finish_reason", "stop_reason", "settings")
-_PIXELS = ("pixel_values", "image_grid_thw", "image_processor")
+_PIXELS = ("pixel_values", "image_grid_thw", "image_processor", "image_inputs")
 
 
 class ScriptAnswer:
@@ -54,13 +54,20 @@ class ScriptAnswer:
         return evidence | {"withheld": {n: f"The script gives no {key}." for n, key in missing.items()}}
 
     def _pixels(self) -> Json:
-        from ...workers.pixels import encode_pixels  # a script that gives none may have no numpy
+        from ...workers.layouts import COMPANIONS  # a script that gives no pixels may have no numpy
+        from ...workers.pixels import encode_pixels
 
-        values, grids, processor = (self._given.get(name) for name in _PIXELS)
+        values, grids, processor, inputs = (self._given.get(name) for name in _PIXELS)
         config = processor.to_dict() if hasattr(processor, "to_dict") else processor  # type: ignore[union-attr]
-        dtype = str(values.dtype).removeprefix("torch.")  # type: ignore[union-attr]
+        tensors: Sequence[Any] = values if isinstance(values, list | tuple) else [values]
+        dtype = str(tensors[0].dtype).removeprefix("torch.")
         grid = None if grids is None else [_ids(row, "image_grid_thw") for row in grids]
-        return encode_pixels([_array(values)], dtype, grid, config or {})
+        companions = {
+            name: [_array(one).astype(int) for one in given]
+            for name, given in (inputs or {}).items()
+            if name in COMPANIONS
+        }
+        return encode_pixels(list(map(_array, tensors)), dtype, grid, config or {}, companions)
 
 
 def _ids(values: Any, name: str) -> list[int]:

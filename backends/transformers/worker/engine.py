@@ -1,159 +1,92 @@
-"""Any image-text-to-text model, through transformers' own `generate`."""
+"""Any image-text-to-text model, through transformers' own processor and `generate`."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import metadata
 from typing import Any
 
 import torch
 import transformers
 
-from ...workers.server import Channel, Json, Refused, Report
-from ...workers.text_stream import TextStream
-from .decoding import generation_config, logits_processors
+from ...workers.server import Channel, Engine, Json, Report
+from . import loading
+from .answer import Answer, as_ids
 from .inputs import InputMaker, Inputs
-from .replay import FeatureCache, replay, step
+from .model_engine import Forcing, ModelEngine, describe
+from .replay import extended
 
-_TOKEN_SETTINGS = ("bos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
-
-
-def load(settings: Json, report: Report) -> "TransformersEngine":
-    name = settings["model"]
-    source = {key: settings[key] for key in ("revision", "trust_remote_code")}
-    options = {"dtype": settings["dtype"], "device_map": _device(settings["device"])}
-    if settings["attention"]:
-        options["attn_implementation"] = settings["attention"]
-    if settings["memory_share"] and torch.cuda.is_available():
-        for device in range(torch.cuda.device_count()):
-            torch.cuda.set_per_process_memory_fraction(float(settings["memory_share"]), device)
-    report(f"Loading {name}")
-    processor = transformers.AutoProcessor.from_pretrained(name, **source)
-    if not hasattr(processor, "image_processor"):
-        raise Refused(f"For transformers, {name} is not a vision-language model with a processor.")
-    model = transformers.AutoModelForImageTextToText.from_pretrained(
-        name, **source, **{**options, **settings["options"]}
-    )
-    return TransformersEngine(model.eval(), processor, settings)
+_NO_WEIGHTS = "It has no weights, and gives no answer."
 
 
-def _device(device: str) -> str:
-    if device != "auto":
-        return device
-    if torch.cuda.is_available():
-        return "auto" if torch.cuda.device_count() > 1 else "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
+def load(settings: Json, report: Report) -> Engine:
+    report(f"Loading {settings['model']}")
+    checkpoint = loading.Checkpoint(settings)
+    if not settings.get("weights", True):
+        return ProcessorEngine(checkpoint.processor(), checkpoint.config(), settings)
+    if not checkpoint.has_own_code:
+        processor = checkpoint.processor()
+        return TransformersEngine(checkpoint.model(), processor, settings)
+    model = checkpoint.model()
+    if checkpoint.is_standard or not hasattr(model, "chat"):
+        return TransformersEngine(model, checkpoint.processor(), settings)
+    from .chat.engine import ChatEngine
+
+    return ChatEngine(model, checkpoint.tokenizer(), settings)
 
 
-class TransformersEngine:
-    def __init__(self, model: Any, processor: Any, settings: Json) -> None:
-        self.model, self.tokenizer = model, processor.tokenizer
-        image_token = getattr(model.config, "image_token_id", getattr(processor, "image_token_id", None))
-        image_tokens = [] if image_token is None else [image_token]
-        self.inputs = InputMaker(processor, settings["processor"], image_tokens)
-        self.features = FeatureCache(model)
-        self.context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+def _input_maker(processor: Any, config: Any, settings: Json) -> InputMaker:
+    image_token = getattr(config, "image_token_id", getattr(processor, "image_token_id", None))
+    return InputMaker(processor, settings["processor"], as_ids(image_token))
 
-        # Keep generation_config.json's tokens only: `generate` fills every unset value from it.
-        shipped = model.generation_config
-        ends = shipped.eos_token_id
-        self.end_ids = [ends] if isinstance(ends, int) else list(ends or ())
-        model.generation_config = transformers.GenerationConfig(
-            **{name: getattr(shipped, name, None) for name in _TOKEN_SETTINGS}
-        )
 
+class ProcessorEngine:
+    """`weights = false`: the prompt and the pixels that the model would be given."""
+
+    def __init__(self, processor: Any, config: Any, settings: Json) -> None:
+        self.inputs, self.info = _input_maker(processor, config, settings), describe(settings)
         self._lock = threading.Lock()
-        self._channel: Channel | None = None
-        self._logits: Any = None
-        model.register_forward_hook(lambda _m, _in, output: setattr(self, "_logits", output.logits[0, -1]))
-        for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):
-            for layer in layers:  # so that a long vision pass or prompt can be cancelled too
-                layer.register_forward_pre_hook(lambda *_: self._channel and self._channel.check())
-        self.info = {
-            "engine": "transformers",
-            "version": transformers.__version__,
-            "model": settings["model"],
-            "revision": settings["revision"],
-            "dtype": str(model.dtype).removeprefix("torch."),
-            "device": str(model.device),
-            "libraries": {name: metadata.version(name) for name in ("torch", "tokenizers", "pillow")}
-            | {"attention": str(model.config._attn_implementation)},
-        }
 
-    @contextmanager
-    def _model_for(self, channel: Channel) -> Iterator[None]:
-        with self._lock, torch.inference_mode():
-            channel.check()
-            self._channel = channel
-            try:
-                yield
-            finally:
-                self._channel = self._logits = None
-
-    def _on_device(self, inputs: Inputs) -> Json:
-        if len(inputs.ids) >= self.context:
-            raise Refused(
-                f"The prompt has {len(inputs.ids):,} tokens and the model's context holds {self.context:,}. "
-                "Shorten the conversation, or use fewer or smaller images."
-            )
-        return dict(transformers.BatchFeature(inputs.tensors).to(self.model.device, dtype=self.model.dtype))
+    def _evidence(self, job: Json) -> Json:
+        with self._lock:
+            inputs = self.inputs.make(job)
+        return self.inputs.prompt_evidence(inputs) | self.inputs.pixel_evidence(inputs)
 
     def prepare(self, job: Json, channel: Channel) -> None:
-        with self._model_for(channel):
+        channel.send(evidence=self._evidence(job))
+
+    def generate(self, job: Json, channel: Channel) -> None:
+        withheld = dict.fromkeys(("settings", "token_ids", "logprobs"), _NO_WEIGHTS)
+        evidence = self._evidence(job) | {"engine": self.info, "inputs_only": True, "withheld": withheld}
+        channel.send(evidence=evidence | {"notes": [_NO_WEIGHTS, *evidence["notes"]]})
+
+
+class TransformersEngine(ModelEngine):
+    def __init__(self, model: Any, processor: Any, settings: Json) -> None:
+        super().__init__(model, model, settings)
+        self.tokenizer, self.inputs = processor.tokenizer, _input_maker(processor, model.config, settings)
+        self.end_ids = as_ids(model.generation_config.eos_token_id)
+        if owner := next(
+            (one for one in (model.base_model, model) if hasattr(one, "get_image_features")), None
+        ):
+            owner.get_image_features = self.features.wrap(owner.get_image_features)
+
+    def _on_device(self, inputs: Inputs, dtype: torch.dtype) -> Json:
+        return dict(transformers.BatchFeature(inputs.tensors).to(self.model.device, dtype=dtype))
+
+    def prepare(self, job: Json, channel: Channel) -> None:
+        with self.model_for(channel):
             inputs = self.inputs.make(job)
         channel.send(evidence=self.inputs.prompt_evidence(inputs) | self.inputs.pixel_evidence(inputs))
 
-    def score(self, job: Json, channel: Channel) -> None:
-        with self._model_for(channel):
-            channel.send(
-                scored=replay(self.model, self.features, self._on_device(self.inputs.make(job)), job)
-            )
+    def forcing(self, job: Json) -> Forcing:
+        inputs = self.inputs.make(job)
+        self.room_after(len(inputs.ids))
+        return lambda dtype: extended(self.model, self._on_device(inputs, dtype), job["token_ids"][:-1])
 
     def generate(self, job: Json, channel: Channel) -> None:
-        with self._model_for(channel):
+        with self.model_for(channel):
             inputs = self.inputs.make(job)
             channel.send(evidence={"engine": self.info, **self.inputs.prompt_evidence(inputs)})
-            self._answer(job, inputs, channel)
+            answer = Answer(job, channel, self.tokenizer, self.end_ids, self.room_after(len(inputs.ids)))
+            with answer.options_for(self.model) as options:
+                self.model.generate(**self._on_device(inputs, self.dtype), **options)
+            answer.finish()
         channel.send(evidence=self.inputs.pixel_evidence(inputs))
-
-    def _answer(self, job: Json, inputs: Inputs, channel: Channel) -> None:
-        decoding, tensors = job["decoding"], self._on_device(inputs)
-        own_ends = [] if job["ignore_eos"] else self.end_ids
-        ends = own_ends + decoding["stop_token_ids"]
-        config = generation_config(decoding, ends, self.context - len(inputs.ids))
-        channel.send(
-            evidence={"settings": decoding | {"max_tokens": config.max_new_tokens, "stop_token_ids": ends}}
-        )
-        answer: list[int] = []
-        text = TextStream(decoding["stop"])
-
-        def after_each_token(ids: Any, *_: Any, **__: Any) -> Any:
-            token, new = int(ids[0, -1]), ""
-            answer.append(token)
-            if token not in ends:
-                new = text.advance(
-                    self.tokenizer.decode(answer, skip_special_tokens=decoding["skip_special_tokens"])
-                )
-            steps = [step(self._logits.float().log_softmax(-1), token)]
-            channel.send(delta={"text": new, "token_ids": [token], "steps": steps})
-            return torch.tensor([text.stopped_by is not None], device=ids.device)
-
-        torch.manual_seed(decoding["seed"])
-        self.model.generate(
-            **tensors,
-            generation_config=config,
-            logits_processor=transformers.LogitsProcessorList(
-                logits_processors(decoding, self.tokenizer, self.end_ids, answer)
-            ),
-            stopping_criteria=transformers.StoppingCriteriaList([after_each_token]),
-        )
-        channel.send(delta={"text": text.flush()})
-        by_token = answer[-1] in ends
-        channel.send(
-            evidence={
-                "text": text.text,
-                "finish_reason": "stop" if by_token or text.stopped_by else "length",
-                "stop_reason": answer[-1] if by_token and answer[-1] not in own_ends else text.stopped_by,
-                "completion_token_count": len(answer),
-            }
-        )

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 from transformers import processing_utils
 from transformers.image_utils import load_image
 
-from ...workers.pixels import decode_pixels, encode_pixels
+from ...workers.layouts import COMPANIONS
+from ...workers.pixels import decode_pixels, encode_pixels, open_tiles, write_pixels
 from ...workers.server import Json, Refused, content_parts
 
 
@@ -89,21 +91,44 @@ class InputMaker:
     def _replace_ids(self, tensors: dict[str, Any], token_ids: list[int]) -> None:
         ids = tensors["input_ids"] = torch.tensor([token_ids])
         tensors["attention_mask"] = torch.ones_like(ids)
+        # Some processors mark the tokens that frame an image too.
+        marked = [*self.image_token_ids, *filter(None, getattr(self.processor, "image_token_ids", ()))]
         for name in ("token_type_ids", "mm_token_type_ids"):
             if name in tensors:
-                tensors[name] = torch.isin(ids, torch.tensor(self.image_token_ids)).long()
+                tensors[name] = torch.isin(ids, torch.tensor(marked)).long() * tensors[name].any()
 
     def _replace_pixels(self, tensors: dict[str, Any], pixels: Json) -> None:
+        if self._write_into(tensors, pixels):
+            return
+        if pixels["layout"] == "tiles" and (packed := self._packed(pixels)):
+            tensors |= {name: value for name, value in packed.items() if name in tensors}
+            return
+        sizes = {tile.size for tile in open_tiles(pixels)}
+        if pixels["layout"] == "opaque" or (pixels["layout"] == "tiles" and len(sizes) > 1):
+            raise Refused("The engine's pixels have sizes that this processor cannot pack.")
         values, grids = decode_pixels(pixels, self.image_config)
         given, computed = torch.from_numpy(values), tensors.get("pixel_values")
         if grids:
             tensors["image_grid_thw"] = torch.tensor(grids)
-        elif computed is not None and computed.numel() == given.numel():
-            given = given.reshape(computed.shape)
-        elif computed is not None and computed.ndim == 5:
+        elif torch.is_tensor(computed) and computed.ndim == 5:
             given = given[None]
             tensors.pop("pixel_attention_mask", None)
         tensors["pixel_values"] = given
+
+    def _write_into(self, tensors: dict[str, Any], pixels: Json) -> bool:
+        if not torch.is_tensor(tensors.get("pixel_values")):
+            return False
+        values = tensors["pixel_values"] = tensors["pixel_values"].float().contiguous()
+        return write_pixels(pixels, [values.numpy()], companions_in(tensors), self.image_config)
+
+    def _packed(self, pixels: Json) -> dict[str, Any] | None:
+        """Pixels of other sizes: the processor makes the tensors that go with them, if it takes each whole."""
+        with suppress(ValueError, TypeError, RuntimeError):
+            tensors = dict(
+                self.processor.image_processor(open_tiles(pixels), do_resize=False, return_tensors="pt")
+            )
+            return tensors if self._write_into(tensors, pixels) else None
+        return None
 
     def prompt_evidence(self, inputs: Inputs) -> Json:
         unread = {"how": "unsupported", "note": f"This processor has no {', '.join(inputs.ignored_options)}."}
@@ -117,12 +142,22 @@ class InputMaker:
         }
 
     def pixel_evidence(self, inputs: Inputs) -> Json:
-        values, grids = inputs.tensors.get("pixel_values"), inputs.tensors.get("image_grid_thw")
-        if values is None or not torch.is_tensor(values):
-            return {}
-        dtype = str(values.dtype).removeprefix("torch.")
-        grid = None if grids is None else grids.tolist()
-        return {"pixels": encode_pixels([values.float().numpy()], dtype, grid, self.image_config)}
+        tensors = [one for one in tree_leaves(inputs.tensors.get("pixel_values")) if torch.is_tensor(one)]
+        return pixel_evidence(tensors, companions_in(inputs.tensors), self.image_config)
+
+
+def companions_in(tensors: Json) -> Json:
+    return {name: [tensors[name].cpu()] for name in COMPANIONS if torch.is_tensor(tensors.get(name))}
+
+
+def pixel_evidence(tensors: list[Any], companions: Json, image_config: Json) -> Json:
+    if not tensors:
+        return {}
+    dtype, arrays = (
+        str(tensors[0].dtype).removeprefix("torch."),
+        [one.float().cpu().numpy() for one in tensors],
+    )
+    return {"pixels": encode_pixels(arrays, dtype, None, image_config, companions)}
 
 
 @contextmanager

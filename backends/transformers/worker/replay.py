@@ -1,136 +1,91 @@
-"""Scoring a given answer in one forward pass, in any precision, with one copy of the weights."""
+"""Scoring a given answer in one forward pass, with the logits of a few tokens in memory at a time."""
 
-import copy
-import functools
-import hashlib
-import inspect
-from collections import OrderedDict
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
-from ...workers.server import Json, Refused
+from ...workers.server import Json
 from ...workers.steps import LOWEST_LOGPROB, TOP
 
-_KERNELS = {
-    functional.linear,
-    functional.conv2d,
-    functional.conv3d,
-    functional.layer_norm,
-    functional.scaled_dot_product_attention,
-    functional.gelu,
-    functional.silu,
-}
-_ADDITIONS = {torch.Tensor.add, torch.Tensor.__add__}
+MOST_LOGITS = 2**25
+Computing = Callable[[], AbstractContextManager[Any]]
+"""Makes the context in which the model runs."""
 
 
-class Precision(TorchFunctionMode):
-    """Compute in float32, rounding to `dtype` wherever a model held in that dtype would store a value.
-
-    That is on both sides of each kernel, and after each addition to the hidden state. Norms'
-    statistics and rotary angles stay in float32, as they do in every engine.
-    """
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.dtype = dtype
-
-    def _round(self, value: Any) -> Any:
-        is_float = torch.is_tensor(value) and value.is_floating_point()
-        return value.to(self.dtype).float() if is_float else value
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func in _KERNELS:
-            return self._round(
-                func(*map(self._round, args), **{k: self._round(v) for k, v in kwargs.items()})
-            )
-        result = func(*args, **kwargs)
-        if func is functional.embedding or (func in _ADDITIONS and result.ndim > 1 and result.shape[-1] > 1):
-            return self._round(result)
-        return result
-
-
-class FeatureCache:
-    """Remembers the vision tower's output, so that trying another prompt costs no vision pass.
-
-    Only replays read it: an answer always takes the model's whole path.
-    """
-
-    SIZE = 6
-
-    def __init__(self, model: Any) -> None:
-        self.precision: str | None = None
-        """Set during a replay."""
-        self._native = str(model.dtype).removeprefix("torch.")
-        self._entries: OrderedDict[tuple[str, str], Any] = OrderedDict()
-        encode = getattr(model.base_model, "get_image_features", None)
-        if encode is not None:
-            model.base_model.get_image_features = functools.wraps(encode)(
-                lambda *args, **kwargs: self._features(encode, args, kwargs)
-            )
-
-    def _features(self, encode: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
-        digest = hashlib.sha256()
-        for tensor in filter(torch.is_tensor, (*args, *kwargs.values())):
-            digest.update(str(tensor.shape).encode() + tensor.float().cpu().numpy().tobytes())
-        key = (self.precision or self._native, digest.hexdigest())
-        if self.precision is None or key not in self._entries:
-            self._entries[key] = encode(*args, **kwargs)
-        self._entries.move_to_end(key)
-        if len(self._entries) > self.SIZE:
-            self._entries.popitem(last=False)
-        return copy.copy(self._entries[key])
+def _finite(logprobs: Any) -> Any:
+    return logprobs.nan_to_num_(LOWEST_LOGPROB).clamp_(min=LOWEST_LOGPROB)
 
 
 def step(logprobs: Any, token: int) -> list[Any]:
-    logprobs = logprobs.nan_to_num(LOWEST_LOGPROB).clamp(min=LOWEST_LOGPROB)
-    values, ids = logprobs.topk(TOP)
+    values, ids = _finite(logprobs).topk(TOP)
     return [token, logprobs[token].item(), list(zip(ids.tolist(), values.tolist(), strict=True))]
 
 
-def replay(model: Any, features: FeatureCache, tensors: Json, request: Json) -> list[Any]:
+def replay(model: Any, inputs: Json, request: Json, computing: Computing) -> list[Any]:
     """For each forced token: its step, the logprobs of its candidates, and the log of the normaliser."""
-    forced, size = request["token_ids"], model.get_input_embeddings().num_embeddings
-    if model.config.is_encoder_decoder:
-        raise Refused("An encoder-decoder model's answer cannot be replayed.")
-    if max(forced + tensors["input_ids"][0].tolist()) >= size:
-        raise Refused("A token ID is outside the reference's vocabulary: are the models the same?")
-    inputs = _extended(tensors, forced[:-1])
-    if "logits_to_keep" in inspect.signature(model.forward).parameters:
-        inputs["logits_to_keep"] = len(forced)
-    dtype = getattr(torch, request["precision"])
-    features.precision = request["precision"]
-    try:
-        with nullcontext() if dtype == model.dtype else Precision(dtype):
-            logits = model(**inputs, use_cache=False).logits[0, -len(forced) :]
-    finally:
-        features.precision = None
-    scored = []
-    for row, token, candidates in zip(logits, forced, request["candidates"], strict=True):
-        normaliser = row.float().logsumexp(-1)
-        logprobs = (row.float() - normaliser).nan_to_num(LOWEST_LOGPROB).clamp(min=LOWEST_LOGPROB)
-        known = [candidate for candidate in candidates if 0 <= candidate < len(row)]
-        pairs = list(zip(known, logprobs[known].tolist(), strict=True))
-        scored.append([step(logprobs, token), pairs, normaliser.nan_to_num().item()])
+    asked, scored = zip(request["token_ids"], request["candidates"], strict=True), []
+    for logits in _logits(model, inputs, len(request["token_ids"]), computing):
+        normalisers = logits.float().logsumexp(-1, keepdim=True)
+        table = _finite(logits - normalisers)
+        tops = zip(*(side.tolist() for side in reversed(table.topk(TOP))), strict=True)
+        rows = zip(table.cpu().numpy(), tops, normalisers.nan_to_num().ravel().tolist(), strict=True)
+        for (row, top, normaliser), (token, candidates) in zip(rows, asked, strict=False):
+            pairs = [
+                (candidate, float(row[candidate])) for candidate in candidates if 0 <= candidate < len(row)
+            ]
+            scored.append([[token, float(row[token]), list(zip(*top, strict=True))], pairs, normaliser])
     return scored
 
 
-def _extended(tensors: Json, tokens: list[int]) -> Json:
-    """The inputs with `tokens` after the prompt, and every per-token tensor grown to match."""
-    ids = tensors["input_ids"]
-    grown = dict(tensors)
-    for name, tensor in tensors.items():
-        if name == "input_ids":
-            grown[name] = torch.cat([ids, ids.new_tensor([tokens])], 1)
-        elif (
-            torch.is_tensor(tensor)
-            and tensor.shape[:2] == ids.shape
-            and not name.startswith(("pixel", "image"))
-        ):
+def _logits(model: Any, inputs: Json, count: int, computing: Computing) -> Iterator[Any]:
+    """Those of the last `count` positions, in parts.
+
+    The head's input is kept. Each later part of it goes to the head during a forward pass of one token, so
+    that whatever the model does after its head, such as capping or scaling, is done to every part.
+    """
+    embedding, waiting = model.get_input_embeddings(), list[Any]()
+    rows = max(1, MOST_LOGITS // embedding.num_embeddings)
+
+    def next_part(_: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not waiting:
+            waiting.extend(args[0][:, -count:].split(rows, 1))
+        return (waiting.pop(0), *args[1:])
+
+    def forward(given: Json) -> Any:
+        with computing():
+            return model(**given | {"use_cache": False, "return_dict": True}).logits[0, -count:]
+
+    head = model.get_output_embeddings()
+    hook = head.register_forward_pre_hook(next_part) if head is not None else None
+    try:
+        yield forward(inputs)
+        one = torch.zeros(1, 1, dtype=torch.long, device=model.device)
+        while waiting:
+            yield forward({"input_ids": one, "attention_mask": one + 1})
+    finally:
+        if hook:
+            hook.remove()
+
+
+def extended(model: Any, tensors: Json, tokens: list[int], scale: float = 1.0) -> Json:
+    """The inputs with `tokens` after the prompt, and every per-token tensor grown to match.
+
+    `scale` is the factor on a token's embedding, where the prompt comes as embeddings.
+    """
+    name = "inputs_embeds" if tensors.get("inputs_embeds") is not None else "input_ids"
+    prompt = tensors[name]
+    answer = torch.tensor([tokens], dtype=torch.long, device=prompt.device)
+    if name == "inputs_embeds":
+        answer = model.get_input_embeddings()(answer) * scale
+    grown = tensors | {name: torch.cat([prompt, answer.to(prompt)], 1)}
+    for other, tensor in tensors.items():
+        per_token = torch.is_tensor(tensor) and tensor.shape[:2] == prompt.shape[:2]
+        if per_token and other != name and not other.startswith(("pixel", "image")):
             tail = tensor[:, -1:].repeat_interleave(len(tokens), 1)
-            grown[name] = torch.cat([tensor, tail * 0 if name.endswith("token_type_ids") else tail], 1)
+            if other == "position_ids":
+                tail = tail + torch.arange(1, len(tokens) + 1, device=tail.device)
+            marks_images = other.endswith(("token_type_ids", "im_mask"))
+            grown[other] = torch.cat([tensor, torch.zeros_like(tail) if marks_images else tail], 1)
     return grown

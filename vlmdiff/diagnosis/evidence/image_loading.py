@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from vlmdiff.diagnosis.case import Case
+from vlmdiff.diagnosis.evidence import prompts
 from vlmdiff.diff import tiles
 from vlmdiff.inputs.images import DEEP_MODES, Blobs, ImagePart, open_image
 from vlmdiff.schema.trace import Pixels
@@ -102,4 +103,7 @@ def pixels_differ(case: Case) -> bool | None:
     reference, candidate = case.reference and case.reference.result.pixels, case.result.pixels
     if not (reference and candidate and case.both_saw("pixels") and tiles.comparable(reference, candidate)):
         return None
+    repacked = reference.layout == "opaque" and tiles.shapes(reference) != tiles.shapes(candidate)
+    if repacked and case.once(prompts.compare).ids == []:
+        return None  # engines pad a batch in different ways, and in an unknown layout that cannot be undone
     return not tiles.same_pixels(reference, candidate, case.blobs)

@@ -5,14 +5,15 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
 from vlmdiff.diagnosis.columns import cases
 from vlmdiff.diagnosis.replay import drift, retokenize
 from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
-from vlmdiff.errors import EngineError
-from vlmdiff.runtime.backend import Precision, Scored
+from vlmdiff.diff.tiles import comparable
+from vlmdiff.errors import EngineError, OutOfMemoryError
+from vlmdiff.runtime.backend import Precision, Rerouting, Scored
 from vlmdiff.runtime.generation import Generation
 from vlmdiff.runtime.pool import BackendPool, ConfiguredBackend
 from vlmdiff.runtime.reconstruction import with_token_text
@@ -52,7 +53,7 @@ class Harness:
         self.priority = Priority.BATCH if self.case.run.origin.batch_id else Priority.EXPERIMENT
         self.calls_left = self._pool.config.diagnosis.experiments
 
-    def can(self, ability: Literal["prepare", "score", "transplant"]) -> bool:
+    def can(self, ability: Literal["prepare", "score", "reroute", "transplant"]) -> bool:
         configured = self.case.reference and self.case.reference.configured
         return bool(configured and getattr(configured.backend.capabilities, ability))
 
@@ -177,7 +178,8 @@ class Harness:
             job = replace(job, prompt_token_ids=tokens)
         elif ids and result.seen("prompt"):
             job = replace(job, prompt=result.prompt)
-        if pixels and result.seen("pixels") and result.pixels and result.pixels.layout != "opaque":
+        own = self.reference.result.pixels
+        if pixels and result.seen("pixels") and result.pixels and (not own or comparable(own, result.pixels)):
             job = replace(job, pixels=result.pixels)
         return job
 
@@ -188,6 +190,7 @@ class Harness:
     async def score(self, job: Job, answer: Result, length: int | None = None) -> Replay:
         """A replay with no floor, which is enough to rank hypotheses and not to accept one."""
         steps = drift.usable_steps(answer)[:length]
+        steps = steps[: self._before_an_image([step.id for step in steps])]
         if not steps:
             scored = await self._score_text(job, answer)
             return Replay(scored, drift.margins(scored), by_logprobs=False)
@@ -199,20 +202,34 @@ class Harness:
             scored, drift.distances(given, scored, masked), True, drift.reversals(steps, scored, masked)
         )
 
+    def _before_an_image(self, tokens: Sequence[int]) -> int:
+        """How many can be replayed. After an image token in an answer, the model would look for an image."""
+        fillers = self.reference.result.image_token_ids
+        return next((at + 1 for at, token in enumerate(tokens) if token in fillers), len(tokens))
+
     async def with_floor(self, job: Job, answer: Result, replay: Replay) -> Replay:
-        precision = drift.coarser(answer, self.reference.result)
+        # Tiles that round the engine's pixels are a rounding of the reference's input, as bfloat16 is.
+        rounded_input = job.pixels is not None and not job.pixels.exact
+        precision = "bfloat16" if rounded_input else drift.coarser(answer, self.reference.result)
         exactly = max(replay.by_token) < LOWEST_FLOOR and drift.coarser(self.reference.result) == "float32"
         if precision == "float32" or exactly:  # no floor is lower, so none is worth a pass
             return replace(replay, rounding=(0.0,) * len(replay.by_token))
         # Over the reference's own likeliest tokens, so that a faulty engine's do not raise the floor.
         masked = replay.by_logprobs and self._may_be_masked(job, answer)
         exact = [one.candidates if masked else dict(one.step.top) for one in replay.scored]
-        tokens = [one.step.id for one in replay.scored]
+        asked = (job, [one.step.id for one in replay.scored], [list(top) for top in exact], precision)
         try:
-            rounded = await self._score(job, tokens, [list(top) for top in exact], precision)
-        except EngineError:
-            return replay
-        return replace(replay, rounding=drift.distances(exact, rounded))
+            floored = replace(replay, rounding=drift.distances(exact, await self._score(*asked)))
+            if floored.level == "noise" or not self.can("reroute"):
+                return floored
+            self._spend()
+            rerouted = await self._call(
+                lambda configured: cast(Rerouting, configured.backend).reroute(*asked)
+            )
+            return floored.allowing(drift.distances(exact, rerouted))
+        except EngineError as error:
+            self.record("control", "Measured the floor for rounding: this failed.", error=error)
+            return replace(replay, out_of_memory=isinstance(error, OutOfMemoryError))
 
     def _may_be_masked(self, job: Job, answer: Result) -> bool:
         if job.decoding.constrained or job.decoding.replace(**self.case.candidate.departures).constrained:
@@ -235,6 +252,7 @@ class Harness:
         for _ in range(_MOST_GUESSES):
             if not tokens:
                 break
+            tokens = tokens[: self._before_an_image(tokens)]
             scored = await self._score(job, tokens, [[] for _ in tokens], "float32")
             better = None if known or not vocabulary else retokenize.better_guess(tokens, scored, vocabulary)
             if better is None:

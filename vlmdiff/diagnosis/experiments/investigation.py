@@ -42,13 +42,12 @@ class Investigation:
                 self.left = None
                 return
             symptoms += [symptom for symptom in stale if symptom.cause == "stale_cache"]
-        self.left = await seen_inputs.prove(harness, symptoms) or self.left
         roots = [root for root in roots_of(symptoms) if root.part]
+        if roots:  # without a replay on the engine's own inputs, the drift says nothing of the model
+            self.left = await seen_inputs.prove(harness, symptoms)
         for root in roots:
             if root.decisive and not root.harmless:
                 await seen_inputs.check_fix(harness, root, alone=len(roots) == 1)
-        if roots and not harness.can("transplant"):
-            self.left = None  # the replay is of inputs that are known to differ, and says no more
 
     def _is_open(self, left: Replay) -> bool:
         if left.level == "noise" or any(s.difference.kind == "not_numbers" for s in self.symptoms):

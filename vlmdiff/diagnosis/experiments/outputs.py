@@ -37,7 +37,8 @@ async def prove(harness: Harness, symptom: Symptom) -> None:
 def _is_harmless(case: Case, symptom: Symptom) -> bool:
     """The request's own settings would have chosen every token that the engine chose."""
     asked, kind = case.candidate.decoding, symptom.difference.kind
-    same_text = case.reference is not None and case.reference.result.text == case.result.text
+    expected = case.reference and case.reference.result
+    same_text = bool(expected and expected.has_answer and expected.text == case.result.text)
     if kind == "other_stops":
         last = set((case.result.token_ids or ())[-1:])
         return same_text or case.result.finish_reason == "length" or bool(last & sampler.end_ids(case))
@@ -90,7 +91,8 @@ async def _repair(harness: Harness, symptom: Symptom) -> None:
         agree = converge or bool(after.replay and after.replay.level == "noise")
         # Taking a feature away always removes its symptom, so that proves it only if nothing else is left.
         alone = symptom.difference.kind == "ran_past_end" or symptom.difference.kind.startswith("penalty")
-        proven = gone and (alone or after.reference is None or (agree and (symptom.decisive or not left)))
+        unopposed = after.reference is None or after.reference.result.inputs_only
+        proven = gone and (alone or unopposed or (agree and (symptom.decisive or not left)))
         outcome = (
             "the engines agree" if gone and agree else "this difference is gone" if gone else "it remains"
         )
@@ -107,7 +109,7 @@ async def _imitate(harness: Harness, symptom: Symptom) -> None:
     case, reference = harness.case, harness.case.reference
     if not (symptom.imitation and reference and reference.configured and case.candidate.decoding.greedy):
         return
-    if reference.result.text == case.result.text:
+    if reference.result.inputs_only or reference.result.text == case.result.text:
         return
     with harness.attempt("imitate", "Having the reference imitate the engine"):
         imitated = await harness.ask(reference, symptom.imitation)

@@ -108,8 +108,9 @@ async def check_fix(harness: Harness, symptom: Symptom, alone: bool) -> None:
     case = harness.case
     if not (symptom.repair and case.can_ask):
         return
+    expected = case.reference and case.reference.result
     by_answers = (
-        alone and not case.replay and case.reference and case.reference.result.text != case.result.text
+        alone and not case.replay and expected and expected.has_answer and expected.text != case.result.text
     )
     with harness.attempt("repair", "Making the fix and asking again"):
         after = await harness.rerun(

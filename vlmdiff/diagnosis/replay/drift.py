@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Literal
 
@@ -27,6 +27,8 @@ _LARGEST_DIFFERENCE = 20
 _WRONG_TOKEN = 1.5
 """The least shift, in logprob, of the margin between two tokens that can count as one wrong token."""
 _LOWEST_FOR_TEXT = 0.01
+_REROUTED = 1.5
+"""Some of the near-ties can move a logprob further than all of them together."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Replay:
     """Where the reference prefers another token: by how much the two disagree on the margin."""
     rounding: tuple[float, ...] | None = None
     """The drift that rounding alone gives at each position of this very input. None until measured."""
+    out_of_memory: bool = False
+    """That is why it could not be measured."""
 
     @property
     def drift(self) -> float:
@@ -94,6 +98,15 @@ class Replay:
         if before.only_outliers and self.level == "noise":
             return True
         return self.drift <= before.drift / (2 if self.level == "noise" else 4)
+
+    def allowing(self, rerouted: Sequence[float]) -> "Replay":
+        """For a mixture of experts. `rerouted` is the drift at each position when every near-tie between
+        experts goes the other way. The floor rises to the engine's drift only as far as that accounts for it.
+        """
+        positions = zip(self.rounding or (), self.by_token, rerouted, strict=True)
+        return replace(
+            self, rounding=tuple(max(own, min(seen, _REROUTED * most)) for own, seen, most in positions)
+        )
 
     def first(self, length: int) -> "Replay":
         rounding = self.rounding and self.rounding[:length]

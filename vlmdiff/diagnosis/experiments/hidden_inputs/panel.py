@@ -7,6 +7,7 @@ from functools import partial
 
 from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.differences import model
+from vlmdiff.diagnosis.evidence.image_loading import pixels_differ
 from vlmdiff.diagnosis.experiments import cache, requests
 from vlmdiff.diagnosis.experiments.hidden_inputs.repairs import Repair
 from vlmdiff.diagnosis.experiments.hidden_inputs.search import Fit, Search
@@ -44,7 +45,7 @@ class Panel:
         self.controls: tuple[int, ...] = ()
         """The experiments of the search for the current cause."""
         self.prompt_hidden = not (self.case.both_saw("prompt") or self.case.both_saw("prompt_token_ids"))
-        self.pixels_hidden = self.case.has_images and not self.case.both_saw("pixels")
+        self.pixels_hidden = self.case.has_images and self.case.once(pixels_differ) is None
         self._probed: list[Symptom] | None = None
 
     async def control(self, name: str, make: Callable[[Job], Job], before: Trial) -> Trial | None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from vlmdiff.diagnosis.case import Symptom
+from vlmdiff.diagnosis.evidence.image_loading import pixels_differ
 from vlmdiff.diagnosis.experiments import hypotheses, prompt_edits, requests
 from vlmdiff.diagnosis.experiments.hypotheses import Hypothesis
 from vlmdiff.diagnosis.experiments.trials import Trial, Trials, excess
@@ -42,7 +43,7 @@ class Search:
         if not self.harness.can("transplant" if hypothesis.rewrite else "prepare"):
             return False
         if d.stage in ("image_loading", "resize") or d.kind == "other_image_order":
-            return not case.both_saw("pixels")
+            return case.once(pixels_differ) is None
         return not (case.both_saw("prompt") or case.both_saw("prompt_token_ids"))
 
     async def best(self, before: Trial, family: Iterable[Hypothesis], count: bool = True) -> Fit | None:

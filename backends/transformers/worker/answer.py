@@ -1,0 +1,92 @@
+"""One answer from transformers' `generate`: its settings, and each token sent as it is chosen."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from ...workers.server import Channel, Json
+from ...workers.text_stream import TextStream
+from .decoding import generation_config, logits_processors
+from .replay import step
+
+_TOKEN_SETTINGS = ("bos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
+
+
+def as_ids(declared: Any) -> list[int]:
+    return (
+        [declared] if isinstance(declared, int) else [token for token in declared or () if token is not None]
+    )
+
+
+class Answer:
+    """It is the stopping criterion, which `generate` calls after each token."""
+
+    def __init__(self, job: Json, channel: Channel, tokenizer: Any, end_ids: list[int], room: int) -> None:
+        """`end_ids` are the model's own, and `room` is how many more tokens its context holds."""
+        self._decoding, self._channel, self._tokenizer = job["decoding"], channel, tokenizer
+        self._end_ids, self._own_ends = end_ids, [] if job["ignore_eos"] else end_ids
+        self._ends = self._own_ends + self._decoding["stop_token_ids"]
+        self._config = generation_config(self._decoding, self._ends, room)
+        self._most = self._config.max_new_tokens
+        self._stream = TextStream(self._decoding["stop"])
+        self._tokens: list[int] = []
+        self._logits: Any = None
+
+    @contextmanager
+    def options_for(self, model: Any) -> Iterator[Json]:
+        """The arguments of `generate`. It fills every unset value from the model's own settings, so only
+        their tokens are left in place meanwhile.
+        """
+        resolved = self._decoding | {"max_tokens": self._most, "stop_token_ids": self._ends}
+        self._channel.send(evidence={"settings": resolved})
+        shipped, processors = (
+            model.generation_config,
+            logits_processors(self._decoding, self._tokenizer, self._end_ids, self._tokens),
+        )
+        tokens = {name: getattr(shipped, name, None) for name in _TOKEN_SETTINGS}
+        model.generation_config = transformers.GenerationConfig(**tokens)
+        self._config.update(**tokens)  # releases before 4.50 take them from here alone
+        hook = model.register_forward_hook(lambda _m, _in, out: setattr(self, "_logits", out.logits[0, -1]))
+        torch.manual_seed(self._decoding["seed"])
+        try:
+            yield {
+                "generation_config": self._config,
+                "logits_processor": transformers.LogitsProcessorList(processors),
+                "stopping_criteria": transformers.StoppingCriteriaList([self]),
+            }
+        finally:
+            hook.remove()
+            model.generation_config = shipped
+
+    @property
+    def _ended(self) -> bool:
+        return bool(self._tokens) and (self._tokens[-1] in self._ends or self._stream.stopped_by is not None)
+
+    def __call__(self, ids: Any, *_: Any, **__: Any) -> Any:
+        # On MPS, and when compiled, `generate` learns of the end one step late, and pads that step.
+        if not self._ended and len(self._tokens) < self._most:
+            token, new = int(ids[0, -1]), ""
+            self._tokens.append(token)
+            if token not in self._ends:
+                skip = self._decoding["skip_special_tokens"]
+                new = self._stream.advance(self._tokenizer.decode(self._tokens, skip_special_tokens=skip))
+            steps = [step(self._logits.float().log_softmax(-1), token)]
+            self._channel.send(delta={"text": new, "token_ids": [token], "steps": steps})
+        return torch.tensor([self._ended], device=ids.device)
+
+    def finish(self) -> str:
+        self._channel.send(delta={"text": self._stream.flush()})
+        last = self._tokens[-1]
+        asked_for = last in self._ends and last not in self._own_ends
+        self._channel.send(
+            evidence={
+                "text": self._stream.text,
+                "finish_reason": "stop" if self._ended else "length",
+                "stop_reason": last if asked_for else self._stream.stopped_by,
+                "completion_token_count": len(self._tokens),
+            }
+        )
+        return self._stream.text

@@ -1,0 +1,67 @@
+"""Loading a checkpoint's parts, with transformers' classes or with the code that comes with it."""
+
+from typing import Any
+
+import torch
+import transformers
+from packaging.version import Version
+
+from ...workers.server import Json, Refused
+
+_STANDARD = "AutoModelForImageTextToText"
+_OWN_CLASSES = (_STANDARD, "AutoModelForCausalLM", "AutoModel")
+
+
+class Checkpoint:
+    def __init__(self, settings: Json) -> None:
+        self._settings, self._name = settings, settings["model"]
+        self._source = {key: settings[key] for key in ("revision", "trust_remote_code")}
+        stated, _ = transformers.PretrainedConfig.get_config_dict(self._name, revision=settings["revision"])
+        own = [name for name in _OWN_CLASSES if name in stated.get("auto_map", {})]
+        built_in = getattr(
+            transformers.models.auto.modeling_auto, "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES", {}
+        )
+        self.has_own_code = bool(own) and stated.get("model_type") not in built_in
+        self._class = own[0] if self.has_own_code else _STANDARD
+        self.is_standard = self._class == _STANDARD
+        if self.has_own_code and not settings["trust_remote_code"]:
+            raise Refused(f"{self._name} runs its own code, which needs trust_remote_code=True.")
+
+    def config(self) -> Any:
+        return transformers.AutoConfig.from_pretrained(self._name, **self._source)
+
+    def tokenizer(self) -> Any:
+        return transformers.AutoTokenizer.from_pretrained(self._name, **self._source)
+
+    def processor(self) -> Any:
+        if not (self.is_standard or self._settings.get("weights", True)):
+            raise Refused(
+                f"{self._name} builds its prompt inside its own model code, so it cannot run with weights = false."
+            )
+        processor = transformers.AutoProcessor.from_pretrained(self._name, **self._source)
+        if not hasattr(processor, "image_processor"):
+            raise Refused(f"For transformers, {self._name} is not a vision-language model with a processor.")
+        return processor
+
+    def model(self) -> Any:
+        settings = self._settings
+        dtype_option = "dtype" if Version(transformers.__version__) >= Version("4.56") else "torch_dtype"
+        options = {
+            dtype_option: getattr(torch, settings["dtype"], "auto"),
+            "device_map": _device(settings["device"]),
+        }
+        if settings["attention"]:
+            options["attn_implementation"] = settings["attention"]
+        if settings["memory_share"] and torch.cuda.is_available():
+            for device in range(torch.cuda.device_count()):
+                torch.cuda.set_per_process_memory_fraction(float(settings["memory_share"]), device)
+        loader = getattr(transformers, self._class)
+        return loader.from_pretrained(self._name, **self._source, **options | settings["options"]).eval()
+
+
+def _device(device: str) -> str:
+    if device != "auto":
+        return device
+    if torch.cuda.is_available():
+        return "auto" if torch.cuda.device_count() > 1 else "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"

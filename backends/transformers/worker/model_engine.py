@@ -1,0 +1,101 @@
+"""What every engine with weights shares: one request at a time, cancelling, and replays."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import metadata
+from typing import Any
+
+import torch
+import transformers
+
+from ...workers.server import Channel, Json, Refused
+from .attention import AttentionInParts, without_flash_attention
+from .features import FeatureCache
+from .precision import Precision
+from .replay import replay
+from .routing import Routers, has_experts
+
+Forcing = Callable[[torch.dtype], Json]
+"""Gives the language model's inputs, with the forced answer after the prompt, for a replay in that dtype."""
+
+
+def describe(settings: Json, model: Any = None) -> Json:
+    """The fields of EngineInfo."""
+    libraries = {name: metadata.version(name) for name in ("torch", "tokenizers", "pillow")}
+    info = {"engine": "transformers", "version": transformers.__version__, "libraries": libraries}
+    if model is not None:
+        libraries["attention"] = str(getattr(model.config, "_attn_implementation", "eager"))
+        info |= {"dtype": str(model.dtype).removeprefix("torch."), "device": str(model.device)}
+    return info | {name: settings[name] for name in ("model", "revision")}
+
+
+class ModelEngine:
+    def __init__(self, model: Any, language_model: Any, settings: Json) -> None:
+        """`language_model` is the part of `model` that generates, and may be all of it."""
+        self.model, self.language_model, self.dtype = model, language_model, model.dtype
+        self.features, self.info = FeatureCache(self.dtype), describe(settings, model)
+        config = language_model.config
+        config = config.get_text_config() if hasattr(config, "get_text_config") else config
+        self._context = getattr(config, "max_position_embeddings", None) or 2**31
+        self.reroute = self._reroute if has_experts(model.config.to_dict()) else None
+        self._lock = threading.Lock()
+        self._channel: Channel | None = None
+        for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):
+            for layer in layers:  # so that a long vision pass or prompt can be cancelled too
+                layer.register_forward_pre_hook(lambda *_: self._channel and self._channel.check())
+
+    @contextmanager
+    def model_for(self, channel: Channel) -> Iterator[None]:
+        with self._lock, torch.inference_mode():
+            channel.check()
+            self._channel = channel
+            try:
+                yield
+            finally:
+                self._channel = None
+
+    def room_after(self, prompt_length: int) -> int:
+        if prompt_length >= self._context:
+            raise Refused(
+                f"The prompt has {prompt_length:,} tokens and the model's context holds {self._context:,}. "
+                "Shorten the conversation, or use fewer or smaller images."
+            )
+        return int(self._context - prompt_length)
+
+    def forcing(self, job: Json) -> Forcing:
+        raise NotImplementedError
+
+    def score(self, job: Json, channel: Channel) -> None:
+        with self.model_for(channel):
+            channel.send(scored=self._replay(job, self.forcing(job), job["precision"]))
+
+    def _reroute(self, job: Json, channel: Channel) -> None:
+        """Score in float32, with the other expert wherever rounding to `precision` could choose it."""
+        with self.model_for(channel):
+            forcing, exact, rounded = self.forcing(job), Routers(), Routers()
+            self._replay(job, forcing, "float32", exact)
+            self._replay(job, forcing, job["precision"], rounded)
+            channel.send(scored=self._replay(job, forcing, "float32", Routers(exact.reach_of(rounded))))
+
+    def _replay(self, job: Json, forcing: Forcing, precision: str, *modes: Any) -> list[Any]:
+        if self.language_model.config.is_encoder_decoder:
+            raise Refused("An encoder-decoder model's answer cannot be replayed.")
+        size = self.language_model.get_input_embeddings().num_embeddings
+        if max(job["token_ids"] + list(job.get("prompt_token_ids") or ())) >= size:
+            raise Refused("A token ID is outside the reference's vocabulary: are the models the same?")
+        dtype = getattr(torch, precision)
+        converting = () if dtype == self.dtype else (Precision(self.dtype, dtype),)
+
+        @contextmanager
+        def computing() -> Iterator[None]:
+            with ExitStack() as stack:
+                if dtype == torch.float32:
+                    stack.enter_context(without_flash_attention(self.model))
+                for context in (self.features.replaying_in(dtype), *modes, *converting, AttentionInParts()):
+                    stack.enter_context(context)
+                yield
+
+        with computing():
+            inputs = forcing(dtype)
+        return replay(self.language_model, inputs, job, computing)

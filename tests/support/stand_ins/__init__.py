@@ -1,0 +1,111 @@
+"""Checkpoints for the models in code/, each with the kind of tokenizer files that its family ships."""
+
+import base64
+import io
+import json
+import shutil
+from pathlib import Path
+
+import sentencepiece
+import torch
+import transformers as tf
+from safetensors.torch import save_file
+from tokenizers import Tokenizer
+
+from tests.support.families import WIDE, randomised
+from tests.support.stand_ins.code import modeling_stand_ins as models
+from tests.support.stand_ins.code import tokenization_stand_ins as qwen
+from tests.support.toy import toy_folder
+
+WORDS = "system user assistant Describe the image What do you see Where is it A red square Be brief kind"
+
+
+def _json(folder, name, content):
+    (folder / f"{name}.json").write_text(json.dumps(content))
+
+
+def vocab_and_merges(folder, specials=("<img>", "</img>", "<IMG_CONTEXT>")):
+    words = Tokenizer.from_file(str(toy_folder() / "tokenizer.json"))
+    words.model.save(str(folder))
+    words.add_special_tokens(list(specials))
+    added = {
+        at: {"content": t.content, "special": True} for at, t in words.get_added_tokens_decoder().items()
+    }
+    named = {"eos_token": "<|im_end|>", "unk_token": None, "added_tokens_decoder": added}
+    _json(folder, "tokenizer_config", {"tokenizer_class": "Qwen2Tokenizer", **named})
+    return words.get_vocab_size()
+
+
+def tokenizer_json(folder):
+    words = Tokenizer.from_file(str(toy_folder() / "tokenizer.json"))
+    words.add_special_tokens(["<image>", "</image>", "<unk>"])
+    words.save(str(folder / "tokenizer.json"))
+    _json(folder, "tokenizer_config", {"tokenizer_class": "PreTrainedTokenizerFast", "unk_token": "<unk>"})
+    return words.get_vocab_size()
+
+
+def sentencepiece_model(folder):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([WORDS] * 20),
+        model_writer=(written := io.BytesIO()),
+        model_type="bpe",
+        vocab_size=350,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        user_defined_symbols=["[UNUSED_TOKEN_145]", "[UNUSED_TOKEN_146]"],
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(written.getvalue())
+    named = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "add_bos_token": True}
+    _json(folder, "tokenizer_config", {"tokenizer_class": "LlamaTokenizer", **named})
+    return 350
+
+
+def tiktoken_ranks(folder):
+    starts = (
+        word[:end] for word in (f" {word}" for word in WORDS.split()) for end in range(2, len(word) + 1)
+    )
+    tokens = [*(bytes([byte]) for byte in range(256)), *dict.fromkeys(start.encode() for start in starts)]
+    lines = (f"{base64.b64encode(token).decode()} {rank}\n" for rank, token in enumerate(tokens))
+    (folder / "qwen.tiktoken").write_text("".join(lines))
+    shutil.copy(qwen.__file__, folder)
+    own = {"AutoTokenizer": ["tokenization_stand_ins.QWenTokenizer", None]}
+    _json(folder, "tokenizer_config", {"tokenizer_class": "QWenTokenizer", "auto_map": own})
+    return len(tokens) + len(qwen.SPECIAL)
+
+
+STAND_INS = {
+    "internvl_chat": (models.InternVLChatModel, "AutoModel", vocab_and_merges),
+    "xcomposer2": (models.InternLMXComposer2ForCausalLM, "AutoModel", sentencepiece_model),
+    "minicpmv_chat": (models.MiniCPMV, "AutoModel", tokenizer_json),
+    "qwen_vl": (models.QWenLMHeadModel, "AutoModelForCausalLM", tiktoken_ranks),
+}
+
+
+def build(name, folder, written_for=tf.__version__):
+    """`written_for` is the release of transformers that its config.json names."""
+    (model_class, loader, write_tokenizer), folder = STAND_INS[name], Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    size = write_tokenizer(folder)
+    own = {
+        "force_image_size": models.SIDE,
+        "max_dynamic_patch": 4,
+        "patch_size": models.PATCH,
+        "scale_emb": 1,
+    }
+    shape = WIDE | own | {"vocab_size": size, "visual": {"image_start_id": size - 3}, "eos_token_id": None}
+    torch.manual_seed(0)
+    save_file(
+        randomised(model_class(models.StandInConfig(**shape))).state_dict(),
+        folder / "model.safetensors",
+        {"format": "pt"},
+    )
+    shutil.copy(models.__file__, folder)
+    classes = {"AutoConfig": "StandInConfig", loader: model_class.__name__}
+    about = {"model_type": "stand_in", "transformers_version": written_for, "torch_dtype": "float32"}
+    _json(
+        folder,
+        "config",
+        shape | about | {"auto_map": {k: f"modeling_stand_ins.{v}" for k, v in classes.items()}},
+    )
+    return folder
