@@ -1,5 +1,6 @@
 """The list of engines, and the backends that a config asks for."""
 
+from collections.abc import Callable, Mapping
 from importlib import import_module
 
 from backends.spec import EngineSpec
@@ -14,7 +15,7 @@ _FOLDERS = ("transformers", "vllm", "lmdeploy", "openai", "script")
 ENGINES: dict[str, EngineSpec] = {name: import_module(f"backends.{name}.spec").SPEC for name in _FOLDERS}
 
 
-def build_pool(config: Config) -> BackendPool:
+def build_pool(config: Config, engines: Mapping[str, Callable[..., Backend]] = ENGINES) -> BackendPool:
     """Backends that differ only in their overrides share one process. Nothing is started yet."""
     shared: dict[str, Backend] = {}
     backends, files = {}, ModelFiles()
@@ -26,6 +27,6 @@ def build_pool(config: Config) -> BackendPool:
             )
         key = backend.model_dump_json()
         if key not in shared:
-            shared[key] = ENGINES[backend.engine](name, backend, files)
+            shared[key] = engines[backend.engine](name, backend, files)
         backends[name] = shared[key]
     return BackendPool(config, backends, files)

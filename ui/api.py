@@ -10,7 +10,7 @@ from gradio.events import api
 
 from ui.access.gradio_guard import names_a_file
 from ui.compare.run_routes import visible_run
-from ui.identity import allowance_of, viewer_of
+from ui.identity import allowance_of, spend_gpu_quota_of, viewer_of
 from ui.page import Page, handler
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import parse_body
@@ -28,6 +28,7 @@ def with_api(page: Page, runner: Runner) -> Page:
     ) -> dict[str, Any]:
         """Send an OpenAI chat-completions body to the backends (default: all), and return the run."""
         viewer, allowance = viewer_of(request, "compare"), allowance_of(request)
+        spend_gpu_quota_of(request)  # An event runs in a task of the queue, not of its request.
         if backends is not None and not (
             isinstance(backends, list) and all(isinstance(n, str) for n in backends)
         ):

@@ -2,6 +2,7 @@
 
 import asyncio
 import html
+import sys
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -132,7 +133,7 @@ def _blocks(pages: Sequence[Page]) -> gr.Blocks:
             view("", "navigation.js", at=page.path)
             page.build(blocks)
     blocks.max_threads = 1000  # Gradio runs at most this many events at once, async ones too
-    blocks.queue()
+    blocks.queue(max_size=sys.maxsize)  # On ZeroGPU the default is 1, which refuses a second person.
     return blocks
 
 

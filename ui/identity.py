@@ -3,11 +3,13 @@
 from typing import Any
 
 import gradio as gr
+from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 
 from vlmdiff.auth.quotas import Allowance
 from vlmdiff.auth.viewer import Permission, Viewer
 from vlmdiff.errors import ForbiddenError
+from vlmdiff.runs import gpu_quota
 
 # The keys of the ASGI scope that AccessMiddleware fills.
 VIEWER = "vlmdiff.viewer"
@@ -26,6 +28,11 @@ def viewer_of(request: HTTPConnection | gr.Request, permission: Permission | Non
 
 def allowance_of(request: HTTPConnection | gr.Request) -> Allowance:
     return _scope(request).get(ALLOWANCE) or Allowance()
+
+
+def spend_gpu_quota_of(request: HTTPConnection | gr.Request) -> None:
+    """For the rest of this task, and the work that it starts. Hugging Face's proxy adds the header."""
+    gpu_quota.TOKEN.set(Headers(scope=_scope(request)).get("x-ip-token"))
 
 
 def _scope(request: HTTPConnection | gr.Request) -> dict[str, Any]:

@@ -40,12 +40,15 @@ def serve(
     model: Model = None,
 ) -> None:
     """Start the web app."""
-    from cli.server import hosting
+    from cli.server import hosting, zero_gpu
     from cli.wiring import read_config
 
     if hosting.on_zero_gpu():
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `spaces` sets it again in the fork that gets the GPU.
     settings, notice = read_config(config, model)
+    if hosting.on_zero_gpu():
+        settings = zero_gpu.with_short_diagnoses(settings)
+        notice = notice and f"No backends are configured, so this compares {settings.model} in transformers."
     if access:
         settings = settings.replace(access=settings.access.replace(mode=access.value))
     hosting.check_access(settings, host)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from cli.server import zero_gpu
 from ui.access.network import is_loopback
 from vlmdiff.config.file import Config, home
 from vlmdiff.errors import InputError
@@ -17,11 +18,6 @@ _NEEDS_ACCESS = """on {host} other people could reach vlmdiff, so it needs an ac
 
 and make an account with `vlmdiff users add NAME --role admin`. The other modes are proxy, huggingface and
 public; `--access MODE` or `mode` under [access] in the config does the same. See docs/access.md."""
-_ZERO_GPU = (
-    "This Space is on ZeroGPU, which lends a GPU only for the length of one call in the app's own process. "
-    "vlmdiff keeps each engine loaded in a process of its own, so it cannot use that GPU, and launched "
-    "engines run on the CPU. Pick CPU or dedicated GPU hardware in the Space's settings."
-)
 _EPHEMERAL = "This Space has no bucket, so its runs are lost when it restarts."
 
 
@@ -42,7 +38,7 @@ def check_access(config: Config, host: str) -> None:
 def notices(config: Config) -> list[str]:
     """For the terminal and the page."""
     kept = config.bucket or config.database_url or "SPACE_ID" not in os.environ
-    return [*([_ZERO_GPU] if on_zero_gpu() else []), *([] if kept else [_EPHEMERAL])]
+    return list(filter(None, [zero_gpu.notice(config) if on_zero_gpu() else "", "" if kept else _EPHEMERAL]))
 
 
 def network_disk_warning(config: Config) -> str | None:

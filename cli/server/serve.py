@@ -9,7 +9,7 @@ from functools import partial
 import uvicorn
 
 from backends.launch.control import EngineSharing, restart
-from cli.server import hosting
+from cli.server import hosting, zero_gpu
 from cli.server.upkeep import upkeep
 from cli.wiring import Core, build_runner, open_store
 from storage.accounts import AccountStore
@@ -24,6 +24,7 @@ from ui.access.middleware import AccessMiddleware
 from ui.app import Services, build_app
 from vlmdiff.batches.execution.service import Batches
 from vlmdiff.config.file import Config
+from vlmdiff.runs.runner import Runner
 
 
 def application(core: Core) -> AccessMiddleware:
@@ -65,7 +66,9 @@ def serve(config: Config, notice: str, host: str, listener: socket.socket) -> No
     with listener, open_store(config) as store:
         if config.access.mode == "accounts" and not AccountStore(store.database).all():
             print("There is no account yet. Make one: vlmdiff users add NAME --role admin", file=sys.stderr)
-        core = Core(config, " ".join([*notices, notice]).strip(), store, build_runner(config, store))
+        on_zero_gpu = hosting.on_zero_gpu()
+        runner = Runner(zero_gpu.start_pool(config), store) if on_zero_gpu else build_runner(config, store)
+        core = Core(config, " ".join([*notices, notice]).strip(), store, runner)
         options = uvicorn.Config(
             application(core),
             lifespan="on",

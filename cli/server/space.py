@@ -18,7 +18,15 @@ from vlmdiff.packages import PACKAGES
 from vlmdiff.redaction import without_secrets
 
 PORT = 7860
-PYTHON = "3.11"
+PYTHON = "3.12.12"
+"""ZeroGPU has only this and 3.10.13."""
+_SPACE_VERSIONS = {
+    "torch": "==2.11.0",  # ZeroGPU refuses a release that is not on its list, which ends here.
+    "torchvision": "==0.26.0",
+    "pydantic": ">=2.12",  # Spaces add Gradio's mcp extra, which holds it below the release that we pin.
+}
+_SPACES = "spaces>=0.51.3\n"
+"""Not pinned, so that it cannot conflict with a release that the platform asks for."""
 PRIVATE_NETWORKS = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8"]
 """Only Hugging Face's own proxy can reach a Space, and it does so from inside."""
 
@@ -137,9 +145,11 @@ def _check_no_gpu_engines(config: Config) -> None:
 
 
 def _gradio_files() -> dict[str, str]:
-    """Spaces add Gradio's mcp extra, which holds pydantic below the release that we pin."""
-    requirements = re.sub(r"(?m)^pydantic==\S+", "pydantic>=2.12", _source("requirements.txt"))
-    return {"app.py": _APP, "requirements.txt": requirements}
+    """The same on any hardware, so that a Space can move to or from ZeroGPU in its settings."""
+    requirements = _source("requirements.txt")
+    for package, version in _SPACE_VERSIONS.items():
+        requirements = re.sub(rf"(?m)^{package}==\S+", package + version, requirements)
+    return {"app.py": _APP, "requirements.txt": requirements + _SPACES}
 
 
 def _docker_files() -> dict[str, str]:
@@ -162,6 +172,7 @@ def _front_matter(config: Config, sdk: str) -> str:
     if config.access.mode == "huggingface":
         keys |= {"hf_oauth": True}
         if config.access.organization:
+            keys |= {"hf_oauth_scopes": ["read-memberships"]}
             keys |= {"hf_oauth_authorized_org": config.access.organization}
     return "".join(["---\n", *(f"{key}: {json.dumps(value)}\n" for key, value in keys.items()), "---\n"])
 
@@ -171,6 +182,8 @@ def _next_steps(folder: Path, config: Config, sdk: str) -> str:
         f"Wrote {folder} for the {sdk} SDK, with the access mode {config.access.mode}. To publish it:",
         f"  hf upload OWNER/SPACE {folder} . --repo-type space",
     ]
+    if sdk == "gradio":
+        lines.append("Pick ZeroGPU as the Space's hardware. It is the only one that a free account gets.")
     if keys := sorted({backend.api_key_env for backend in config.backends.values() if backend.api_key_env}):
         lines.append(f"Add these secrets in the Space's settings: {', '.join(keys)}.")
     if bucket := config.bucket:

@@ -5,6 +5,7 @@ import re
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
+from cachetools import TTLCache
 from fastapi import APIRouter, Form, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
@@ -28,6 +29,8 @@ class AccountPages:
         self._retention = retention
         self._throttle = Throttle()
         self._hashing = asyncio.Semaphore(1)  # each check of a password takes 64 MB
+        self._claims: TTLCache[str, str] = TTLCache(10_000, TICKET_SECONDS)
+        """Who logged in for a frame that has not yet collected its session, by the frame's secret."""
         self.routes = routes = APIRouter(prefix="/account")
         routes.get("/me")(self.show)
         if self._config.mode != "local":
@@ -41,8 +44,10 @@ class AccountPages:
         if self._config.mode == "huggingface":
             from ui.access.huggingface import HubLogin  # authlib is slow to import
 
-            self._hub = HubLogin.from_environment()
+            self._hub = HubLogin.from_environment(memberships=bool(self._config.organization))
             routes.get("/huggingface")(self.start_oauth)
+            routes.post("/huggingface")(self.start_oauth_for_frame)
+            routes.post("/claim")(self.claim_session)
             routes.get("/callback")(self.finish_oauth)
 
     async def show(self, request: Request) -> Response:
@@ -64,7 +69,7 @@ class AccountPages:
         return self._log_in_page(then)
 
     def _log_in_page(self, then: str, status: int = 200, error: str = "", name: str = "") -> Response:
-        shown = {"then": then, "error": error, "name": name, "config": self._config}
+        shown = {"then": then, "page": _own_page(then), "error": error, "name": name, "config": self._config}
         return HTMLResponse(render("access/login.html", root="../", **shown), status)
 
     async def log_in(
@@ -88,10 +93,11 @@ class AccountPages:
         return account
 
     async def _begin_session(self, request: Request, name: str, then: str) -> Response:
+        return await self._with_session(RedirectResponse(_own_page(then), 303), request, name)
+
+    async def _with_session(self, response: Response, request: Request, name: str) -> Response:
         days = self._config.session_days
         secret = await asyncio.to_thread(self._accounts.issue, self._auth.realm, name, "session", days)
-        page = then if re.fullmatch(r"[a-z]*(\?[!-~]*)?", then) else ""  # Never redirect to another site.
-        response = RedirectResponse(f"../{page}", 303)
         set_cookie(response, request, SESSION_COOKIE, secret, days * 86_400)
         return response
 
@@ -121,16 +127,26 @@ class AccountPages:
         return self._account_page(viewer, token=token)
 
     async def start_oauth(self, request: Request, then: str = "") -> Response:
+        return await self._to_the_hub(request, then, "")
+
+    async def start_oauth_for_frame(self, request: Request, then: str = "", claim: Field = "") -> Response:
+        """A claim comes only by POST, which no other site can send: whoever knows it gets the session."""
+        if claim and not re.fullmatch(r"[0-9a-f-]{36}", claim):
+            raise InputError("The claim must be a UUID.")
+        return await self._to_the_hub(request, then, claim)
+
+    async def _to_the_hub(self, request: Request, then: str, claim: str) -> Response:
         try:
             url, ticket = await self._hub.begin(_callback(request))
         except ForbiddenError as error:
             return self._log_in_page(then, 502, str(error))
         response = RedirectResponse(url, 303)
-        set_cookie(response, request, TICKET_COOKIE, f"{ticket}:{quote(then[:500], '')}", TICKET_SECONDS)
+        kept = f"{ticket}:{claim}:{quote(then[:500], '')}"
+        set_cookie(response, request, TICKET_COOKIE, kept, TICKET_SECONDS)
         return response
 
     async def finish_oauth(self, request: Request, state: str = "", code: str = "") -> Response:
-        ticket, _, then = request.cookies.get(TICKET_COOKIE, "").partition(":")
+        ticket, claim, then, *_ = f"{request.cookies.get(TICKET_COOKIE, '')}::".split(":")
         organization = self._config.organization
         try:
             user = await self._hub.finish(_callback(request), ticket, state, code)
@@ -143,9 +159,23 @@ class AccountPages:
             response = self._log_in_page(unquote(then), 403, str(error))
         else:
             name = self._auth.hub_name(user.username, user.subject)
-            response = await self._begin_session(request, name, unquote(then))
+            if claim:
+                self._claims[claim] = name
+                response = HTMLResponse(render("access/handed_over.html", root="../", error=""))
+            else:
+                response = await self._begin_session(request, name, unquote(then))
         set_cookie(response, request, TICKET_COOKIE, "", 0)
         return response
+
+    async def claim_session(self, request: Request, claim: Field = "") -> Response:
+        """202 until the log-in in the other tab is done."""
+        name = self._claims.pop(claim, None)
+        return await self._with_session(Response(), request, name) if name else Response(status_code=202)
+
+
+def _own_page(then: str) -> str:
+    """Never another site's."""
+    return f"../{then}" if re.fullmatch(r"[a-z]*(\?[!-~]*)?", then) else "../"
 
 
 def _callback(request: Request) -> str:

@@ -28,9 +28,11 @@ class HubLogin:
     provider: str
     client_id: str
     client_secret: str = field(repr=False)
+    memberships: bool = False
+    """Whether to ask for the user's organisations, which have a scope of their own."""
 
     @classmethod
-    def from_environment(cls) -> "HubLogin":
+    def from_environment(cls, memberships: bool = False) -> "HubLogin":
         """The variables that a Space with `hf_oauth: true` is given."""
         client_id, secret = os.environ.get("OAUTH_CLIENT_ID"), os.environ.get("OAUTH_CLIENT_SECRET")
         if not client_id or not secret:
@@ -38,13 +40,13 @@ class HubLogin:
                 "Log-in with Hugging Face needs OAUTH_CLIENT_ID and OAUTH_CLIENT_SECRET. On a Space, put "
                 "`hf_oauth: true` in README.md; elsewhere, create an OAuth app in your Hugging Face settings."
             )
-        return cls(os.environ.get("OPENID_PROVIDER_URL", HUB).rstrip("/"), client_id, secret)
+        return cls(os.environ.get("OPENID_PROVIDER_URL", HUB).rstrip("/"), client_id, secret, memberships)
 
     def _client(self, callback: str) -> Any:
         return AsyncOAuth2Client(
             self.client_id,
             self.client_secret,
-            scope="openid profile",
+            scope="openid profile" + " read-memberships" * self.memberships,
             redirect_uri=callback,
             code_challenge_method="S256",
             timeout=20,

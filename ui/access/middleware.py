@@ -22,7 +22,7 @@ from ui.access.authentication import (
 )
 from ui.access.bodies import BodyLimit, bounded
 from ui.access.refusals import refusal, route_of, to_root, wants_page
-from ui.identity import ALLOWANCE, VIEWER
+from ui.identity import ALLOWANCE, VIEWER, spend_gpu_quota_of
 from ui.page import Page
 from vlmdiff.auth.quotas import Quotas
 from vlmdiff.auth.viewer import Viewer
@@ -30,7 +30,7 @@ from vlmdiff.errors import StorageError
 
 STATIC_PATHS = ("/ui/", "/assets/", "/static/", "/svelte/", "/theme.css", "/favicon.ico")
 """Static files, which are served without a log-in."""
-BEFORE_LOG_IN = ("/account/login", "/account/huggingface", "/account/callback")
+BEFORE_LOG_IN = ("/account/login", "/account/huggingface", "/account/callback", "/account/claim")
 _LOG_IN_FIRST = {
     "accounts": "Log in first. A program sends an API token as `Authorization: Bearer TOKEN`.",
     "huggingface": "Log in first. A program sends an API token as `Authorization: Bearer TOKEN`.",
@@ -97,6 +97,7 @@ class AccessMiddleware:
         if viewer is None:
             return None if route in BEFORE_LOG_IN else self._ask_to_log_in(request)
         request.scope[VIEWER] = viewer
+        spend_gpu_quota_of(request)
         if viewer.role == "visitor":
             request.scope[ALLOWANCE] = self._quotas.visitor(viewer.name, network.address_of(request, config))
         return self._check_page_permission(request, viewer)

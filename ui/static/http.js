@@ -1,10 +1,12 @@
 // URLs are relative, so that the app works under a sub-path.
+import { quotaHeaders } from "./gpu_quota.js";
 
 /** fetch that throws the server's own message. A `json` option is sent as a POST body. */
 export async function request(url, { json, ...options } = {}) {
   if (json !== undefined) {
     options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(json), ...options };
   }
+  if (options.method === "POST") options.headers = { ...(await quotaHeaders()), ...options.headers };
   let response;
   try {
     response = await fetch(url, options);

@@ -16,6 +16,7 @@ from vlmdiff.diagnosis import diagnose
 from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError, VlmdiffError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.retrying import until_stored
+from vlmdiff.runs.gpu_quota import NoGpuError, until_refused
 from vlmdiff.runs.live_run import LiveRun
 from vlmdiff.runs.reduction.search import Search
 from vlmdiff.runs.reduction.target import choose_column, target_in
@@ -316,8 +317,10 @@ class Runner:
         live.publish(live.run.replace(state="diagnosing"))
         note = None
         try:
-            if not await live.unless_cancelled(work()):
+            if not await live.unless_cancelled(until_refused(work)):
                 note = "Stopped before the diagnosis ended."
+        except NoGpuError as error:
+            note = f"The diagnosis stopped early. {error}"
         except Exception:
             log.exception("Diagnosis of run %s failed", live.run.id)
             note = "The diagnosis failed. The traceback is on vlmdiff's standard error."
@@ -347,7 +350,7 @@ class Runner:
         )  # Other processes can now see what it is doing.
         outcome = {"error": "Stopped before the reduction ended."}
         try:
-            if await live.unless_cancelled(work()):
+            if await live.unless_cancelled(until_refused(work)):
                 case = found[0].run.replace(origin=origin, versions=_versions())
                 await self._write(live, keep, case, found[0].blobs)
                 outcome = {"run_id": case.id}

@@ -39,10 +39,10 @@ def test_a_taken_port_is_reported_plainly(vlmdiff):
         assert f"Port {port} is in use" in vlmdiff(f"serve --port {port}")
 
 
-def test_a_space_says_why_it_cannot_use_zerogpu_and_that_its_runs_do_not_last(monkeypatch):
+def test_a_space_says_what_spends_gpu_quota_and_that_its_runs_do_not_last(monkeypatch):
     monkeypatch.setenv("SPACES_ZERO_GPU", "true")
     monkeypatch.setenv("SPACE_ID", "owner/name")
-    gpu, runs = hosting.notices(Config())
+    gpu, runs = hosting.notices(Config(backends={"hf": {"engine": "transformers"}}))
     assert ("ZeroGPU" in gpu, "lost when it restarts" in runs) == (True, True)
 
 
@@ -69,7 +69,10 @@ def test_a_gradio_space_has_its_settings_and_can_be_written_again(vlmdiff, tmp_p
     vlmdiff("space out --access public")
     assert "PROD_KEY" in vlmdiff("space out --organization acme --bucket /data")
     front = metadata_load(tmp_path / "out" / "README.md")
-    assert (front["sdk"], front["python_version"], front["hf_oauth"]) == ("gradio", "3.11", True)
+    assert (front["sdk"], front["python_version"], front["hf_oauth"]) == ("gradio", "3.12.12", True)
+    assert (front["hf_oauth_scopes"], front["hf_oauth_authorized_org"]) == (["read-memberships"], "acme")
+    required = (tmp_path / "out" / "requirements.txt").read_text().split()
+    assert {"torch==2.11.0", "torchvision==0.26.0", "spaces>=0.51.3"} <= set(required)
     assert f"gradio=={front['sdk_version']}\n" in (tmp_path / "out" / "requirements.txt").read_text()
     config = tomllib.loads((tmp_path / "out" / "vlmdiff.toml").read_text())
     assert (config["access"]["mode"], config["access"]["organization"]) == ("huggingface", "acme")

@@ -1,11 +1,7 @@
 """Each access mode's gate, in front of a bare app that says who it takes you for."""
 
-import base64
-import hashlib
-import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import uuid
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
@@ -15,6 +11,7 @@ from fastapi.responses import JSONResponse
 
 from storage.accounts import AccountStore
 from storage.runs.usage import StoredUsage
+from tests.support.hub import Provider, code_for
 from tests.support.team import PASSWORD, bearer
 from ui.access.account_routes import AccountPages
 from ui.access.authentication import Authenticator
@@ -160,50 +157,19 @@ async def test_after_five_wrong_passwords_even_the_right_one_must_wait(gate, sto
     assert (await log_in(client)).status_code == 429
 
 
-class Provider(BaseHTTPRequestHandler):
-    """A mock of Hugging Face's OpenID endpoints. A code is `NAME.CHALLENGE`."""
-
-    def do_GET(self):
-        if self.path == "/userinfo":
-            name = self.headers["authorization"].removeprefix("Bearer token-of-")
-            orgs = [{"preferred_username": "Acme"}] if name == "insider" else []
-            self.reply({"sub": f"id-{name}", "preferred_username": name, "orgs": orgs})
-        else:
-            root = f"http://{self.headers['host']}"
-            self.reply(
-                {f"{name}_endpoint": f"{root}/{name}" for name in ("authorization", "token", "userinfo")}
-            )
-
-    def do_POST(self):
-        form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"])).decode()))
-        name, challenge = form["code"].split(".")
-        proof = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest()).decode()
-        good = self.headers["authorization"] == "Basic " + base64.b64encode(b"app:secret").decode()
-        granted = {"access_token": f"token-of-{name}", "token_type": "bearer"}
-        self.reply(granted if good and proof.rstrip("=") == challenge else {"error": "invalid_grant"})
-
-    def reply(self, data):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(data).encode())
-
-
 @pytest.fixture
 def provider(monkeypatch):
-    with HTTPServer(("127.0.0.1", 0), Provider) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("OPENID_PROVIDER_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("OAUTH_CLIENT_ID", "app")
-        monkeypatch.setenv("OAUTH_CLIENT_SECRET", "secret")
+    with Provider() as running:
+        for name, value in running.env.items():
+            monkeypatch.setenv(name, value)
         yield
-        server.shutdown()
 
 
 async def through_the_hub(client, name, **tampered):
     sent = await client.get("/account/huggingface", headers={"x-forwarded-proto": "http"})
     asked = dict(parse_qsl(urlsplit(sent.headers["location"]).query))
     assert asked["redirect_uri"] == "http://localhost/account/callback"
-    back = {"state": asked["state"], "code": f"{name}.{asked['code_challenge']}", **tampered}
+    back = {"state": asked["state"], "code": code_for(name, asked), **tampered}
     await client.get(asked["redirect_uri"], params=back)
     return await who(client)
 
@@ -215,7 +181,7 @@ async def test_hugging_face_lets_in_only_the_organisation(gate, provider):
     assert await through_the_hub(acme(), "insider") == "hf:insider member"
     assert await through_the_hub(acme(), "outsider") == 401
     assert await through_the_hub(acme(), "insider", state="forged") == 401
-    assert await through_the_hub(acme(), "insider", code="insider.stolen") == 401
+    assert await through_the_hub(acme(), "insider", code="insider.stolen.1") == 401
 
 
 async def test_with_no_organisation_an_unnamed_hub_user_is_only_a_visitor(gate, provider):
@@ -225,3 +191,29 @@ async def test_with_no_organisation_an_unnamed_hub_user_is_only_a_visitor(gate, 
     later = gate(mode="huggingface", organization="acme")
     later.cookies = outsider.cookies
     assert await who(later) == 401
+
+
+async def test_memberships_are_asked_for_only_with_an_organisation(gate, provider):
+    for organization, scope in ((None, "openid profile"), ("acme", "openid profile read-memberships")):
+        sent = await gate(mode="huggingface", organization=organization).get("/account/huggingface")
+        assert dict(parse_qsl(urlsplit(sent.headers["location"]).query))["scope"] == scope
+
+
+async def test_a_frame_collects_its_session_once_and_a_link_cannot_name_a_claim(gate, provider):
+    client, claim = gate(mode="huggingface", organization="acme"), {"claim": str(uuid.uuid4())}
+
+    async def log_in_and_claim(sent):
+        asked = dict(parse_qsl(urlsplit(sent.headers["location"]).query))
+        back = {"state": asked["state"], "code": code_for("insider", asked)}
+        await client.get(asked["redirect_uri"], params=back)
+        client.cookies.clear()  # A frame has none of the other tab's.
+        await client.post("/account/claim", data=claim)
+        return await who(client)
+
+    assert await log_in_and_claim(await client.get("/account/huggingface", params=claim)) == 401
+    foreign = await client.post("/account/huggingface", data=claim, headers={"sec-fetch-site": "cross-site"})
+    assert foreign.status_code == 403
+    assert (
+        await log_in_and_claim(await client.post("/account/huggingface", data=claim)) == "hf:insider member"
+    )
+    assert (await client.post("/account/claim", data=claim)).status_code == 202

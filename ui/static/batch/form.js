@@ -1,4 +1,5 @@
 // Choosing files and sending them. After a refusal, everything chosen and typed is still there.
+import { quotaHeaders } from "../gpu_quota.js";
 import { onAction } from "../http.js";
 import { complainer } from "./parts.js";
 
@@ -76,10 +77,12 @@ async function within(entry) {
 }
 
 /** With XMLHttpRequest, because fetch tells nothing of an upload's progress. */
-function send(data, say) {
+async function send(data, say) {
+  const headers = await quotaHeaders();
   return new Promise((resolve, reject) => {
     const post = new XMLHttpRequest();
     post.open("POST", "batch/new");
+    for (const header of Object.entries(headers)) post.setRequestHeader(...header);
     post.responseType = "json";
     post.upload.onprogress = ({ loaded, total }) => say(loaded < total ? `Uploading: ${Math.floor((100 * loaded) / total)}%` : "Reading the cases…");
     post.onload = () => (post.response?.id ? resolve(post.response.id) : reject(new Error(post.response?.error ?? `The server answered HTTP ${post.status}.`)));
