@@ -1,6 +1,5 @@
 """Commands that start and maintain a server."""
 
-import os
 from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
@@ -43,12 +42,7 @@ def serve(
     from cli.server import hosting, zero_gpu
     from cli.wiring import read_config
 
-    if hosting.on_zero_gpu():
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `spaces` sets it again in the fork that gets the GPU.
-    settings, notice = read_config(config, model)
-    if hosting.on_zero_gpu():
-        settings = zero_gpu.with_short_diagnoses(settings)
-        notice = notice and f"No backends are configured, so this compares {settings.model} in transformers."
+    settings, notice = (zero_gpu.read_config if hosting.on_zero_gpu() else read_config)(config, model)
     if access:
         settings = settings.replace(access=settings.access.replace(mode=access.value))
     hosting.check_access(settings, host)

@@ -1,8 +1,12 @@
 """Serving on ZeroGPU: which backends get its GPU, and what is said about it."""
 
+import os
+from pathlib import Path
+
+from backends.defaults import with_defaults
 from backends.registry import ENGINES, build_pool
 from vlmdiff.config.backend import BackendConfig
-from vlmdiff.config.file import Config
+from vlmdiff.config.file import Config, load_config
 from vlmdiff.runtime.backend import Backend, Vocabularies
 from vlmdiff.runtime.pool import BackendPool
 
@@ -34,10 +38,15 @@ def notice(config: Config) -> str:
     return " ".join(said)
 
 
-def with_short_diagnoses(config: Config) -> Config:
-    if "seconds" in config.diagnosis.model_fields_set:
-        return config
-    return config.replace(diagnosis=config.diagnosis.replace(seconds=DIAGNOSIS_SECONDS))
+def read_config(path: Path | None, model: str | None = None) -> tuple[Config, str]:
+    """As on a machine with no GPU, since there is none to place engines on."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `spaces` sets it again in the fork that gets the GPU.
+    given = load_config(path)
+    config, _ = with_defaults(given.replace(model=model or given.model))
+    if "seconds" not in config.diagnosis.model_fields_set:
+        config = config.replace(diagnosis=config.diagnosis.replace(seconds=DIAGNOSIS_SECONDS))
+    default = f"No backends are configured, so this compares {config.model} in float32 and bfloat16."
+    return config, "" if given.backends else default
 
 
 def start_pool(config: Config) -> BackendPool:

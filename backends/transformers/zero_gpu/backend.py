@@ -39,6 +39,9 @@ class ZeroGpuBackend(TransformersBackend):
         said = scrub(error, secrets_of(self.config.env, self.config.options))
         return known_cause(said) or said
 
+    def log(self) -> str:
+        return "This model runs in the app's own process, so it writes to the Space's log."
+
     async def _probe(self) -> str | None:
         if self._failure:
             raise EngineError(self._failure)

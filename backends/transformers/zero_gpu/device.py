@@ -5,6 +5,7 @@ import os
 import socket
 import stat
 import traceback
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -28,17 +29,25 @@ def load_engine(name: str, settings: Json) -> Any:
 
 def start_up() -> None:
     """Hand the loaded weights to ZeroGPU. `spaces` does so in Gradio's `launch`, which is never called."""
-    os.register_at_fork(after_in_child=_drop_sockets)
+    os.register_at_fork(after_in_child=_drop_connections)
     spaces.zero.startup()
 
 
-def _drop_sockets() -> None:
-    """A fork outlives its call, and its copy of a socket would keep open a connection that the app closed."""
-    null = os.open(os.devnull, os.O_RDWR)
+def _drop_connections() -> None:
+    """A fork outlives its call, and its copies would keep open the sockets and pipes that the app closes.
+
+    The pipes of which it has both ends are `spaces`' own.
+    """
+    files = {}
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):  # the listing's own descriptor
-            if descriptor > 2 and stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-                os.dup2(null, descriptor)  # Its number stays taken, since a socket object still holds it.
+            files[descriptor] = os.fstat(descriptor)
+    ends = Counter(file.st_ino for file in files.values() if stat.S_ISFIFO(file.st_mode))
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor, file in files.items():
+        one_end = stat.S_ISFIFO(file.st_mode) and ends[file.st_ino] == 1
+        if descriptor > 2 and (one_end or stat.S_ISSOCK(file.st_mode)):
+            os.dup2(null, descriptor)  # Its number stays taken, since an object still holds it.
     os.close(null)
 
 

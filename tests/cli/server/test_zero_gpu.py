@@ -1,8 +1,6 @@
 """A ZeroGPU Space: the real `spaces` package, transformers and browser, against mocks of Hugging Face."""
 
 import asyncio
-import os
-import signal
 import subprocess
 import sys
 from contextlib import ExitStack, closing
@@ -31,6 +29,7 @@ model = "{toy}"
 [access]
 mode = "huggingface"
 organization = "acme"
+roles.insider = "admin"
 [backends.hf]
 engine = "transformers"
 dtype = "float32"
@@ -48,6 +47,9 @@ overrides.ignore_eos = true
 [backends.broken]
 engine = "transformers"
 model = "{folder}"
+[backends.mine]
+engine = "script"
+script = "mine.py"
 """
 QUESTION, ANSWER = "Describe the image.", "A red square"
 
@@ -55,6 +57,7 @@ QUESTION, ANSWER = "Describe the image.", "A red square"
 @pytest.fixture(scope="module")
 def space(tmp_path_factory, toy):
     folder = tmp_path_factory.mktemp("space")
+    (folder / "mine.py").write_text("def generate(*_, **__):\n    return 'Mine.'\n")
     with ExitStack() as stack:
         api, simulator = stack.enter_context(DeviceApi()), stack.enter_context(Simulator())
         provider = stack.enter_context(Provider(f"{HUB}/oauth/authorize"))
@@ -63,7 +66,7 @@ def space(tmp_path_factory, toy):
         app = stack.enter_context(ZeroGpuApp(folder, config, api, env))
         with closing(Database(folder / "home" / "runs.db")) as database:
             key = AccountStore(database).issue("huggingface acme", "hf:insider", "token", 1)
-        yield SimpleNamespace(app=app, api=api, member=bearer(key))
+        yield SimpleNamespace(app=app, api=api, admin=bearer(key))
     assert app.process.returncode == 0
     assert not any(map(psutil.pid_exists, api.forks))
 
@@ -74,7 +77,7 @@ def token(request):
 
 
 def tab_of(space, token):
-    return PageClient(space.app.url, space.member | ({"x-ip-token": token} if token else {}))
+    return PageClient(space.app.url, space.admin | ({"x-ip-token": token} if token else {}))
 
 
 @pytest.fixture
@@ -154,6 +157,12 @@ async def test_visitors_at_once_each_pay_for_their_own(space):
     assert [len(space.api.calls_by(token)) for token in tokens] == [1] * 3
 
 
+async def test_a_job_that_would_outlast_the_call_gets_a_longer_one(space, tab, token):
+    started = [await start(tab, "hf", max_tokens=most) for most in (20, 100_000)]
+    assert [(await tab.finished(run_id))["results"][0]["status"] for run_id in started] == ["ok", "ok"]
+    assert [call["durationSeconds"] for call in space.api.calls_by(token)] == ["26", "120"]
+
+
 @pytest.mark.parametrize(
     ("refusal", "said"),
     [
@@ -205,12 +214,19 @@ async def test_stop_gives_the_gpu_back(space, tab):
 async def test_a_gpu_taken_back_ends_one_answer_and_the_next_one_works(space, tab):
     run_id = await streaming(tab)
     for fork in psutil.Process(space.app.process.pid).children():
-        assert not fork.net_connections("tcp")
-        os.kill(fork.pid, signal.SIGKILL)
+        if fork.pid in space.api.forks:
+            assert not fork.net_connections("tcp")
+            fork.kill()
     (result,) = (await tab.finished(run_id))["results"]
     assert result["text"]
     assert "took the GPU back" in result["error"]
     assert (await compare(tab, "hf"))["results"][0]["text"].startswith(ANSWER)
+
+
+async def test_a_fork_does_not_keep_an_engine_on_the_cpu_from_restarting(tab):
+    assert [result["status"] for result in (await compare(tab, "hf", "mine"))["results"]] == ["ok", "ok"]
+    (await tab.http.post("backends/restart/mine", timeout=30)).raise_for_status()
+    assert (await compare(tab, "mine"))["results"][0]["text"] == "Mine."
 
 
 @pytest.fixture(scope="module")
@@ -241,13 +257,13 @@ async def log_in_from_the_frame(page, name):
 
 async def test_a_member_logs_in_from_the_frame_and_runs_there_on_their_own_quota(space, page, token):
     frame, _ = await log_in_from_the_frame(page, "insider")
-    await expect(frame.locator(".vd-nav")).to_contain_text("hf:insider (member)")
+    await expect(frame.locator(".vd-nav")).to_contain_text("hf:insider (admin)")
     (session,) = await page.context.cookies()
     assert session["partitionKey"] == HUB
 
     await page.evaluate("token => window.quotaToken = token", token)
     await expect(frame.locator("body")).to_contain_text("spend your own daily GPU quota")
-    for name in ("bgr", "endless", "broken", "served"):
+    for name in ("bgr", "endless", "broken", "mine", "served"):
         await frame.locator("[data-engines]").get_by_label(name).uncheck()
     file = {"name": "red.png", "mimeType": "image/png", "buffer": saved(picture())}
     await frame.locator("[data-composer] [type=file]").set_input_files(file)
@@ -269,7 +285,7 @@ async def test_in_a_tab_of_its_own_the_log_in_stays_in_that_tab(page):
     await page.goto(f"{SPACE}/history")
     await page.get_by_role("button", name="Log in with Hugging Face").click()
     await page.get_by_role("link", name="insider").click()
-    await expect(page.locator(".vd-nav")).to_contain_text("hf:insider (member)")
+    await expect(page.locator(".vd-nav")).to_contain_text("hf:insider (admin)")
     assert (page.url, len(page.context.pages)) == (f"{SPACE}/history", 1)
 
 
@@ -286,9 +302,13 @@ def test_the_page_says_which_backends_get_the_gpu():
     assert notice.endswith("On the CPU: cpu (it sets device), old (it sets version), mine (script).")
 
 
-def test_a_diagnosis_is_short_unless_the_config_says_otherwise():
-    configs = (Config(), Config(diagnosis={"seconds": 300}))
-    assert [zero_gpu.with_short_diagnoses(config).diagnosis.seconds for config in configs] == [60, 300]
+@pytest.mark.parametrize(("text", "seconds"), [("", 60), ("diagnosis.seconds = 300", 300)])
+def test_the_defaults_are_two_dtypes_and_a_short_diagnosis(tmp_path, monkeypatch, text, seconds):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    (path := tmp_path / "vlmdiff.toml").write_text(text)
+    config, _ = zero_gpu.read_config(path)
+    assert zero_gpu.notice(config).startswith("On ZeroGPU: hf-float32, hf-bfloat16. ")
+    assert config.diagnosis.seconds == seconds
 
 
 def test_anywhere_else_the_app_imports_no_torch():
