@@ -1,6 +1,5 @@
 """Commands that start and maintain a server."""
 
-import os
 from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
@@ -40,12 +39,10 @@ def serve(
     model: Model = None,
 ) -> None:
     """Start the web app."""
-    from cli.server import hosting
+    from cli.server import hosting, zero_gpu
     from cli.wiring import read_config
 
-    if hosting.on_zero_gpu():
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    settings, notice = read_config(config, model)
+    settings, notice = (zero_gpu.read_config if hosting.on_zero_gpu() else read_config)(config, model)
     if access:
         settings = settings.replace(access=settings.access.replace(mode=access.value))
     hosting.check_access(settings, host)
