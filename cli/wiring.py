@@ -36,9 +36,7 @@ def read_config(
     path: Path | None, model: str | None = None, trust_remote_code: bool = False
 ) -> tuple[Config, str]:
     """The config with this machine's defaults, and a sentence about them if any were needed."""
-    config = load_config(path)
-    trusted = trust_remote_code or config.trust_remote_code
-    return with_defaults(config.replace(model=model or config.model, trust_remote_code=trusted))
+    return with_defaults(load_config(path).with_flags(model, trust_remote_code))
 
 
 def connect(config: Config) -> Database:

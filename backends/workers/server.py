@@ -58,13 +58,22 @@ class Channel:
 
 class Engine(Protocol):
     """It may also have the other METHODS, with the signature of `generate`; `declared`, its support
-    for each setting; `tokens`, those that only the model's code names; and `work()`, to which the main thread is given.
+    for each setting; `tokens`, those that only the model's code names; and
+    `work()`, to which the main thread is given.
     """
 
     info: Json
     """The fields of EngineInfo."""
 
     def generate(self, job: Json, channel: Channel) -> None: ...
+
+
+def abilities(engine: Engine | None) -> Json:
+    return {
+        "methods": [name for name in METHODS if getattr(engine, name, None)],
+        "declared": getattr(engine, "declared", {}),
+        "tokens": getattr(engine, "tokens", None),
+    }
 
 
 class _Server(ThreadingHTTPServer):
@@ -87,9 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
             ready=engine is not None,
             detail=self.server.detail,
             info=engine.info if engine else None,
-            methods=[name for name in METHODS if getattr(engine, name, None)],
-            declared=getattr(engine, "declared", {}),
-            tokens=getattr(engine, "tokens", None),
+            **abilities(engine),
         )
 
     def do_POST(self) -> None:

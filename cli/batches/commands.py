@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cli.options import AsJson, ConfigFile, Model
+from cli.options import AsJson, ConfigFile, Model, TrustRemoteCode
 from vlmdiff.errors import InputError
 
 commands = typer.Typer()
@@ -45,6 +45,7 @@ def check(
     as_json: AsJson = False,
     config: ConfigFile = None,
     model: Model = None,
+    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Run a batch as a gate. Exits 0 for identical or noise, 1 mismatch, 2 error, 3 inconclusive."""
     from cli.batches import check as checking
@@ -59,7 +60,7 @@ def check(
         raise InputError("Give one of: a cases file or folder, --builtin, or --resume BATCH_ID.")
     if (retry_errors and resume is None) or (dry_run and resume is not None):
         raise InputError("--retry-errors goes only with --resume, and --dry-run only without it.")
-    settings, notice = read_config(config, model)
+    settings, notice = read_config(config, model, trust_remote_code)
     texts = {"prompt": prompt, "system": system, "encoding": encoding}
     options = ReadingOptions.parse(texts | {"max_tokens": max_tokens, "temperature": temperature}, "Options")
     depth = {"depth": "replay" if replay else "static", "representatives": representatives}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cli.options import AsJson, ConfigFile, Model
+from cli.options import AsJson, ConfigFile, Model, TrustRemoteCode
 
 commands = typer.Typer()
 
@@ -13,6 +13,7 @@ commands = typer.Typer()
 def doctor(
     config: ConfigFile = None,
     model: Model = None,
+    trust_remote_code: TrustRemoteCode = False,
     start: Annotated[bool, typer.Option(help="Start the engines, installing them if need be.")] = True,
     as_json: AsJson = False,
 ) -> None:
@@ -20,7 +21,7 @@ def doctor(
     from cli.engines.doctor import examine
     from cli.wiring import read_config
 
-    raise typer.Exit(0 if examine(*read_config(config, model), start, as_json) else 2)
+    raise typer.Exit(0 if examine(*read_config(config, model, trust_remote_code), start, as_json) else 2)
 
 
 @commands.command()
@@ -32,8 +33,9 @@ def worker(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 7861,
     config: ConfigFile = None,
     model: Model = None,
+    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Serve one engine to a vlmdiff on another machine. VLMDIFF_WORKER_TOKEN must hold a token."""
     from cli.engines.worker import serve_worker
 
-    serve_worker(config, model, backend, host, port)
+    serve_worker(config, model, backend, host, port, trust_remote_code)

@@ -18,15 +18,21 @@ TOKEN = "VLMDIFF_WORKER_TOKEN"
 SHORTEST_TOKEN = 16
 
 
-def serve_worker(path: Path | None, model: str | None, name: str | None, host: str, port: int) -> None:
+def serve_worker(
+    path: Path | None,
+    model: str | None,
+    name: str | None,
+    host: str,
+    port: int,
+    trust_remote_code: bool = False,
+) -> None:
     token = os.environ.get(TOKEN, "").strip()
     if len(token) < SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
         raise InputError(
             f"Set {TOKEN} to a secret of at least {SHORTEST_TOKEN} ASCII characters, such as the output of "
             "`openssl rand -hex 24`. The other machine names the same secret in api_key_env."
         )
-    config = load_config(path)
-    backend = _choose(config.replace(model=model or config.model), name)
+    backend = _choose(load_config(path).with_flags(model, trust_remote_code), name)
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
@@ -40,7 +46,7 @@ def _choose(config: Config, name: str | None) -> WorkerBackend:
     """It is placed alone, since the config's other backends are not started."""
     if not config.backends:
         model = config.model or (GPU_MODEL if visible_gpus() else SMALL_MODEL)
-        config = Config(model=model, backends={"hf": BackendConfig(engine="transformers")})
+        config = config.replace(model=model, backends={"hf": BackendConfig(engine="transformers")})
     if name is not None and name not in config.backends:
         raise InputError(f"There is no backend named {name!r}. There are: {', '.join(config.backends)}.")
     for candidate in [name] if name else config.backends:

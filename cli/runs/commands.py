@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from cli.options import AsJson, ConfigFile, Model
+from cli.options import AsJson, ConfigFile, Model, TrustRemoteCode
 
 commands = typer.Typer()
 
@@ -30,12 +30,13 @@ def run(
     as_json: AsJson = False,
     config: ConfigFile = None,
     model: Model = None,
+    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Compare the backends on one conversation. Exits 0 when every backend answered, else 2."""
     from cli.runs.compare import compare, read_input, write
     from cli.wiring import read_config
 
-    settings, notice = read_config(config, model)
+    settings, notice = read_config(config, model, trust_remote_code)
     body = read_input(image or [], prompt, system, request, max_tokens, settings.limits)
     if notice:
         print(notice, file=sys.stderr)
@@ -62,13 +63,14 @@ def reduce(
     as_json: AsJson = False,
     config: ConfigFile = None,
     model: Model = None,
+    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Find the smallest case that shows a run's cause, with generated pictures and neutral text."""
     from cli.runs.compare import write
     from cli.runs.reducing import reduce_run
     from cli.wiring import read_config
 
-    write(reduce_run(read_config(config, model)[0], run_id, backend), as_json, prompts)
+    write(reduce_run(read_config(config, model, trust_remote_code)[0], run_id, backend), as_json, prompts)
 
 
 @commands.command()

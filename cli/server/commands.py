@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cli.options import ConfigFile, Model
+from cli.options import ConfigFile, Model, TrustRemoteCode
 from cli.server import users
 
 commands = typer.Typer()
@@ -37,12 +37,15 @@ def serve(
     access: Annotated[Access | None, typer.Option(help="Who gets in. Needed beyond loopback.")] = None,
     config: ConfigFile = None,
     model: Model = None,
+    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Start the web app."""
     from cli.server import hosting, zero_gpu
     from cli.wiring import read_config
 
-    settings, notice = (zero_gpu.read_config if hosting.on_zero_gpu() else read_config)(config, model)
+    settings, notice = (zero_gpu.read_config if hosting.on_zero_gpu() else read_config)(
+        config, model, trust_remote_code
+    )
     if access:
         settings = settings.replace(access=settings.access.replace(mode=access.value))
     hosting.check_access(settings, host)

@@ -38,11 +38,13 @@ def notice(config: Config) -> str:
     return " ".join(said)
 
 
-def read_config(path: Path | None, model: str | None = None) -> tuple[Config, str]:
+def read_config(
+    path: Path | None, model: str | None = None, trust_remote_code: bool = False
+) -> tuple[Config, str]:
     """As on a machine with no GPU, since there is none to place engines on."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `spaces` sets it again in the fork that gets the GPU.
     given = load_config(path)
-    config, _ = with_defaults(given.replace(model=model or given.model))
+    config, _ = with_defaults(given.with_flags(model, trust_remote_code))
     if "seconds" not in config.diagnosis.model_fields_set:
         config = config.replace(diagnosis=config.diagnosis.replace(seconds=DIAGNOSIS_SECONDS))
     default = f"No backends are configured, so this compares {config.model} in float32 and bfloat16."
@@ -57,7 +59,7 @@ def start_pool(config: Config) -> BackendPool:
     def transformers(name: str, backend: BackendConfig, vocabularies: Vocabularies) -> Backend:
         if backend.url or _off_the_gpu(backend):
             return ENGINES["transformers"](name, backend, vocabularies)
-        return ZeroGpuBackend(name, backend)
+        return ZeroGpuBackend(name, backend, vocabularies)
 
     pool = build_pool(config, {**ENGINES, "transformers": transformers})
     device.start_up()

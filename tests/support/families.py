@@ -1,4 +1,4 @@
-"""Tiny checkpoints with random weights, one for each family: its real classes, processor and special tokens."""
+"""Tiny checkpoints with random weights, each with its family's real classes, processor and special tokens."""
 
 import functools
 

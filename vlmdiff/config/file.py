@@ -68,6 +68,12 @@ class Config(Value):
             raise ValueError("a bucket keeps copies of SQLite, so it cannot be used with database_url")
         return self
 
+    def with_flags(self, model: str | None, trust_remote_code: bool) -> Self:
+        """With `--model` and `--trust-remote-code`, where they were given."""
+        return self.replace(
+            model=model or self.model, trust_remote_code=trust_remote_code or self.trust_remote_code
+        )
+
     def backend(self, name: str) -> BackendConfig:
         """A backend's config, with the shared model filled in."""
         backend = self.backends[name]

@@ -1,5 +1,6 @@
 """Any image-text-to-text model, through transformers' own processor and `generate`."""
 
+import os
 import threading
 from typing import Any
 
@@ -17,6 +18,8 @@ _NO_WEIGHTS = "It has no weights, and gives no answer."
 
 
 def load(settings: Json, report: Report) -> Engine:
+    # On a GPU, transformers would download compiled layers, into which a replay in another dtype cannot see.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
     report(f"Loading {settings['model']}")
     checkpoint = loading.Checkpoint(settings)
     if not settings.get("weights", True):

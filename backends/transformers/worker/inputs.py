@@ -122,7 +122,7 @@ class InputMaker:
         return write_pixels(pixels, [values.numpy()], companions_in(tensors), self.image_config)
 
     def _packed(self, pixels: Json) -> dict[str, Any] | None:
-        """Pixels of other sizes: the processor makes the tensors that go with them, if it takes each whole."""
+        """Pixels of other sizes: the processor makes their other tensors, if it takes each tile whole."""
         with suppress(ValueError, TypeError, RuntimeError):
             tensors = dict(
                 self.processor.image_processor(open_tiles(pixels), do_resize=False, return_tensors="pt")

@@ -35,9 +35,7 @@ class Checkpoint:
 
     def processor(self) -> Any:
         if not (self.is_standard or self._settings.get("weights", True)):
-            raise Refused(
-                f"{self._name} builds its prompt inside its own model code, so it cannot run with weights = false."
-            )
+            raise Refused(f"{self._name} builds its prompt in its own model code, so it needs its weights.")
         processor = transformers.AutoProcessor.from_pretrained(self._name, **self._source)
         if not hasattr(processor, "image_processor"):
             raise Refused(f"For transformers, {self._name} is not a vision-language model with a processor.")

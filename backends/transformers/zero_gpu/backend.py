@@ -10,9 +10,11 @@ from backends.endpoint import Attached
 from backends.failures import known_cause
 from backends.transformers.backend import TransformersBackend
 from backends.transformers.zero_gpu import device, leases
+from backends.workers.server import abilities
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
 from vlmdiff.redaction import scrub, secrets_of
+from vlmdiff.runtime.backend import Vocabularies
 from vlmdiff.schema.trace import EngineInfo
 
 VISITORS_AT_ONCE = 4
@@ -23,14 +25,16 @@ LONGEST_JOB_SECONDS = 100
 
 
 class ZeroGpuBackend(TransformersBackend):
-    def __init__(self, name: str, config: BackendConfig) -> None:
+    def __init__(self, name: str, config: BackendConfig, vocabularies: Vocabularies | None = None) -> None:
         """Loads the model, because ZeroGPU wants every weight in place before `device.start_up`."""
-        super().__init__(name, config)
+        super().__init__(name, config, vocabularies)
         self.endpoint = Attached(config)  # There is no process to start, only a state to keep.
         self.concurrency = config.concurrency or VISITORS_AT_ONCE
         self._name, self._failure = name, ""
         try:
-            self.info = EngineInfo.model_validate(device.load_engine(name, self._settings()).info)
+            engine = device.load_engine(name, self._settings())
+            self.info = EngineInfo.model_validate(engine.info)
+            self._on_ready(abilities(engine))
         except Exception as error:  # The other columns still work.
             traceback.print_exc()
             self._failure = self._explained(f"The model did not load. {type(error).__name__}: {error}")

@@ -21,7 +21,6 @@ _engines: dict[str, Any] = {}
 
 def load_engine(name: str, settings: Json) -> Any:
     """Call it on the thread that imported `spaces`, the only one on which that emulates CUDA."""
-    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # Each fork would compile them, on the visitor's quota.
     os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # Otherwise transformers loads on other threads.
     _engines[name] = load(settings | {"device": "cuda"}, print)
     return _engines[name]

@@ -1,4 +1,4 @@
-"""The model's own `chat` builds the prompt and the pixels. vlmdiff sets the decoding, and takes the evidence."""
+"""The model's own `chat` builds the prompt and the pixels. vlmdiff sets the decoding, and watches."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -61,7 +61,7 @@ class ChatEngine(ModelEngine):
         for message in job["messages"]:
             if family.placeholder in "".join(part["text"] for part in content_parts([message], "text")):
                 raise Refused(
-                    f"The text contains {family.placeholder}, which this model's chat method takes for an image. "
+                    f"The text contains {family.placeholder}, which this model takes for an image. "
                     "Remove it, and attach the image in its place."
                 )
 

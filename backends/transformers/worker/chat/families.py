@@ -113,7 +113,7 @@ class InternVL(Family):
             counts = [tiles - len(images) + 1] + [1] * (
                 len(images) - 1
             )  # that engine's IDs say whose they are
-            pixels = pixels.new_zeros(tiles, *pixels.shape[1:])
+            pixels = pixels.new_ones(tiles, *pixels.shape[1:])
         question, history = dialogue.as_text(lambda _: "<image>\n")
         default = getattr(model, "system_message", None)
         if dialogue.system is not None and default is None:
@@ -162,7 +162,7 @@ class MiniCPMV(Family):
 
 
 class QwenVL(Family):
-    """Its prompt spells each image's path, and the model opens it. So a user's `<img>` must never reach it."""
+    """Its prompt spells each image's path, which the model opens. So a user's `<img>` must never reach it."""
 
     title, parameters = "Qwen-VL", {"query", "system", "history"}
     tower, placeholder, filler, normalisation = "transformer.visual", "<img>", "<imgpad>", _CLIP
@@ -195,5 +195,5 @@ def family_of(model: Any, tokenizer: Any) -> Family:
             return family(model, tokenizer)
     *others, last = (family.title for family in FAMILIES)
     raise Refused(
-        f"This model's chat method is not that of {', '.join(others)} or {last}. Call it from a script backend."
+        f"Its chat method is not that of {', '.join(others)} or {last}. Call it from a script backend."
     )
