@@ -3,13 +3,13 @@
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
-# Triton compiles kernels at run time, hence the compiler. The PostgreSQL client is for backups.
+# The engines compile kernels at run time, hence g++ and ninja. The PostgreSQL client is for backups.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      ca-certificates g++ libgl1 libglib2.0-0 postgresql-client python3-dev python3-venv tini \
+      ca-certificates g++ libgl1 libglib2.0-0 ninja-build postgresql-client python3-dev python3-venv tini \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 1000 --create-home vlmdiff \
- && install -d -o vlmdiff -g vlmdiff /app /data /opt/venv /opt/engines
+ && install -d -o vlmdiff -g vlmdiff /app /data /opt/venv /opt/engines /usr/local/cuda
 USER 1000
 WORKDIR /app
 ENV HOME=/home/vlmdiff PATH=/opt/venv/bin:$PATH UV_SYSTEM_CERTS=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
@@ -18,6 +18,17 @@ COPY --chown=1000:1000 requirements.txt ./
 RUN python3 -m venv /opt/venv \
  && pip install --no-cache-dir "$(grep '^uv==' requirements.txt)" \
  && uv pip install --python /opt/venv -r requirements.txt
+
+# FlashInfer, DeepGEMM and TileLang need nvcc. torch's wheels bring the rest of the CUDA toolkit, which is
+# linked here under the names that compilers look for. The driver's libcuda is mounted at run time.
+RUN uv pip install --python /opt/venv "cuda-toolkit[nvcc,cccl]==13.0.3.0" \
+ && toolkit="$(echo /opt/venv/lib/python3*/site-packages/nvidia/cu13)" \
+ && ln -s "$toolkit/bin" "$toolkit/include" "$toolkit/nvvm" /usr/local/cuda/ \
+ && ln -s "$toolkit/lib" /usr/local/cuda/lib64 \
+ && for library in "$toolkit"/lib/*.so.*; do ln -sf "$library" "${library%.so.*}.so"; done \
+ && mkdir "$toolkit/lib/stubs" \
+ && ln -s "/usr/lib/$(g++ -print-multiarch)/libcuda.so.1" "$toolkit/lib/stubs/libcuda.so"
+ENV CUDA_HOME=/usr/local/cuda PATH=$PATH:/usr/local/cuda/bin
 
 COPY --chown=1000:1000 . ./
 RUN uv pip install --python /opt/venv --no-deps -e .

@@ -3,6 +3,9 @@ BIN := .venv/bin
 UV := $(shell command -v uv 2>/dev/null || echo .tools/bin/uv)
 export UV_SYSTEM_CERTS ?= 1
 export UV_COMPILE_BYTECODE ?= 1
+# PyPI's torch is built for CUDA 13, which needs NVIDIA driver 580.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/\..*//p')
+TORCH := $(if $(UV_TORCH_BACKEND),,$(shell [ "$(DRIVER)" -lt 580 ] 2>/dev/null && echo --torch-backend cu126))
 
 .PHONY: run install check test test-engines test-gpu browser
 
@@ -35,9 +38,9 @@ browser: .venv/.dev
 
 .venv/.installed: requirements.txt pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
-	$(UV) pip install --python .venv -r requirements.txt -e .
+	$(UV) pip install --python .venv $(TORCH) -r requirements.txt -e .
 	touch $@
 
 .venv/.dev: requirements-dev.txt .venv/.installed
-	$(UV) pip install --python .venv -r requirements-dev.txt
+	$(UV) pip install --python .venv $(TORCH) -r requirements-dev.txt
 	touch $@

@@ -1,33 +1,86 @@
 """A config as it will run on this machine: what is compared when it names no backends, and where."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from backends.config_keys import check_keys
 from backends.launch import gpus, sharing
-from backends.launch.placement import place
+from backends.launch.builds import fixed_torch_problem, torch_backend
+from backends.launch.checkpoint import Checkpoint, checkpoint_of
+from backends.launch.placement import place_by_size
 from backends.registry import ENGINES
+from backends.words import listed
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
+from vlmdiff.config.turns import TurnGroup
+from vlmdiff.errors import EngineError
 
 SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
 GPU_MODEL_LICENCE = "the Qwen Research License, which allows non-commercial use only"
-GPU_MODEL_BYTES = 10 * 2**30
-"""Roughly the least memory that one engine needs for it: 7 GiB of weights, a cache and activations."""
 
 
 def with_defaults(config: Config) -> tuple[Config, str]:
-    """The config checked and placed on the GPUs, and a sentence for the page ("" if it has backends)."""
+    """The config checked and placed on the GPUs, and a few sentences on what was chosen for the user."""
     devices, notice = gpus.visible_gpus(), ""
     if (
         devices and sharing.find()
     ):  # a running server's engines will be shared, so their memory counts as free
         devices = [replace(device, free=device.total) for device in devices]
     if not config.backends:
-        config, notice = _on_gpus(config, devices) if devices else _on_cpu(config)
+        config, notice = _on_gpus(config) if devices else _on_cpu(config)
         Config.parse(config.model_dump(include={"reference", "backends"}), "With the default backends")
     check_keys(config)
-    return place(config, devices), notice
+    checkpoints = _checkpoints(config) if devices else {}
+    config, on_versions = _with_last_versions(config, checkpoints)
+    config, on_memory = place_by_size(config, devices, checkpoints)
+    remarks = [notice, *on_versions, *_on_the_driver(config), *map(_on_turns, config.turns), *on_memory]
+    return config, " ".join(dict.fromkeys(filter(None, remarks)))
+
+
+def _checkpoints(config: Config) -> dict[str, Checkpoint]:
+    """Those of the backends that go on a GPU. Each is read once."""
+    backends = {name: backend for name in config.backends if gpus.wants_gpu(backend := config.backend(name))}
+    distinct = {(backend.model, backend.revision): backend for backend in backends.values()}
+    read = {source: checkpoint_of(backend) for source, backend in distinct.items()}
+    return {name: read[backend.model, backend.revision] for name, backend in backends.items()}
+
+
+def _with_last_versions(config: Config, checkpoints: dict[str, Checkpoint]) -> tuple[Config, list[str]]:
+    """A model that its engine has dropped gets the last release with it, unless the config names one."""
+    backends, remarks = dict(config.backends), []
+    for name, checkpoint in checkpoints.items():
+        backend, spec = config.backend(name), ENGINES.get(backends[name].engine)
+        if not spec or backend.version or backend.python or backend.command:
+            continue
+        lasts = [spec.package.last_versions.get(architecture) for architecture in checkpoint.architectures]
+        if lasts and all(lasts) and not any("model_impl" in key.replace("-", "_") for key in backend.options):
+            backends[name] = backends[name].replace(version=lasts[0])
+            remarks.append(
+                f"{spec.title} dropped {backend.model} after {lasts[0]}, so that release is used for it. "
+                "Set version to choose another."
+            )
+    return config.replace(backends=backends), remarks
+
+
+def _on_the_driver(config: Config) -> Iterator[str]:
+    """Said now, and not only when the engine starts, so that `doctor --no-start` shows it too."""
+    for name in config.backends:
+        if spec := ENGINES.get((backend := config.backend(name)).engine):
+            if problem := fixed_torch_problem(spec.package, backend):
+                yield f"{name} cannot use the GPU. {problem}"
+            try:
+                if build := torch_backend(backend.engine, spec.package, backend):
+                    yield f"The usual torch cannot use this GPU, so {name} gets torch's {build} build."
+            except EngineError as error:
+                yield f"{name} cannot start. {error}"
+
+
+def _on_turns(group: TurnGroup) -> str:
+    return (
+        f"{listed(group.backends)} do not fit in memory together, so they take turns, {group.at_once} at a "
+        "time: an answer may wait for its engine to load."
+    )
 
 
 def _one_tile(model: str) -> dict[str, bool]:
@@ -47,26 +100,16 @@ def _on_cpu(config: Config) -> tuple[Config, str]:
     return config.replace(model=model, backends=backends), notice
 
 
-def _on_gpus(config: Config, devices: list[gpus.Gpu]) -> tuple[Config, str]:
+def _on_gpus(config: Config) -> tuple[Config, str]:
     model = config.model or GPU_MODEL
     backends = {
         name: BackendConfig(engine=engine, options=options)
         for engine, spec in ENGINES.items()
         for name, options in spec.gpu_defaults.items()
     }
-    *titles, last = (spec.title for spec in ENGINES.values() if spec.gpu_defaults)
+    titles = [spec.title for spec in ENGINES.values() if spec.gpu_defaults]
     config = config.replace(model=model, backends=backends)
-    notice = f"No backends are configured, so this compares {model} in {', '.join(titles)} and {last}."
+    notice = f"No backends are configured, so this compares {model} in {listed(titles)}."
     if model == GPU_MODEL:
         notice += f" The model is under {GPU_MODEL_LICENCE}."
-        if _smallest_share(place(config, devices), devices) < GPU_MODEL_BYTES:
-            notice += " One copy for each engine may not fit in GPU memory. Pass a smaller one to --model."
     return config, notice
-
-
-def _smallest_share(config: Config, devices: list[gpus.Gpu]) -> float:
-    return min(
-        (backend.memory_share or 1) * devices[device].total or GPU_MODEL_BYTES
-        for backend in config.backends.values()
-        for device in backend.gpus or ()
-    )

@@ -27,7 +27,35 @@ _KNOWN = (
         " In a config, that is trust_remote_code = true.",
     ),
     (
-        r"Model architectures? .* (are not|is not|was) supported|does not recognize this architecture"
+        r"was supported in vLLM until v(\d+(?:\.\d+)+)",
+        r'vLLM dropped this model after \1: set version = "\1" on this backend, in place of any python or '
+        "command, and vlmdiff installs that release.",
+    ),
+    (
+        r"is not supported in-tree anymore",
+        "vLLM now runs this model through a plugin, which its log names: install both in an environment of "
+        "your own, and name that in python.",
+    ),
+    (
+        r"quantiz\w+ (?:model )?requires (?:the )?`?([\w-]+)",
+        r"This quantised checkpoint needs the package \1: install it beside the engine in an environment of "
+        "your own, and name that in python.",
+    ),
+    (
+        r"Unknown quantization method|unsupported quant[ _](config|method)",
+        "This engine cannot load the checkpoint's kind of quantisation: give its backend another checkpoint "
+        "with model.",
+    ),
+    (
+        r"Could not find nvcc|CUDA_HOME environment variable is not set|nvcc'?: (command )?not found",
+        "The engine compiles kernels as it runs, and has no nvcc: install the CUDA toolkit and set CUDA_HOME.",
+    ),
+    (
+        r"no kernel image is available",
+        "This build of the engine has no kernels for this GPU: name another version, or your own python.",
+    ),
+    (
+        r"Model architectures? .* (are not|is not) supported|does not recognize this architecture"
         r"|Unrecognized configuration class|Can ?not found rewrite for|unsupported vl model"
         r"|is not a vision-language model",
         "This engine does not support the model's architecture: try a newer version of it, or the model's "
@@ -35,7 +63,8 @@ _KNOWN = (
     ),
     (
         r"driver on your system is too old|driver version is insufficient",
-        "The NVIDIA driver is too old for this engine: update it, or name an older version of the engine.",
+        "The NVIDIA driver is too old for this engine: update it (CUDA 13 needs 580), or name an older "
+        "version of the engine.",
     ),
     (
         r"Found no NVIDIA driver|No CUDA GPUs are available|not compiled with CUDA|no CUDA-capable device"
@@ -66,7 +95,8 @@ _ERROR = re.compile(r"^(?:[\w.]*(?:Error|Exception):|  Value error,|.*: error:|.
 
 
 def known_cause(text: str) -> str | None:
-    return next((sentence for pattern, sentence in _KNOWN if re.search(pattern, text, re.I)), None)
+    matches = ((re.search(pattern, text, re.I), sentence) for pattern, sentence in _KNOWN)
+    return next((found.expand(sentence) for found, sentence in matches if found), None)
 
 
 def explain_exit(code: int | None, log: str) -> str:

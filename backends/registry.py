@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from importlib import import_module
 
+from backends.launch.control import endpoint_of
+from backends.launch.process import Process
 from backends.spec import EngineSpec
 from backends.vocabulary import ModelFiles
 from vlmdiff.config.file import Config
@@ -29,4 +31,15 @@ def build_pool(config: Config, engines: Mapping[str, Callable[..., Backend]] = E
         if key not in shared:
             shared[key] = engines[backend.engine](name, backend, files)
         backends[name] = shared[key]
-    return BackendPool(config, backends, files)
+    return BackendPool(config, backends, files, _taking_turns(config, backends))
+
+
+def _taking_turns(config: Config, backends: dict[str, Backend]) -> dict[str, Process]:
+    processes = {}
+    for name in (name for group in config.turns for name in group.backends):
+        process = endpoint_of(backends[name]) if name in backends else None
+        if not isinstance(process, Process):
+            raise InputError(f"turns names {name!r}, which is not a backend that vlmdiff launches.")
+        process.take_turns()
+        processes[name] = process
+    return processes

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vlmdiff.config.backend import BackendConfig
-from vlmdiff.runtime.backend import Backend, Vocabularies
+from vlmdiff.runtime.backend import Backend, Capabilities, Vocabularies
 
 WORKER_KEYS = {"url", "api_key_env"}
 SERVER_KEYS = {*WORKER_KEYS, "served_name", "options"}
@@ -29,6 +29,12 @@ class Package:
     """The default, as pyproject.toml's extras state it. None means vlmdiff's own interpreter."""
     companions: tuple[str, ...] = ()
     needs_gpu: bool = False
+    last_for_cuda_12: str | None = None
+    """For an engine whose own kernels moved to CUDA 13, so that another build of torch does not help."""
+    last_versions: dict[str, str] = field(default_factory=dict)
+    """For each architecture that it has dropped, the last release that has it."""
+    caps: dict[str, str] = field(default_factory=dict)
+    """By release: a requirement that this and older ones have, and do not state."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +47,22 @@ class EngineSpec:
     """The class for a config with a url, if that is another one."""
     package: Package = Package(None)
     parallel_options: tuple[tuple[str, ...], ...] = ()
-    """Groups of options. It needs as many GPUs as the largest product of a group's values."""
+    """Groups of options. It needs as many GPUs as the largest product of a group's values.
+
+    The very first is its size of tensor parallelism. An engine that has none spreads its layers instead.
+    """
     share_option: str | None = None
     """Its own name for memory_share."""
     cache_option: str | None = None
     """An option that sizes its KV cache in other terms, and so overrides memory_share."""
     gpu_defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The name and options of its backend on a GPU machine whose config names no backends."""
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """Those of a launched one."""
+        declared: Capabilities = pkgutil.resolve_name(self.backend).capabilities
+        return declared
 
     def __call__(self, name: str, config: BackendConfig, vocabularies: Vocabularies) -> Backend:
         backend_class = pkgutil.resolve_name((config.url and self.attached_backend) or self.backend)

@@ -13,6 +13,8 @@ from uv import find_uv_bin
 
 from backends.failures import NO_GPU, explain_install
 from backends.launch import gpus
+from backends.launch.builds import QUANTIZER_PACKAGES, Build, build_for, release
+from backends.launch.checkpoint import Checkpoint, checkpoint_of
 from backends.launch.child import Child
 from backends.launch.locks import locked
 from backends.launch.logs import tail
@@ -33,16 +35,21 @@ async def interpreter(engine: str, config: BackendConfig, process: Process) -> S
     if config.command or config.python:
         return config.command or (str(config.python),)
     package = PACKAGES.get(engine, Package(None))
-    version = config.version or package.version
-    if version is None:
-        return (sys.executable,)
     if package.needs_gpu and not gpus.visible_gpus():  # fail before gigabytes are downloaded
         raise EngineError(NO_GPU)
+    checkpoint = (
+        await asyncio.to_thread(checkpoint_of, config) if engine in QUANTIZER_PACKAGES else Checkpoint()
+    )
+    build = await asyncio.to_thread(build_for, engine, package, config, checkpoint)
+    version = config.version or package.version
+    if version is None and build == Build():
+        return (sys.executable,)
+    version = version or metadata.version(engine)
 
     def report(detail: str) -> None:
         process.state, process.detail = "installing", detail
 
-    return (str(await official_python(engine, version, process.log_file, report, config.env)),)
+    return (str(await official_python(engine, version, process.log_file, report, config.env, build)),)
 
 
 def python_in(engine: str, version: str) -> Path:
@@ -61,9 +68,12 @@ async def official_python(
     log_file: Path,
     report: Callable[[str], None] = print,
     env: Mapping[str, str] | None = None,
+    build: Build | None = None,
 ) -> Path:
     """An interpreter with that release of the engine, which is installed unless it is there."""
-    python, title = python_in(engine, version), f"{engine} {version}"
+    build, package = build or Build(), PACKAGES[engine]
+    label = version + build.suffix
+    python, title = python_in(engine, label), f"{engine} {label}"
     folder = python.parents[1]
 
     async def uv(*arguments: str) -> None:
@@ -80,16 +90,22 @@ async def official_python(
         if child.exit_code:
             raise EngineError(explain_install(title, tail(log_file, child.log_start)))
 
-    if is_built(engine, version):
+    if is_built(engine, label):
         return python
     report(f"Waiting for another install of {title}")
     async with locked(folder.with_name(f"{folder.name}.lock")):
-        if is_built(engine, version):
+        if is_built(engine, label):
             return python
-        requirements = [f"{engine}=={version}", *map(_pinned_as_installed, PACKAGES[engine].companions)]
+        requirements = [
+            f"{engine}=={version}",
+            *map(_pinned_as_installed, package.companions),
+            *(cap for last, cap in package.caps.items() if release(version) <= release(last)),
+            *build.extra_packages,
+        ]
+        torch = ["--torch-backend", build.torch_backend] if build.torch_backend else []
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
         await uv("venv", "--python", sys.executable, str(folder))
-        await uv("pip", "install", "--compile-bytecode", "--python", str(python), *requirements)
+        await uv("pip", "install", "--compile-bytecode", "--python", str(python), *torch, *requirements)
         (folder / COMPLETE).write_text("\n".join(requirements), "utf-8")
     return python
 

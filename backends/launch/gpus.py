@@ -8,6 +8,7 @@ from typing import Any
 
 import pynvml
 
+from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -59,6 +60,12 @@ def _handle(name: str) -> Any:
         if name.startswith("GPU-") and pynvml.nvmlDeviceGetUUID(handle).startswith(name):
             return handle
     raise LookupError(name)
+
+
+def wants_gpu(backend: BackendConfig) -> bool:
+    """Whether it is launched here, and uses an NVIDIA GPU if there is one."""
+    on_gpu = backend.weights and (backend.device == "auto" or backend.device.startswith("cuda"))
+    return on_gpu and not backend.url and backend.gpus != () and backend.env.get(VISIBLE) not in ("", "-1")
 
 
 def environment_for(gpus: Sequence[int] | None) -> Mapping[str, str]:

@@ -1,100 +1,127 @@
-"""Spreading launched engines over the GPUs, and sharing out the memory of a GPU that holds several."""
+"""Placing a config's launched engines on the GPUs, or saying why they cannot fit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from backends.launch.gpus import VISIBLE, Gpu
+from backends.launch.checkpoint import Checkpoint
+from backends.launch.gpus import VISIBLE, Gpu, wants_gpu
+from backends.launch.layout import IDLE, Layout, fits_alone, lay_out, room
+from backends.launch.memory import GIB, Demand
 from backends.registry import ENGINES
+from backends.words import listed
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
 from vlmdiff.errors import InputError
 from vlmdiff.transforms.overrides import Overrides
 
-HEADROOM = 0.1
-"""The fraction of a GPU that is left out of the shares, since no engine counts its own CUDA context."""
-IDLE = 0.95
-LEAST_SHARE = 0.01
+_MOST_GPUS_SUGGESTED = 16
 
 
 def place(config: Config, devices: Sequence[Gpu]) -> Config:
-    """Fill in `gpus` and `memory_share` wherever the config leaves them open."""
+    """Fill in `gpus` and `memory_share` wherever the config leaves them open, knowing no model's size."""
+    return place_by_size(config, devices, {})[0]
+
+
+def place_by_size(
+    config: Config, devices: Sequence[Gpu], checkpoints: Mapping[str, Checkpoint]
+) -> tuple[Config, list[str]]:
+    """The placed config, and what its user should be told. `checkpoints` are by backend."""
     if not devices:
-        return config
-    process_of = {name: config.backend(name).replace(overrides=Overrides()) for name in config.backends}
-    first_names = {backend.model_dump_json(): name for name, backend in reversed(process_of.items())}
-    engines = {name: b for name, b in process_of.items() if name in first_names.values() and _wants_gpu(b)}
-    chosen = _spread(engines, devices)
-    shares = _shares(engines, chosen, devices)
+        return config, []
+    processes = {name: config.backend(name).replace(overrides=Overrides()) for name in config.backends}
+    first_names = {backend.model_dump_json(): name for name, backend in reversed(processes.items())}
+    process_of = {name: first_names[backend.model_dump_json()] for name, backend in processes.items()}
+    sized = checkpoints if all(device.total for device in devices) else {}
+    demands = {
+        name: Demand(backend, sized.get(name, Checkpoint()))
+        for name, backend in processes.items()
+        if process_of[name] == name and _is_placed(backend)
+    }
+    for name, demand in demands.items():
+        _check_heads(name, demand, len(devices))
+        _check_size(name, demand, devices)
+    scorers = (name for name in demands if _can_score(processes[name]))
+    layout = lay_out(demands, devices, process_of.get(config.reference or "") or next(scorers, None))
     backends = dict(config.backends)
-    for name, backend in process_of.items():
-        if (first := first_names[backend.model_dump_json()]) in engines:
-            gpus = backend.gpus if _named_device(backend) else chosen[first]
-            backends[name] = backends[name].replace(
-                gpus=gpus, memory_share=shares.get(first, backend.memory_share)
+    for name, first in process_of.items():
+        if first in demands:
+            stated = backends[name]
+            backends[name] = stated.replace(
+                gpus=stated.gpus if demands[first].stated_gpus else layout.gpus[first],
+                memory_share=layout.shares.get(first, stated.memory_share),
             )
-    return config.replace(backends=backends)
+    turns = tuple(dict.fromkeys((*config.turns, *layout.turns)))
+    return config.replace(backends=backends, turns=turns), _remarks(demands, layout, devices)
 
 
-def _wants_gpu(backend: BackendConfig) -> bool:
-    on_gpu = backend.device == "auto" or backend.device.startswith("cuda")
-    return on_gpu and not backend.url and backend.gpus != () and VISIBLE not in backend.env
+def _is_placed(backend: BackendConfig) -> bool:
+    return wants_gpu(backend) and VISIBLE not in backend.env
 
 
-def _named_device(backend: BackendConfig) -> tuple[int, ...] | None:
-    number = backend.device.removeprefix("cuda:")
-    return (int(number),) if number.isdecimal() and backend.gpus is None else None
+def _can_score(backend: BackendConfig) -> bool:
+    return backend.engine in ENGINES and ENGINES[backend.engine].capabilities.score
 
 
-def _option(backend: BackendConfig, name: str) -> float | None:
-    value = backend.options.get(name, backend.options.get(name.replace("_", "-")))
-    return value if isinstance(value, int | float) else None
+def _check_heads(name: str, demand: Demand, gpus: int) -> None:
+    size = demand.tensor_parallel_size(demand.stated_width or 1)
+    if size and demand.checkpoint.heads % size:
+        sizes = [str(n) for n in range(1, gpus + 1) if demand.divides_heads(n)]
+        raise InputError(
+            f"backends.{name} cannot spread over {size} GPUs: tensor parallelism must divide the "
+            f"{demand.checkpoint.heads} attention heads of {demand.backend.model}. "
+            f"Give it {listed(sizes, 'or')}."
+        )
 
 
-def _gpu_count(backend: BackendConfig) -> int:
-    """How many GPUs its options ask for. Any engine's spelling counts, since a script can wrap any."""
-    groups = (group for spec in ENGINES.values() for group in spec.parallel_options)
-    return int(max(1, *(math.prod(_option(backend, name) or 1 for name in group) for group in groups)))
+def _check_size(name: str, demand: Demand, devices: Sequence[Gpu]) -> None:
+    """The estimate never overrules stated `gpus` or a stated share."""
+    if not demand.is_certain or demand.stated_gpus or demand.stated_share:
+        return
+    stated = demand.stated_width and min(demand.stated_width, len(devices))
+    widths = [stated] if stated else demand.possible_widths(len(devices))
+    if any(fits_alone(demand, width, devices) for width in widths):
+        return
+    largest = max(device.total for device in devices)
+    enough = (n for n in demand.possible_widths(_MOST_GPUS_SUGGESTED) if demand.least(n) <= IDLE * largest)
+    count, smaller = next(enough, None), IDLE * widths[-1] * min(device.free for device in devices)
+    remedies = [f"one GPU with {math.ceil(demand.least(1) / IDLE / GIB)} GiB free"]
+    if count and count > 1:
+        remedies.append(f"{count} idle GPUs of {largest / GIB:.0f} GiB{' in its options' * bool(stated)}")
+    if demand.backend.dtype == "float32":
+        remedies.append('dtype = "bfloat16"')
+    if not demand.checkpoint.quantization and demand.weights / 3 < smaller - demand.least(1) + demand.weights:
+        remedies.append("a 4-bit checkpoint of the model (AWQ or GPTQ)")
+    free = listed([f"{device.free / GIB:.0f}" for device in devices])
+    raise InputError(
+        f"{demand.backend.model} does not fit for backends.{name}, even alone: its weights take "
+        f"{demand.weights / GIB:.0f} GiB, and the GPU memory that is free is {free} GiB. "
+        f"No weights were downloaded. What would work: {'; '.join(remedies)}; a smaller model; or a server "
+        "elsewhere, attached with url, beside a transformers backend with weights = false, which compares "
+        "their inputs and needs no GPU. To try it here anyway, set its gpus."
+    )
 
 
-def _stated_share(backend: BackendConfig) -> float | None:
-    own = (_option(backend, spec.share_option) for spec in ENGINES.values() if spec.share_option)
-    return backend.memory_share or next(filter(None, own), None)
+def _remarks(demands: Mapping[str, Demand], layout: Layout, devices: Sequence[Gpu]) -> list[str]:
+    remarks = []
+    unread = {str(d.backend.model): None for d in demands.values() if d.loads_the_model and not d.weights}
+    if not all(device.total for device in devices):
+        remarks += ["The driver does not give the GPU's memory, so the engines share it equally."] * bool(
+            unread
+        )
+    elif unread:
+        remarks.append(
+            f"The size of {listed(list(unread))} could not be read, so GPU memory is shared out without it, "
+            "and may not be enough."
+        )
+    tight = [name for name, demand in demands.items() if _is_tight(demand, layout.gpus[name], devices)]
+    if tight:
+        remarks.append(
+            f"GPU memory is tight for {listed(tight)}: loading, or a large image, may run out of it."
+        )
+    return remarks
 
 
-def _spread(engines: dict[str, BackendConfig], devices: Sequence[Gpu]) -> dict[str, tuple[int, ...]]:
-    """Engines that need more GPUs choose first. Each takes those where it would get the most memory."""
-    chosen = {name: gpus for name, b in engines.items() if (gpus := b.gpus or _named_device(b))}
-
-    def room(device: int) -> float:
-        sharers = sum(device in gpus for gpus in chosen.values())
-        return max(round(devices[device].free / 2**30), 1) / (sharers + 1)
-
-    for name in sorted(
-        (name for name in engines if name not in chosen), key=lambda n: -_gpu_count(engines[n])
-    ):
-        best = sorted(range(len(devices)), key=room, reverse=True)[: _gpu_count(engines[name])]
-        chosen[name] = tuple(sorted(best))
-    return chosen
-
-
-def _shares(
-    engines: dict[str, BackendConfig], chosen: dict[str, tuple[int, ...]], devices: Sequence[Gpu]
-) -> dict[str, float]:
-    """An engine alone on idle GPUs keeps its own default."""
-    shares: dict[str, float] = {}
-    stated = {name: _stated_share(backend) for name, backend in engines.items()}
-    for number, device in enumerate(devices):
-        sharers = [name for name in engines if number in chosen[name]]
-        free = device.free / device.total if device.total else 1
-        taken = sum(stated[name] or 0 for name in sharers)
-        if round(taken, 6) > 1:
-            raise InputError(
-                f"The memory shares of {', '.join(sharers)} add up to {taken:g} of GPU {number}. "
-                "Lower memory_share, or give them different gpus."
-            )
-        if len(sharers) > 1 or free < IDLE:
-            unstated = [name for name in sharers if not stated[name]]
-            for name in unstated:
-                share = math.floor(round((free - HEADROOM - taken) / len(unstated) * 100, 6)) / 100
-                shares[name] = max(min(share, shares.get(name, 1)), LEAST_SHARE)
-    return shares
+def _is_tight(demand: Demand, gpus: Sequence[int], devices: Sequence[Gpu]) -> bool:
+    used, share = [devices[gpu] for gpu in gpus if gpu < len(devices)], demand.stated_share
+    limits = (share * device.total if share else room(device) for device in used)
+    return demand.is_certain and any(demand.usual(len(gpus)) > limit for limit in limits)

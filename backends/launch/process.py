@@ -52,6 +52,7 @@ class Process:
         self.may_use_shared = self.retries = True
         self.shared: sharing.SharedEngine | None = None
         """Set while a running server's engine is used instead of launching one."""
+        self.takes_turns = self._suspended = False
         self._fixed_port = False
         self._child: Child | None = None
         self._probe: Probe | None = None
@@ -69,6 +70,9 @@ class Process:
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     async def ready(self, probe: Probe) -> None:
+        """Out of its turn it returns at once: the scheduler's slot is what waits for the turn."""
+        if self._suspended:
+            return
         if self._supervisor is None:
             self._probe = probe
             self._set_starting("Starting the engine")
@@ -77,8 +81,21 @@ class Process:
             self._set_starting("Starting the engine again")
         while not self._has_outcome.is_set():
             await self._has_outcome.wait()
-        if self.state != "ready":
+        if self.state != "ready" and not self._suspended:
             raise EngineError(self.detail)
+
+    def take_turns(self) -> None:
+        self.takes_turns = self._suspended = True
+        self.detail = "It takes turns in memory with other engines, and starts when its turn comes."
+
+    async def suspend(self, why: str) -> None:
+        async with self._changing:
+            self._suspended, failure = True, self.state == "failed" and self.detail
+            await self._halt()
+            self._set_outcome("failed" if failure else "stopped", failure or why)
+
+    def resume(self) -> None:
+        self._suspended, self._supervisor = False, None
 
     async def _supervise(self, probe: Probe) -> None:
         if self.may_use_shared:
@@ -228,7 +245,7 @@ class Process:
 
     async def restart(self) -> None:
         async with self._changing:
-            if self._probe and self.state != "stopped":
+            if self._probe and self.state != "stopped" and not self._suspended:
                 await self._halt()
                 self._supervisor = asyncio.create_task(self._supervise(self._probe))
 
@@ -251,6 +268,7 @@ class Process:
 
     async def close(self) -> None:
         async with self._changing:
+            self._suspended = False
             await self._halt()
             self._set_outcome("stopped", "vlmdiff is stopping.")
 

@@ -15,7 +15,6 @@ class LMDeployWorkerBackend(WorkerBackend):
         title="LMDeploy",
         evidence=dict.fromkeys(EVIDENCE, "")
         | {
-            "logprobs": "on the PyTorch backend",
             "pixels": "on the PyTorch backend, and on TurboMind where it runs the vision model itself",
         },
         settings=dict.fromkeys((*SETTINGS, "chat_template"), Support())

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +25,8 @@ import importlib.metadata, importlib.util, json, pathlib
 root = pathlib.Path(importlib.util.find_spec("vllm").origin).parent
 source = "".join(path.read_text("utf-8") for path in root.glob("entrypoints/**/cli_args.py"))
 versions = {name: importlib.metadata.version(name) for name in ("torch", "transformers", "pillow")}
-print(json.dumps([[flag for flag in sys.argv[1:] if flag in source], versions]))
+fits = any("-1 or 'auto'" in path.read_text("utf-8") for path in root.glob("config/model.py"))
+print(json.dumps([[flag for flag in sys.argv[1:] if flag in source], versions, fits]))
 """
 
 
@@ -33,6 +35,8 @@ class Installation:
     flags: Sequence[str] = EVIDENCE_FLAGS
     """Those of the evidence flags that it has: an older release would not start with the others."""
     libraries: dict[str, str] = field(default_factory=dict)
+    fits_context: bool = True
+    """Whether it takes a max_model_len of -1."""
 
 
 async def inspect(python: str) -> Installation:
@@ -46,13 +50,17 @@ async def inspect(python: str) -> Installation:
 
 
 def launch(
-    config: BackendConfig, interpreter: Sequence[str], installed: Installation, process: Process
+    config: BackendConfig,
+    interpreter: Sequence[str],
+    installed: Installation,
+    process: Process,
+    architectures: Sequence[str] = (),
 ) -> Launch:
     if not config.model:
         raise EngineError("Name the model to launch: set model in the config, or pass --model.")
     if config.model.startswith((".", "/", "~")) and not os.path.exists(config.model):
         raise EngineError(f"The model folder {config.model} does not exist.")
-    options = _options(config, installed) | {"host": process.host, "port": process.port}
+    options = _options(config, installed, architectures) | {"host": process.host, "port": process.port}
     arguments = [word for name, value in options.items() for word in _flag(name, value)]
     # The key is in the environment, since every user of the machine can read a command line.
     env = {"VLLM_API_KEY": str(process.key), "PYTHONSAFEPATH": "1"}
@@ -67,7 +75,7 @@ def given_options(config: BackendConfig) -> dict[str, Any]:
     return {name.lstrip("-").replace("-", "_"): value for name, value in config.options.items()}
 
 
-def _options(config: BackendConfig, installed: Installation) -> dict[str, Any]:
+def _options(config: BackendConfig, installed: Installation, architectures: Sequence[str]) -> dict[str, Any]:
     given = given_options(config)
     if taken := [name for name in _RESERVED if name in given]:
         raise EngineError(f"Remove {taken[0]} from options: vlmdiff sets it for a server that it launches.")
@@ -86,8 +94,24 @@ def _options(config: BackendConfig, installed: Installation) -> dict[str, Any]:
         "generation_config": "vllm",  # no default from the model's files
         **dict.fromkeys(installed.flags, True),
     }
+    if "config" not in given:  # a flag would win over the user's file of options
+        # A model's whole context rarely fits in a share of a GPU. With -1, vLLM takes as much as fits.
+        defaults["max_model_len"] = -1 if installed.fits_context else None
+        given = _with_entry(given, "limit_mm_per_prompt", "video", 0)  # else it sets memory aside for one
+        if "QWenLMHeadModel" in architectures:  # Qwen-VL's config names the text model, which vLLM refuses
+            given = _with_entry(given, "hf_overrides", "architectures", ["QwenVLForConditionalGeneration"])
     unwanted = {name for name in EVIDENCE_FLAGS if given.get(name) is False}
     return {k: value for k, value in (defaults | given).items() if value is not None and k not in unwanted}
+
+
+def _with_entry(given: dict[str, Any], option: str, key: str, value: Any) -> dict[str, Any]:
+    """Add to an option that is a table, in the form that the user gave it, unless they have set that key."""
+    if any(name.startswith(f"{option}.") for name in given):
+        return {f"{option}.{key}": json.dumps(value)} | given
+    table = given.get(option, {})
+    with suppress(TypeError, ValueError):
+        table = json.loads(table)
+    return given | {option: {key: value} | table} if isinstance(table, dict) else given
 
 
 def _flag(name: str, value: Any) -> list[str]:

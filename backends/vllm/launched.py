@@ -1,8 +1,10 @@
 """vLLM's server, launched with the flags that expose its evidence."""
 
+import asyncio
 import re
 
 from backends.chat.models import ServedModel
+from backends.launch.checkpoint import checkpoint_of
 from backends.launch.environments import interpreter
 from backends.launch.process import Launch, Process
 from backends.vllm import command
@@ -31,7 +33,8 @@ class LaunchedVllmBackend(VllmBackend):
         python = await interpreter("vllm", self.config, process)
         if not self.config.command:
             self._installed = await command.inspect(python[0])
-        return command.launch(self.config, python, self._installed, process)
+        checkpoint = await asyncio.to_thread(checkpoint_of, self.config)
+        return command.launch(self.config, python, self._installed, process, checkpoint.architectures)
 
     def served(self) -> ServedModel:
         """If exactly one LoRA adapter is loaded, requests go to it."""

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 import vlmdiff
-from backends.launch import gpus
+from backends.launch import cuda, gpus
 from backends.launch.control import endpoint_of
 from backends.launch.process import Process
 from backends.registry import build_pool
@@ -36,6 +36,8 @@ def examine(config: Config, notice: str, start: bool, as_json: bool) -> bool:
         f"vlmdiff {vlmdiff.__version__} on Python {platform.python_version()}. The config is valid."
     )
     console.print(f"Data and logs: {home()}\nEngine environments: {cache_folder()}")
+    if devices and (driver := cuda.driver()):
+        console.print(f"NVIDIA driver {driver.version}, for CUDA {driver.cuda} and older")
     for number, device in enumerate(devices):
         console.print(
             f"GPU {number}: {device.name}, {device.free / 2**30:.1f} of {device.total / 2**30:.1f} GiB free"
@@ -43,7 +45,7 @@ def examine(config: Config, notice: str, start: bool, as_json: bool) -> bool:
     if notice or not devices:
         console.print(notice or "No NVIDIA GPU was found.")
     for report in reports:
-        _print_backend(console, report, logs.get(report.name))
+        _print_backend(console, report, logs.get(report.name), start)
     return healthy
 
 
@@ -65,7 +67,7 @@ async def _start_with_progress(pool: BackendPool) -> None:
     for configured in pool.backends.values():
         if isinstance(process := endpoint_of(configured.backend), Process):
             process.retries = False  # a failure must still show when the slowest engine is up
-    starting = asyncio.create_task(pool.start())
+    starting = asyncio.create_task(pool.start(in_turn=True))
     said: dict[str, str] = {}
     while not (await asyncio.wait([starting], timeout=1))[0]:
         for name, configured in pool.backends.items():
@@ -80,8 +82,8 @@ def _plain(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
-def _print_backend(console: Console, report: BackendReport, log: str | None) -> None:
-    state = report.status.state.replace("stopped", "not started")
+def _print_backend(console: Console, report: BackendReport, log: str | None, started: bool) -> None:
+    state = report.status.state.replace("stopped", "started in its turn" if started else "not started")
     title = f"\n{report.name}{' (reference)' * report.is_reference}: {state}"
     console.print(Text(title, "bold red" if state == "failed" else "bold"))
     if state == "failed":

@@ -50,11 +50,12 @@ def _choose(config: Config, name: str | None) -> WorkerBackend:
     if name is not None and name not in config.backends:
         raise InputError(f"There is no backend named {name!r}. There are: {', '.join(config.backends)}.")
     for candidate in [name] if name else config.backends:
-        alone, _ = with_defaults(
-            config.replace(backends={candidate: config.backends[candidate]}, reference=None)
+        alone, notice = with_defaults(
+            config.replace(backends={candidate: config.backends[candidate]}, reference=None, turns=())
         )
         backend = build_pool(alone).get(candidate).backend
         if isinstance(backend, WorkerBackend) and isinstance(backend.endpoint, Process):
+            print(notice, end="\n" * bool(notice), flush=True)
             return backend
     raise InputError(
         "A worker serves a transformers, lmdeploy or script backend that has no url. "

@@ -18,6 +18,7 @@ from pydantic import (
 
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.server import AccessConfig, BucketConfig, RetentionConfig
+from vlmdiff.config.turns import TurnGroup
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.encodings import UNICODE, detect_encoding
 from vlmdiff.inputs.limits import Limits
@@ -41,6 +42,7 @@ class Config(Value):
     reference: str | None = None
     backends: dict[BackendName, BackendConfig] = {}
     """Empty means the defaults for this machine."""
+    turns: tuple[TurnGroup, ...] = ()
     limits: Limits = Limits()
     diagnosis: DiagnosisConfig = DiagnosisConfig()
     database_url: SecretStr | None = None

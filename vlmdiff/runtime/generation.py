@@ -33,9 +33,7 @@ class Generation:
     async def produce(self, job: Job, priority: Priority) -> None:
         """A failure is recorded in `status` and `error`. Only cancellation is raised."""
         try:
-            await self.configured.backend.ready()
-            async with self.configured.scheduler.slot(priority, self._queued):
-                await self.configured.backend.ready()  # it may have died during the wait
+            async with self.configured.slot(priority, self._queued):
                 await self._stream(job)
         except TimeoutError:
             await self.configured.backend.stalled()
@@ -86,7 +84,9 @@ class Generation:
         return "" if status.state == "ready" else status.detail or "Starting the engine"
 
     def _queued(self, ahead: Callable[[], int]) -> None:
-        self._activity = lambda: f"Waiting for the engine: number {ahead() + 1} in the queue"
+        self._activity = lambda: (
+            self._starting() or f"Waiting for the engine: number {ahead() + 1} in the queue"
+        )
 
     def result(self) -> Result:
         fields = self.builder.fields()

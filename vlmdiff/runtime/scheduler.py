@@ -27,6 +27,12 @@ class Scheduler:
     def waiting(self) -> int:
         return sum(not admitted.done() for *_, admitted in self._waiting)
 
+    @property
+    def first_waiting(self) -> Priority:
+        """The best priority in the queue."""
+        waiting = (priority for priority, _, admitted in self._waiting if not admitted.done())
+        return min(waiting, default=Priority.BATCH)
+
     @asynccontextmanager
     async def slot(
         self, priority: Priority, on_wait: Callable[[Callable[[], int]], None] | None = None

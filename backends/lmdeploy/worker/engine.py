@@ -15,10 +15,11 @@ from ...workers.text_stream import TextStream
 from .decoding import generation_options, image_options, resolved_settings
 from .hooks import NOT_FOUND, Captured, Hooks, attempt, private
 from .loading import build_pipeline, field_names
+from .logits import buffer_fits, take_logprobs
 
-_NO_LOGPROBS = (
-    "TurboMind takes them after top-k and penalties, so they cannot be compared: "
-    'set options.backend = "pytorch", and leave logprobs_mode alone.'
+_NO_LOGPROBS = "They would not be the raw ones, so they could not be compared: leave logprobs_mode alone."
+_TOO_MANY_LOGITS = (
+    "TurboMind sets memory aside for every token's logits, and this machine has too little: lower max_tokens."
 )
 _SETTINGS_OF = {"random_seed": ("seed",), "response_format": ("json_mode", "json_schema")}
 
@@ -44,6 +45,7 @@ class LMDeployEngine:
         dtype = private(pipe, "async_engine.engine.model_config.dtype") or private(self.config, "dtype")
         libraries = {name: metadata.version(name) for name in ("torch", "transformers", "pillow")}
         libraries["backend"] = type(self.config).__name__.removesuffix("EngineConfig").lower()
+        self.has_logits = libraries["backend"] == "turbomind" and not self.has_logprobs
         self.info = {
             "engine": "lmdeploy",
             "version": lmdeploy.__version__,
@@ -56,7 +58,9 @@ class LMDeployEngine:
 
     def generate(self, job: Json, channel: Channel) -> None:
         messages, options, support = self._request(job)
-        withheld = {} if self.has_logprobs else {"logprobs": _NO_LOGPROBS}
+        withheld = {}
+        if not (self.has_logprobs or private(options["gen_config"], "output_logits")):
+            withheld["logprobs"] = _TOO_MANY_LOGITS if self.has_logits else _NO_LOGPROBS
         channel.send(evidence={"engine": self.info, "support": support, "withheld": withheld})
         session, seen = attempt(lambda: self.pipe.session()), Captured()
         if session is not None:
@@ -84,6 +88,10 @@ class LMDeployEngine:
         """The messages, the options of `stream_infer`, and what they cannot express."""
         support: Json = {}
         wanted, known = generation_options(job, self.has_logprobs), field_names(lmdeploy.GenerationConfig)
+        vocabulary_size = private(self.pipe, "async_engine.tokenizer.vocab_size") or 0
+        longest = min(wanted["max_new_tokens"], private(self.config, "session_len") or 2**31)
+        if self.has_logits and buffer_fits(longest, vocabulary_size):
+            wanted["output_logits"] = "generation"
         for missing in wanted.keys() - known:
             for name in _SETTINGS_OF.get(missing, (missing,) if missing in job["decoding"] else ()):
                 support[name] = _unsupported("This version of LMDeploy has no such setting.")
@@ -128,11 +136,11 @@ class _Answer:
     def add(self, response: Any) -> Json:
         self.finish_reason, ids = response.finish_reason, list(response.token_ids or ())
         is_stop_token = self.finish_reason == "stop" and len(ids) == 1
+        logprobs = response.logprobs if self.has_logprobs else take_logprobs(private(response, "logits"), ids)
         new = "" if is_stop_token else self.text.advance(self.text.text + response.text)
         if self.text.stopped_by:
             ids = attempt(lambda: self._up_to_stop(ids)) or ids
         self.ids += ids
-        logprobs = response.logprobs if self.has_logprobs else None
         return {"text": new, "token_ids": ids, "steps": list(map(step, ids, logprobs or ()))}
 
     def _up_to_stop(self, ids: list[int]) -> list[int]:

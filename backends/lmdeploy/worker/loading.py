@@ -1,6 +1,7 @@
 """Building LMDeploy's pipeline from a backend's config."""
 
 import dataclasses
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -67,8 +68,15 @@ def _config_class(backend: str | None, options: Json, folder: str, trusted: bool
 
 
 def _weight_bytes(folder: Path) -> int:
-    files = list(folder.glob("*.safetensors")) or list(folder.glob("*.bin"))
-    return sum(file.stat().st_size for file in files)
+    """Once loaded, which for a float32 checkpoint is half of its files."""
+    files = (
+        list(folder.glob("model*.safetensors")) or list(folder.glob("*.safetensors")) or folder.glob("*.bin")
+    )
+    config = json.loads((folder / "config.json").read_text("utf-8"))
+    halved = (
+        "float32" in (config.get("dtype"), config.get("torch_dtype")) and "quantization_config" not in config
+    )
+    return sum(file.stat().st_size for file in files) // (1 + halved)
 
 
 def cache_fraction(share: float, weights: float, free: int, total: int) -> float:

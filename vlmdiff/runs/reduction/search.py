@@ -12,6 +12,7 @@ from vlmdiff.runs.reduction.sentences import describe_size
 from vlmdiff.runs.reduction.shrinking import Shrinker
 from vlmdiff.runs.reduction.target import Target
 from vlmdiff.runs.reduction.trials import Trial, answered
+from vlmdiff.runtime.deadlines import work_timeout
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.findings import Depth
 from vlmdiff.schema.reduction import Reduced
@@ -48,7 +49,7 @@ class Search:
         """A fully diagnosed run that shows the cause. Raises VlmdiffError if not even the original does."""
         seconds = self._pool.config.diagnosis.seconds
         try:
-            async with asyncio.timeout(_BUDGETS_IN_ALL * seconds):
+            async with work_timeout(_BUDGETS_IN_ALL * seconds):
                 await self._search(seconds)
         except (TimeoutError, EngineError) as error:
             self._complete = False
@@ -106,7 +107,7 @@ class Search:
 
     async def _shrink(self, shrinker: Shrinker, seconds: float) -> None:
         try:
-            async with asyncio.timeout(seconds):
+            async with work_timeout(seconds):
                 await shrinker.shrink()
         except (TimeoutError, _OutOfTrialsError):
             self._complete = False
