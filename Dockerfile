@@ -19,12 +19,12 @@ RUN python3 -m venv /opt/venv \
  && pip install --no-cache-dir "$(grep '^uv==' requirements.txt)" \
  && uv pip install --python /opt/venv -r requirements.txt
 
-# FlashInfer, DeepGEMM and TileLang need nvcc. torch's wheels bring the rest of the CUDA toolkit, which is
+# FlashInfer, DeepGEMM and TileLang need nvcc. torch pins the CUDA toolkit and brings the rest of it, which is
 # linked here under the names that compilers look for. The driver's libcuda is mounted at run time.
-RUN uv pip install --python /opt/venv "cuda-toolkit[nvcc,cccl]==13.0.3.0" \
+RUN uv pip install --python /opt/venv "cuda-toolkit[nvcc,cccl]" \
  && toolkit="$(echo /opt/venv/lib/python3*/site-packages/nvidia/cu13)" \
- && ln -s "$toolkit/bin" "$toolkit/include" "$toolkit/nvvm" /usr/local/cuda/ \
- && ln -s "$toolkit/lib" /usr/local/cuda/lib64 \
+ && ln -s lib "$toolkit/lib64" \
+ && ln -s "$toolkit"/* /usr/local/cuda/ \
  && for library in "$toolkit"/lib/*.so.*; do ln -sf "$library" "${library%.so.*}.so"; done \
  && mkdir "$toolkit/lib/stubs" \
  && ln -s "/usr/lib/$(g++ -print-multiarch)/libcuda.so.1" "$toolkit/lib/stubs/libcuda.so"

@@ -48,7 +48,7 @@ _KNOWN = (
     ),
     (
         r"Could not find nvcc|CUDA_HOME environment variable is not set|nvcc'?: (command )?not found",
-        "The engine compiles kernels as it runs, and has no nvcc: install the CUDA toolkit and set CUDA_HOME.",
+        "The engine compiles kernels as it runs and has no nvcc: install the CUDA toolkit and set CUDA_HOME.",
     ),
     (
         r"no kernel image is available",

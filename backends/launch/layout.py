@@ -96,6 +96,10 @@ def _shared_out(
 ) -> Layout:
     shares: dict[str, float] = {}
     turns: dict[TurnGroup, None] = {}
+    claims = {}
+    for name, demand in demands.items():  # one share holds on all of its GPUs, so the smallest decides
+        smallest = min((device.total for n, device in enumerate(devices) if n in chosen[name]), default=0)
+        claims[name] = demand.stated_share or demand.usual(len(chosen[name])) / (smallest or 1)
     for number, device in enumerate(devices):
         sharers = {name: demand for name, demand in demands.items() if number in chosen[name]}
         if round(taken := sum(demand.stated_share or 0 for demand in sharers.values()), 6) > 1:
@@ -103,19 +107,23 @@ def _shared_out(
                 f"The memory shares of {', '.join(sharers)} add up to {taken:g} of GPU {number}. "
                 "Lower memory_share, or give them different gpus."
             )
-        at_once, on_this = _divide(sharers, {name: len(chosen[name]) for name in sharers}, device)
+        at_once, on_this = _divide(sharers, {name: claims[name] for name in sharers}, device)
         shares |= {name: min(share, shares.get(name, 1)) for name, share in on_this.items()}
         if at_once < len(sharers):
             turns[TurnGroup(backends=tuple(sharers), at_once=at_once)] = None
-    return Layout(chosen, shares, tuple(turns))
+    implied = {one for one, other in itertools.permutations(turns, 2) if _implies(other, one)}
+    return Layout(chosen, shares, tuple(group for group in turns if group not in implied))
+
+
+def _implies(one: TurnGroup, other: TurnGroup) -> bool:
+    return set(one.backends) >= set(other.backends) and one.at_once <= other.at_once
 
 
 def _divide(
-    sharers: Mapping[str, Demand], widths: Mapping[str, int], device: Gpu
+    sharers: Mapping[str, Demand], claims: Mapping[str, float], device: Gpu
 ) -> tuple[int, dict[str, float]]:
     """How many of them the GPU holds at once, and shares with which any so many of them fit."""
-    total, free = device.total or 1, device.free / device.total if device.total else 1
-    claims = {name: d.stated_share or d.usual(widths[name]) / total for name, d in sharers.items()}
+    free = device.free / device.total if device.total else 1
     unstated = [name for name, demand in sharers.items() if not demand.stated_share]
     largest, at_once = sorted(claims.values(), reverse=True), len(sharers)
     if any(claims[name] for name in unstated):

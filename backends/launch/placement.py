@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from backends.launch.checkpoint import Checkpoint
 from backends.launch.gpus import VISIBLE, Gpu, wants_gpu
-from backends.launch.layout import IDLE, Layout, fits_alone, lay_out, room
+from backends.launch.layout import IDLE, LEAST_SHARE, Layout, fits_alone, lay_out, room
 from backends.launch.memory import GIB, Demand
 from backends.registry import ENGINES
 from backends.words import listed
@@ -15,6 +15,8 @@ from vlmdiff.errors import InputError
 from vlmdiff.transforms.overrides import Overrides
 
 _MOST_GPUS_SUGGESTED = 16
+_SAVED_BY_4_BITS = 2 / 3
+"""The embeddings and the vision tower usually stay as they are."""
 
 
 def place(config: Config, devices: Sequence[Gpu]) -> Config:
@@ -39,7 +41,8 @@ def place_by_size(
     }
     for name, demand in demands.items():
         _check_heads(name, demand, len(devices))
-        _check_size(name, demand, devices)
+    if too_large := {name: demand for name, demand in demands.items() if _is_too_large(demand, devices)}:
+        raise _refusal(too_large, devices)
     scorers = (name for name in demands if _can_score(processes[name]))
     layout = lay_out(demands, devices, process_of.get(config.reference or "") or next(scorers, None))
     backends = dict(config.backends)
@@ -73,31 +76,38 @@ def _check_heads(name: str, demand: Demand, gpus: int) -> None:
         )
 
 
-def _check_size(name: str, demand: Demand, devices: Sequence[Gpu]) -> None:
+def _is_too_large(demand: Demand, devices: Sequence[Gpu]) -> bool:
     """The estimate never overrules stated `gpus` or a stated share."""
     if not demand.is_certain or demand.stated_gpus or demand.stated_share:
-        return
+        return False
     stated = demand.stated_width and min(demand.stated_width, len(devices))
     widths = [stated] if stated else demand.possible_widths(len(devices))
-    if any(fits_alone(demand, width, devices) for width in widths):
-        return
-    largest = max(device.total for device in devices)
-    enough = (n for n in demand.possible_widths(_MOST_GPUS_SUGGESTED) if demand.least(n) <= IDLE * largest)
-    count, smaller = next(enough, None), IDLE * widths[-1] * min(device.free for device in devices)
-    remedies = [f"one GPU with {math.ceil(demand.least(1) / IDLE / GIB)} GiB free"]
-    if count and count > 1:
-        remedies.append(f"{count} idle GPUs of {largest / GIB:.0f} GiB{' in its options' * bool(stated)}")
-    if demand.backend.dtype == "float32":
+    return not any(fits_alone(demand, width, devices) for width in widths)
+
+
+def _refusal(too_large: Mapping[str, Demand], devices: Sequence[Gpu]) -> InputError:
+    worst = max(too_large.values(), key=lambda demand: demand.weights)
+    names = [name for name, demand in too_large.items() if demand.backend.model == worst.backend.model]
+    free, largest = sum(device.free for device in devices), max(device.total for device in devices)
+
+    def gpus_for(demand: Demand) -> float:
+        widths = demand.possible_widths(_MOST_GPUS_SUGGESTED)
+        return next((width for width in widths if demand.least(width) <= IDLE * largest), math.inf)
+
+    remedies = [f"one GPU with {math.ceil(worst.least(1) / IDLE / GIB)} GiB free"]
+    if 1 < (count := max(gpus_for(too_large[name]) for name in names)) < math.inf:
+        remedies.append(f"{count} idle GPUs of {largest / GIB:.0f} GiB")
+        remedies[-1] += ", and options that spread it over them" * bool(worst.stated_width)
+    if worst.backend.dtype == "float32":
         remedies.append('dtype = "bfloat16"')
-    if not demand.checkpoint.quantization and demand.weights / 3 < smaller - demand.least(1) + demand.weights:
+    if not worst.checkpoint.quantization and worst.least(1) - worst.weights * _SAVED_BY_4_BITS <= IDLE * free:
         remedies.append("a 4-bit checkpoint of the model (AWQ or GPTQ)")
-    free = listed([f"{device.free / GIB:.0f}" for device in devices])
-    raise InputError(
-        f"{demand.backend.model} does not fit for backends.{name}, even alone: its weights take "
-        f"{demand.weights / GIB:.0f} GiB, and the GPU memory that is free is {free} GiB. "
-        f"No weights were downloaded. What would work: {'; '.join(remedies)}; a smaller model; or a server "
-        "elsewhere, attached with url, beside a transformers backend with weights = false, which compares "
-        "their inputs and needs no GPU. To try it here anyway, set its gpus."
+    return InputError(
+        f"{worst.backend.model} does not fit for {listed(names)}, even with the GPUs to itself: its weights "
+        f"take {worst.weights / GIB:.0f} GiB, and {free / GIB:.0f} GiB is free on {len(devices)} "
+        f"GPU{'s' * (len(devices) > 1)}. No weights were downloaded. What would work: {'; '.join(remedies)}; "
+        "a smaller model; or a server elsewhere, attached with url, beside a transformers backend with "
+        "weights = false, which compares their inputs and needs no GPU. To try it here anyway, set gpus."
     )
 
 
@@ -113,7 +123,7 @@ def _remarks(demands: Mapping[str, Demand], layout: Layout, devices: Sequence[Gp
             f"The size of {listed(list(unread))} could not be read, so GPU memory is shared out without it, "
             "and may not be enough."
         )
-    tight = [name for name, demand in demands.items() if _is_tight(demand, layout.gpus[name], devices)]
+    tight = [name for name, demand in demands.items() if _is_tight(name, demand, layout, devices)]
     if tight:
         remarks.append(
             f"GPU memory is tight for {listed(tight)}: loading, or a large image, may run out of it."
@@ -121,7 +131,8 @@ def _remarks(demands: Mapping[str, Demand], layout: Layout, devices: Sequence[Gp
     return remarks
 
 
-def _is_tight(demand: Demand, gpus: Sequence[int], devices: Sequence[Gpu]) -> bool:
-    used, share = [devices[gpu] for gpu in gpus if gpu < len(devices)], demand.stated_share
-    limits = (share * device.total if share else room(device) for device in used)
+def _is_tight(name: str, demand: Demand, layout: Layout, devices: Sequence[Gpu]) -> bool:
+    gpus, share = layout.gpus[name], demand.stated_share or layout.shares.get(name)
+    used = [devices[gpu] for gpu in gpus if gpu < len(devices)]
+    limits = ((share + LEAST_SHARE) * device.total if share else room(device) for device in used)
     return demand.is_certain and any(demand.usual(len(gpus)) > limit for limit in limits)

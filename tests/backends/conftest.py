@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import huggingface_hub.constants
 import pynvml
 import pytest
 
@@ -15,9 +16,11 @@ def _quick_supervision(monkeypatch):
 
 @pytest.fixture
 def fake_gpus(monkeypatch):
-    """`GPUs(80, (80, 20))` has the driver report an idle 80 GiB GPU, and one with 20 GiB free."""
+    """`fake_gpus(80, (80, 20))` has the driver report an idle 80 GiB GPU, and one with 20 GiB free."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.delenv("UV_TORCH_BACKEND", raising=False)
 
-    def install(*sizes):
+    def install(*sizes, version="580.95", cuda=13000, capability=(8, 9)):
         memory = [size if isinstance(size, tuple) else (size, size) for size in sizes]
 
         def handle(index):
@@ -28,6 +31,9 @@ def fake_gpus(monkeypatch):
         driver = {
             "nvmlInit": lambda: None,
             "nvmlShutdown": lambda: None,
+            "nvmlSystemGetDriverVersion": lambda: version,
+            "nvmlSystemGetCudaDriverVersion_v2": lambda: cuda,
+            "nvmlDeviceGetCudaComputeCapability": lambda i: capability,
             "nvmlDeviceGetCount": lambda: len(memory),
             "nvmlDeviceGetHandleByIndex": handle,
             "nvmlDeviceGetName": lambda i: "Simulated GPU",

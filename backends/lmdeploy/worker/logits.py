@@ -22,17 +22,17 @@ def buffer_fits(max_tokens: int, vocabulary_size: int) -> bool:
 
 
 def take_logprobs(logits: Any, ids: list[int]) -> list[dict[int, float]]:
-    """For each new token, its own logprob and the likeliest. The rows before them are given up."""
+    """For each new token, its own logprob and the likeliest. Their rows cannot be read again."""
     if logits is None or not ids or len(logits) < len(ids):
         return []
-    found = []
-    for row, token in zip(logits[-len(ids) :], ids, strict=True):
+    rows, found = logits[-len(ids) :], []
+    for row, token in zip(rows, ids, strict=True):
         logprobs = row.float().log_softmax(-1)
         values, tokens = logprobs.topk(min(TOP, len(logprobs)))
         found.append(
             dict(zip(tokens.tolist(), values.tolist(), strict=True)) | {token: float(logprobs[token])}
         )
-    _give_back(logits[:-1][-len(ids) - 1 :])
+    _give_back(rows)
     return found
 
 
@@ -42,5 +42,5 @@ def _give_back(rows: Any) -> None:
         return
     start = -(-rows.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
     end = (rows.data_ptr() + rows.numel() * rows.element_size()) // mmap.PAGESIZE * mmap.PAGESIZE
-    if rows.numel() and end > start:
+    if end > start:
         ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)

@@ -39,13 +39,14 @@ def test_with_no_config_three_engines_are_spread_over_the_gpus(fake_gpus, count,
     assert [b.engine for b in config.backends.values()] == ["transformers", "vllm", "lmdeploy"]
     assert [(b.gpus, b.memory_share) for b in config.backends.values()] == expected
     assert config.model == "Qwen/Qwen2.5-VL-3B-Instruct"
-    assert "Qwen Research License" in notice and "non-commercial" in notice and "may not fit" not in notice
+    assert "Qwen Research License" in notice and "non-commercial" in notice
 
 
-def test_a_small_gpu_is_warned_of_and_another_model_has_no_licence_stated(fake_gpus):
+def test_a_size_that_cannot_be_read_is_warned_of_and_another_model_has_no_licence_stated(fake_gpus):
     fake_gpus(24)
-    assert "may not fit" in with_defaults(Config())[1]
-    notice = with_defaults(Config(model="my/model"))[1]
+    config, notice = with_defaults(Config(model="my/model"))
+    assert "The size of my/model could not be read" in notice
+    assert [backend.memory_share for backend in config.backends.values()] == [0.3] * 3 and not config.turns
     assert "my/model in transformers, vLLM and LMDeploy" in notice and "License" not in notice
 
 

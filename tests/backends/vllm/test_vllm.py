@@ -38,7 +38,7 @@ def test_a_launched_server_exposes_its_evidence_on_loopback_with_a_key_off_the_c
     flags = "--enable-scale-out --trust-request-mm-kwargs --trust-request-chat-template"
     assert command() == (
         "/env/bin/python -m vllm.entrypoints.cli.main serve org/model --dtype auto --generation-config vllm "
-        f"{flags} --host 127.0.0.1 --port 8123 "
+        f'{flags} --max-model-len -1 --limit-mm-per-prompt {{"video": 0}} --host 127.0.0.1 --port 8123 '
     )
     assert launch().env["VLLM_API_KEY"] == "the-key"
 
@@ -52,8 +52,11 @@ def test_a_launched_server_exposes_its_evidence_on_loopback_with_a_key_off_the_c
         ({"processor": {"max_pixels": 9}}, '--mm-processor-kwargs {"max_pixels": 9} '),
         (
             {"options": {"--quantization": "awq", "max-model-len": 99}},
-            "--quantization awq --max-model-len 99 ",
+            "--max-model-len 99 --quantization awq ",
         ),
+        ({"options": {"limit_mm_per_prompt": {"image": 4}}}, '-per-prompt {"video": 0, "image": 4} '),
+        ({"options": {"limit-mm-per-prompt": '{"video": 2}'}}, '-per-prompt {"video": 2} '),
+        ({"options": {"limit_mm_per_prompt.image": 4}}, "-prompt.video 0 --limit-mm-per-prompt.image 4 "),
         ({"options": {"enable_prefix_caching": False}}, "--no-enable-prefix-caching "),
         ({"options": {"lora_modules": ["a=/a", "b=/b"]}}, "--lora-modules a=/a b=/b "),
         ({"options": {"lora_modules": ["a=/a"]}}, "--enable-lora "),
@@ -69,6 +72,8 @@ def test_the_config_passes_through_in_vllms_spelling(config, words):
     [
         ({"gpus": (0, 1), "options": {"pipeline-parallel-size": 2}}, "tensor-parallel"),
         ({"options": {"enable_scale_out": False}}, "scale-out"),
+        ({"options": {"config": "serve.yaml"}}, "max-model-len"),
+        ({"options": {"limit_mm_per_prompt.video": 1}}, "video 0"),
         ({"served_name": "a", "options": {"lora_modules": ["a=/a"]}}, "served-model-name"),
     ],
 )
@@ -91,7 +96,19 @@ async def test_an_older_release_gets_only_the_flags_it_has(tmp_path):
     installed = await vllm_launch.inspect(str(python))
     assert installed.flags == ["trust_request_chat_template"]
     assert installed.libraries["pillow"] == Image.__version__
-    assert "scale-out" not in command(installed=installed)
+    assert "scale-out" not in command(installed=installed) and "model-len" not in command(installed=installed)
+    (tmp_path / "vllm/config").mkdir()
+    (tmp_path / "vllm/config/model.py").write_text("# -1 or 'auto'")
+    assert "--max-model-len -1" in command(installed=await vllm_launch.inspect(str(python)))
+
+
+def test_qwen_vl_is_launched_as_the_vision_model_that_its_config_does_not_name():
+    process = SimpleNamespace(host="127.0.0.1", port=8123, key="the-key")
+    backend = BackendConfig(engine="vllm", model="Qwen/Qwen-VL-Chat")
+    words = vllm_launch.launch(
+        backend, ["python"], vllm_launch.Installation(), process, ["QWenLMHeadModel"]
+    ).command
+    assert words[words.index("--hf-overrides") + 1] == '{"architectures": ["QwenVLForConditionalGeneration"]}'
 
 
 def rendered(dtype="uint8", data=LEVELS, **changes):
