@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from backends.endpoint import Endpoint
-from backends.launch import sharing
+from backends.launch import sharing, tickets
 from backends.launch.process import POLL_SECONDS, Process
 from vlmdiff.runtime.backend import Backend
 from vlmdiff.runtime.pool import BackendPool
@@ -30,8 +31,10 @@ class EngineSharing:
     """
 
     def __init__(self, pool: BackendPool) -> None:
-        endpoints = (endpoint_of(configured.backend) for configured in pool.backends.values())
-        self._processes = {endpoint for endpoint in endpoints if isinstance(endpoint, Process)}
+        endpoints = {endpoint_of(configured.backend): configured for configured in pool.backends.values()}
+        self._processes = {
+            end: configured for end, configured in endpoints.items() if isinstance(end, Process)
+        }
         self._records: dict[Process, tuple[sharing.SharedEngine, Path]] = {}
         self._server = psutil.Process()
         for process in self._processes:
@@ -39,11 +42,17 @@ class EngineSharing:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        task = asyncio.create_task(self._keep_records())
+        grants = (
+            tickets.grant_turns(partial(getattr, process, "identity"), configured)
+            for process, configured in self._processes.items()
+            if process.takes_turns
+        )
+        tasks = [asyncio.create_task(work) for work in (self._keep_records(), *grants)]
         try:
             yield
         finally:
-            task.cancel()
+            for task in tasks:
+                task.cancel()
             for _, record in self._records.values():
                 record.unlink(missing_ok=True)
 
@@ -63,6 +72,7 @@ class EngineSharing:
             state=process.state,
             detail=process.detail,
             log_file=process.log_file.absolute(),
+            takes_turns=process.takes_turns,
         )
         written, old = self._records.get(process, (None, None))
         if shared != written:

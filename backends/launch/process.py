@@ -6,18 +6,19 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from backends.endpoint import Probe, State
 from backends.failures import explain_exit
-from backends.launch import gpus, logs, progress, sharing
+from backends.launch import gpus, logs, progress, sharing, tickets
 from backends.launch.child import Child
 from backends.launch.locks import locked
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError, VlmdiffError
 from vlmdiff.redaction import scrub, secrets_of, without_url_passwords
+from vlmdiff.runtime.scheduler import Priority
 
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
 POLL_SECONDS = 0.2
@@ -26,6 +27,10 @@ STEADY_SECONDS = 60
 """After running this long, earlier failures no longer count."""
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 5, 300
 LOOPBACK = "127.0.0.1"
+_OTHER_TURNS = (
+    "The running server has this engine take turns, and this command does not: name it under [[turns]] in "
+    "the config, or stop the server."
+)
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +58,7 @@ class Process:
         self.shared: sharing.SharedEngine | None = None
         """Set while a running server's engine is used instead of launching one."""
         self.takes_turns = self._suspended = False
+        self._turns_at_server = 0
         self._fixed_port = False
         self._child: Child | None = None
         self._probe: Probe | None = None
@@ -95,7 +101,27 @@ class Process:
             self._set_outcome("failed" if failure else "stopped", failure or why)
 
     def resume(self) -> None:
-        self._suspended, self._supervisor = False, None
+        if self._suspended:
+            self._suspended, self._supervisor = False, None
+
+    @asynccontextmanager
+    async def shared_turn(self, priority: Priority) -> AsyncIterator[bool]:
+        if not (self.may_use_shared and (self._suspended or self._turns_at_server)):
+            yield False
+            return
+        async with tickets.turn_at_server(self.identity, priority) as granted:
+            if not granted:
+                yield False
+                return
+            async with self._changing:
+                self._turns_at_server += 1
+                self.resume()
+            try:
+                yield True
+            finally:
+                self._turns_at_server -= 1
+                if not self._turns_at_server:  # or it would launch its own, out of turn, when the server ends
+                    await self.suspend("It uses the running server's engine, in that one's turns.")
 
     async def _supervise(self, probe: Probe) -> None:
         if self.may_use_shared:
@@ -127,6 +153,10 @@ class Process:
         """Use a local server's engine for as long as there is one."""
         own_key, answered = self.key, time.monotonic()
         while shared := sharing.find(self.identity):
+            if shared.takes_turns and not self.takes_turns:
+                self._set_outcome("failed", _OTHER_TURNS)
+                await asyncio.sleep(POLL_SECONDS)
+                continue
             changed, self.shared, self.port, self.key = shared != self.shared, shared, shared.port, shared.key
             if changed or self.state != "ready":
                 self._set_starting(

@@ -30,6 +30,7 @@ class SharedEngine(Value):
     state: State
     detail: str
     log_file: Path
+    takes_turns: bool = False
 
     def is_live(self) -> bool:
         with suppress(psutil.Error):

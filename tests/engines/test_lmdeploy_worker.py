@@ -1,8 +1,10 @@
 """What is particular to our worker around LMDeploy. The conformance suite covers the settings."""
 
 import json
+import math
 import shutil
 from contextlib import aclosing
+from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer
@@ -121,3 +123,22 @@ async def test_a_model_that_lmdeploy_does_not_know_is_one_plain_sentence(toy, tm
     async with closing(LMDeployWorkerBackend("odd", configs.lmdeploy(folder))) as backend:
         with pytest.raises(EngineError, match=r"^This engine does not support the model's architecture"):
             await backend.ready()
+
+
+async def test_turbominds_logits_become_the_logprobs_of_their_own_tokens(toy):
+    ids = (
+        Tokenizer.from_file(str(toy / "tokenizer.json")).encode("A red square at the top left.<|im_end|>").ids
+    )
+    config = configs.lmdeploy()
+    command = (
+        *(config.command or [python("lmdeploy")]),
+        str(Path(configs.__file__).with_name("turbomind_on_cpu.py")),
+    )
+    config = config.replace(command=command, env=config.env | {"TURBOMIND_ANSWER": json.dumps(ids)})
+    async with closing(LMDeployWorkerBackend("turbomind", config)) as backend:
+        for length in (len(ids), 4):
+            trace = await answer(backend, QUESTION, max_tokens=length)
+            expected = [n + 3 - math.log(math.exp(n + 3) + 2999) for n in range(length)]
+            assert [step.id for step in trace.logprobs] == list(trace.token_ids) == ids[:length]
+            assert [step.logprob for step in trace.logprobs] == pytest.approx(expected, abs=1e-4)
+    assert trace.engine.libraries["backend"] == "turbomind"

@@ -99,7 +99,7 @@ class BackendPool:
         """Start the backends that fit in memory, or all `in_turn`. A failure shows in that one's status."""
 
         async def take_a_turn(engine: Engine) -> None:
-            async with self._turns.turn(engine, lambda: False):
+            async with self.backends[engine.name].slot(Priority.BATCH):
                 pass
 
         chosen: list[Engine] = []

@@ -7,7 +7,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -29,6 +29,9 @@ class Suspendable(Protocol):
         """Stop, and start for nobody until `resume`. It returns when the memory is free."""
 
     def resume(self) -> None: ...
+
+    def shared_turn(self, priority: Priority) -> AbstractAsyncContextManager[bool]:
+        """A turn on a running server's copy of the engine. It gives False if there is none."""
 
 
 @dataclass(eq=False)
@@ -75,6 +78,7 @@ class Turns:
             elif self._swapping is None or self._swapping.done():
                 self._swapping = asyncio.create_task(self._swap_while_wanted())
             await waiter.admitted.wait()
+            engine.process.resume()
             try:
                 await engine.backend.ready()
             finally:
@@ -153,7 +157,6 @@ class Turns:
         why = f"It made way for {engine.name}, and starts again when its turn comes."
         await asyncio.gather(*(other.process.suspend(why) for other in leaving))
         engine.loaded, engine.ready_since = True, math.inf
-        engine.process.resume()
         for waiter in [waiter for waiter in self._waiting if waiter.engine is engine]:
             self._admit(waiter)
 
@@ -176,5 +179,6 @@ class TurnScheduler(Scheduler):
         async with AsyncExitStack() as held:
             with off_the_clock():
                 await held.enter_async_context(super().slot(priority, on_wait))
-                await held.enter_async_context(self._turns.turn(self._engine, is_urgent))
+                if not await held.enter_async_context(self._engine.process.shared_turn(priority)):
+                    await held.enter_async_context(self._turns.turn(self._engine, is_urgent))
             yield

@@ -156,11 +156,13 @@ def test_whatever_is_loaded_together_fits(cards, engines):
     backends = {f"b{i}": BackendConfig(engine=engine, model=str(i)) for i, (engine, _) in enumerate(engines)}
     sizes = {f"b{i}": Checkpoint(gib * GIB, heads=32, kv_heads=8) for i, (_, gib) in enumerate(engines)}
     try:
-        config, _ = place_by_size(Config(backends=backends), machine, sizes)
+        config, remarks = place_by_size(Config(backends=backends), machine, sizes)
     except InputError:
         assert max(gib for _, gib in engines) + 2 > 0.95 * max(left for _, left in free)
     else:
-        assert_fits(config, [gib for _, gib in engines], free)
+        # One share holds on all of an engine's GPUs, and may be too little on the smallest.
+        warned = len({total for total, _ in cards}) > 1 and "tight" in " ".join(remarks)
+        assert_fits(config, [0 if warned else gib for _, gib in engines], free)
 
 
 def read(model):

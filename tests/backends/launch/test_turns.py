@@ -2,21 +2,28 @@
 
 import asyncio
 import json
+import os
 
 import psutil
 import pytest
 
 from backends.defaults import with_defaults
-from backends.launch import checkpoint, cuda
+from backends.launch import checkpoint, cuda, sharing
 from backends.registry import build_pool
-from tests.backends.support import is_gone, script_toml
+from tests.backends.support import answer, is_gone, script_toml, until
 from tests.support.requests import compare
 from tests.support.server import App
 from tests.support.toy import picture, saved
-from vlmdiff.config.file import Config
+from vlmdiff.config.file import Config, load_config
 from vlmdiff.errors import InputError
 from vlmdiff.runs.runner import Runner
+from vlmdiff.runtime.scheduler import Priority
 
+SAYS_ITS_APP = """
+import psutil
+def generate(*_):
+    return f"{psutil.Process().pid} {psutil.Process().parent().ppid()}"
+"""
 TURNS = "[[turns]]\nbackends = {}\n"
 
 
@@ -60,6 +67,28 @@ def test_doctor_starts_each_in_its_turn_and_keeps_a_failure(tmp_path):
     states = {backend["name"]: backend["status"]["state"] for backend in report["backends"]}
     assert states == {"a": "ready", "b": "failed", "c": "stopped"} and said.returncode == 2
     assert all(backend["log"] for backend in report["backends"]) and "take turns" in report["notice"]
+
+
+async def test_a_command_beside_a_server_waits_for_the_servers_turns(tmp_path, monkeypatch):
+    config = "".join(script_toml(tmp_path, name, SAYS_ITS_APP) for name in "ab") + TURNS.format(["a", "b"])
+    with App(tmp_path, config) as app:
+        monkeypatch.setenv("VLMDIFF_HOME", app.env["VLMDIFF_HOME"])
+        pool = build_pool(load_config(tmp_path / "vlmdiff.toml"))
+        await until(
+            lambda: all(sharing.find(each.backend.endpoint.identity) for each in pool.backends.values())
+        )
+
+        async def ask(name):
+            async with pool.get(name).slot(Priority.INTERACTIVE):
+                return tuple(map(int, (await answer(pool.get(name).backend)).text.split()))
+
+        try:
+            (first, its_app), (second, _) = await ask("b"), await ask("a")
+            assert its_app == app.process.pid and is_gone(first) and (await ask("a"))[0] == second
+            app.kill()
+            assert (await ask("b"))[1] == os.getpid()
+        finally:
+            await pool.close()
 
 
 def test_only_launched_backends_can_take_turns():

@@ -60,7 +60,7 @@ def vllm(model=None, **changes):
 
 
 def lmdeploy(model=None, **changes):
-    # The stand-in covers the PyTorch backend only, and only its logprobs can be compared.
+    # The stand-in covers the PyTorch backend only.
     options = {
         "backend": "pytorch",
         "max_batch_size": 2,

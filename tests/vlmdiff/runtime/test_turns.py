@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import nullcontext
 
 import pytest
 
@@ -44,6 +45,9 @@ class Loading(FakeBackend):
 
     def resume(self):
         self.suspended = False
+
+    def shared_turn(self, priority):
+        return nullcontext(False)
 
 
 class Machine:
