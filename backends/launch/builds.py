@@ -13,7 +13,7 @@ from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
 
 # gptqmodel's floor keeps uv from settling on an old release, which has no AWQ.
-QUANTIZER_PACKAGES = {
+QUANTIZER_PACKAGES: dict[str, dict[str, tuple[str, ...]]] = {
     "transformers": {
         "awq": ("gptqmodel>=7.6",),
         "gptq": ("gptqmodel>=7.6", "optimum>=2.3"),

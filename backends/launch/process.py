@@ -92,7 +92,7 @@ class Process:
 
     def take_turns(self) -> None:
         self.takes_turns = self._suspended = True
-        self.detail = "It takes turns in memory with other engines, and starts when its turn comes."
+        self.detail = "It takes turns in memory with other engines, and starts when its turn comes"
 
     async def suspend(self, why: str) -> None:
         async with self._changing:
@@ -121,7 +121,7 @@ class Process:
             finally:
                 self._turns_at_server -= 1
                 if not self._turns_at_server:  # or it would launch its own, out of turn, when the server ends
-                    await self.suspend("It uses the running server's engine, in that one's turns.")
+                    await self.suspend("It uses the running server's engine, in that one's turns")
 
     async def _supervise(self, probe: Probe) -> None:
         if self.may_use_shared:

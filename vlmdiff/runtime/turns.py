@@ -154,7 +154,7 @@ class Turns:
         leaving = self._in_the_way(engine)
         for other in leaving:
             other.loaded = False
-        why = f"It made way for {engine.name}, and starts again when its turn comes."
+        why = f"It made way for {engine.name}, and starts again when its turn comes"
         await asyncio.gather(*(other.process.suspend(why) for other in leaving))
         engine.loaded, engine.ready_since = True, math.inf
         for waiter in [waiter for waiter in self._waiting if waiter.engine is engine]:

@@ -50,9 +50,10 @@ class Request:
 
 def pipeline(*args, build=lmdeploy.pipeline, **kwargs):
     pipe = build(*args, **kwargs)
-    importlib.import_module("lmdeploy.turbomind")._tm = mock.MagicMock()
+    importlib.import_module("lmdeploy.turbomind")._tm = mock.MagicMock()  # None without a GPU
     turbomind = importlib.import_module("lmdeploy.turbomind.turbomind")
 
+    turbomind._tm = mock.MagicMock()
     turbomind._np_dict_to_tm_dict = turbomind._tm_dict_to_torch_dict = dict
     pipe.backend_config = config = lmdeploy.TurbomindEngineConfig(session_len=512, enable_metrics=False)
     model = mock.Mock(engine_config=config, **{"model_comm.create_request": Request})
