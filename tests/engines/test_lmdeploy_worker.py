@@ -1,5 +1,6 @@
 """What is particular to our worker around LMDeploy. The conformance suite covers the settings."""
 
+import asyncio
 import json
 import math
 import shutil
@@ -135,7 +136,7 @@ async def test_turbominds_logits_become_the_logprobs_of_their_own_tokens(toy):
         str(Path(configs.__file__).with_name("turbomind_on_cpu.py")),
     )
     config = config.replace(command=command, env=config.env | {"TURBOMIND_ANSWER": json.dumps(ids)})
-    async with closing(LMDeployWorkerBackend("turbomind", config)) as backend:
+    async with closing(LMDeployWorkerBackend("turbomind", config)) as backend, asyncio.timeout(240):
         for length in (len(ids), 4):
             trace = await answer(backend, QUESTION, max_tokens=length)
             expected = [n + 3 - math.log(math.exp(n + 3) + 2999) for n in range(length)]

@@ -55,7 +55,9 @@ def pipeline(*args, build=lmdeploy.pipeline, **kwargs):
 
     turbomind._tm = mock.MagicMock()
     turbomind._np_dict_to_tm_dict = turbomind._tm_dict_to_torch_dict = dict
-    pipe.backend_config = config = lmdeploy.TurbomindEngineConfig(session_len=512, enable_metrics=False)
+    pipe.backend_config = config = lmdeploy.TurbomindEngineConfig(
+        session_len=512, max_batch_size=1, enable_metrics=False
+    )
     model = mock.Mock(engine_config=config, **{"model_comm.create_request": Request})
     pipe.async_engine.engine.create_instance = lambda *_: turbomind.TurboMindInstance(model)
     pipe.async_engine.session_mgr.build_request_handle_pool(pipe.async_engine.engine, 1)
