@@ -33,8 +33,16 @@ def with_defaults(config: Config) -> tuple[Config, str]:
     check_keys(config)
     checkpoints = _checkpoints(config) if devices else {}
     config, on_versions = _with_last_versions(config, checkpoints)
+    config, on_own_code = _with_versions_for_own_code(config)
     config, on_memory = place_by_size(config, devices, checkpoints)
-    remarks = [notice, *on_versions, *_on_the_driver(config), *map(_on_turns, config.turns), *on_memory]
+    remarks = [
+        notice,
+        *on_versions,
+        *on_own_code,
+        *_on_the_driver(config),
+        *map(_on_turns, config.turns),
+        *on_memory,
+    ]
     return config, " ".join(dict.fromkeys(filter(None, remarks)))
 
 
@@ -59,6 +67,23 @@ def _with_last_versions(config: Config, checkpoints: dict[str, Checkpoint]) -> t
             remarks.append(
                 f"{spec.title} dropped {backend.model} after {lasts[0]}, so that release is used for it. "
                 "Set version to choose another."
+            )
+    return config.replace(backends=backends), remarks
+
+
+def _with_versions_for_own_code(config: Config) -> tuple[Config, list[str]]:
+    """Under a later major version such code can load and still compute wrongly, so that is not tried first."""
+    backends, remarks = dict(config.backends), []
+    for name in config.backends:
+        backend = config.backend(name)
+        chosen = backend.version or backend.python or backend.command
+        if backend.engine != "transformers" or not backend.trust_remote_code or chosen:
+            continue
+        if (code := checkpoint_of(backend).own_code) and code.older_transformers:
+            backends[name] = backends[name].replace(version=code.older_transformers)
+            remarks.append(
+                f"The code of {backend.model} was written for transformers {code.older_transformers}, so that "
+                "release is used for it. Set version to choose another."
             )
     return config.replace(backends=backends), remarks
 

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from importlib import metadata
 
-from backends.launch import cuda, gpus
+from backends.launch import cuda, gpus, own_code
 from backends.launch.checkpoint import Checkpoint
 from backends.spec import Package
 from vlmdiff.config.backend import BackendConfig
@@ -36,10 +36,12 @@ class Build:
     torch_backend: str | None = None
     quantization: str | None = None
     extra_packages: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    """What the model's own code imports, which is among `extra_packages`."""
 
     @property
     def suffix(self) -> str:
-        return "".join(f"-{part}" for part in (self.torch_backend, self.quantization) if part)
+        return "".join(f"-{part}" for part in (self.torch_backend, self.quantization, *self.imports) if part)
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -50,9 +52,12 @@ def build_for(engine: str, package: Package, config: BackendConfig, checkpoint: 
     """Raises EngineError if no build of the engine can use the GPUs. It blocks."""
     packages = QUANTIZER_PACKAGES.get(engine, {}).get(checkpoint.quantization or "", ()) * config.weights
     backend = torch_backend(engine, package, config)
-    if not (backend or config.version or package.version) and all(map(_is_installed, packages)):
+    runs_its_code = checkpoint.own_code if config.trust_remote_code and engine == "transformers" else None
+    imports = runs_its_code.imports if runs_its_code else ()
+    extras = (*packages, *(own_code.PACKAGES[name] for name in imports))
+    if not (backend or config.version or package.version) and all(map(_is_installed, extras)):
         return Build()
-    return Build(backend, checkpoint.quantization if packages else None, packages)
+    return Build(backend, checkpoint.quantization if packages else None, extras, imports)
 
 
 def torch_backend(engine: str, package: Package, config: BackendConfig) -> str | None:

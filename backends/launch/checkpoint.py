@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from backends.launch.own_code import OwnCode, own_code_of
 from backends.vocabulary import model_json
 from vlmdiff.config.backend import BackendConfig
 
@@ -32,6 +33,7 @@ class Checkpoint:
     cached_values: int = 0
     """How many numbers one token adds to the KV cache."""
     context: int | None = None
+    own_code: OwnCode | None = None
 
 
 def checkpoint_of(backend: BackendConfig) -> Checkpoint:
@@ -52,6 +54,7 @@ def _read(model: str, revision: str | None, into: Future[Checkpoint]) -> None:
     try:
         if config := model_json(model, revision, "config.json"):
             facts |= _shape(config)
+            facts["own_code"] = own_code_of(model, revision, config)
             facts |= _size(model, revision)
     except Exception as error:  # the engine will say what is wrong with the model
         log.info("Cannot read the checkpoint of %s: %s", model, error)

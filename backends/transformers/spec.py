@@ -1,9 +1,11 @@
 from backends.spec import LAUNCH_KEYS, WORKER_KEYS, EngineSpec, Keys, Package
 
+_COMPANIONS = ("torch", "torchvision", "accelerate", "pillow", "llguidance", "num2words")
+
 SPEC = EngineSpec(
     title="transformers",
     backend="backends.transformers.backend:TransformersBackend",
     keys=Keys(WORKER_KEYS, {*LAUNCH_KEYS, "version", "device", "attention", "weights"}),
-    package=Package(None, ("torch", "torchvision", "accelerate", "pillow", "llguidance", "num2words")),
+    package=Package(None, (*_COMPANIONS, "protobuf", "sentencepiece", "tiktoken")),
     gpu_defaults={"hf": {}},
 )

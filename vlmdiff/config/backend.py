@@ -123,6 +123,14 @@ class BackendConfig(Value):
         shown: dict[str, Any] = without_secrets(self.model_dump(mode="json", exclude_defaults=True))
         return shown
 
+    def was(self, stored: dict[str, Any]) -> bool:
+        """Whether a run's `public` config is this one. Placement follows the free memory, and may change."""
+        return without_placement(self.public()) == without_placement(stored)
+
+
+def without_placement(config: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key not in ("gpus", "memory_share")}
+
 
 def _where_it_belongs(key: str) -> str:
     if key == "api_key":

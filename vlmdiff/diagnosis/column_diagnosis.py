@@ -11,6 +11,7 @@ from vlmdiff.diagnosis.explain.findings import findings
 from vlmdiff.diagnosis.replay.drift import usable_steps
 from vlmdiff.diagnosis.verdict import NO_MEMORY, judge
 from vlmdiff.errors import EngineError, OutOfMemoryError
+from vlmdiff.runtime.deadlines import work_timeout
 from vlmdiff.schema.findings import Drift, Finding
 from vlmdiff.schema.run import Result
 
@@ -89,7 +90,7 @@ class ColumnDiagnosis:
         )
         self.harness.open_budget()
         try:
-            async with asyncio.timeout(seconds):
+            async with work_timeout(seconds):
                 await investigation.run()
         except TimeoutError:
             note = f"The experiments on {name} ran out of time. Raise diagnosis.seconds to go further."

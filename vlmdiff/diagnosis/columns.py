@@ -71,7 +71,7 @@ async def _evidence(run: Run, result: Result, pool: BackendPool) -> ColumnEviden
         asked.decoding,
         vocabulary,
         configured.backend.capabilities.fixes if configured else {},
-        configured if configured and configured.config.public() == result.config else None,
+        configured if configured and configured.config.was(result.config) else None,
         spelled=bool(spelled),
     )
 

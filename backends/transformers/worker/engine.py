@@ -10,6 +10,7 @@ import transformers
 from ...workers.server import Channel, Engine, Json, Report
 from . import loading
 from .answer import Answer, as_ids
+from .chat.engine import ChatEngine
 from .inputs import InputMaker, Inputs
 from .model_engine import Forcing, ModelEngine, describe
 from .replay import extended
@@ -24,15 +25,19 @@ def load(settings: Json, report: Report) -> Engine:
     checkpoint = loading.Checkpoint(settings)
     if not settings.get("weights", True):
         return ProcessorEngine(checkpoint.processor(), checkpoint.config(), settings)
-    if not checkpoint.has_own_code:
-        processor = checkpoint.processor()
+    engine = _with_weights(checkpoint, settings)
+    engine.notes = checkpoint.notes
+    return engine
+
+
+def _with_weights(checkpoint: loading.Checkpoint, settings: Json) -> "TransformersEngine | ChatEngine":
+    if checkpoint.is_standard:
+        processor = checkpoint.processor()  # first, as it is the quicker to say that this is no such model
         return TransformersEngine(checkpoint.model(), processor, settings)
     model = checkpoint.model()
-    if checkpoint.is_standard or not hasattr(model, "chat"):
-        return TransformersEngine(model, checkpoint.processor(), settings)
-    from .chat.engine import ChatEngine
-
-    return ChatEngine(model, checkpoint.tokenizer(), settings)
+    if hasattr(model, "chat"):
+        return ChatEngine(model, checkpoint.tokenizer(), settings)
+    return TransformersEngine(model, checkpoint.processor(), settings)
 
 
 def _input_maker(processor: Any, config: Any, settings: Json) -> InputMaker:
@@ -87,7 +92,8 @@ class TransformersEngine(ModelEngine):
     def generate(self, job: Json, channel: Channel) -> None:
         with self.model_for(channel):
             inputs = self.inputs.make(job)
-            channel.send(evidence={"engine": self.info, **self.inputs.prompt_evidence(inputs)})
+            self.introduce(channel)
+            channel.send(evidence=self.inputs.prompt_evidence(inputs))
             answer = Answer(job, channel, self.tokenizer, self.end_ids, self.room_after(len(inputs.ids)))
             with answer.options_for(self.model) as options:
                 self.model.generate(**self._on_device(inputs, self.dtype), **options)

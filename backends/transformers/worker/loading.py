@@ -1,5 +1,7 @@
 """Loading a checkpoint's parts, with transformers' classes or with the code that comes with it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,6 +19,8 @@ class Checkpoint:
         self._settings, self._name = settings, settings["model"]
         self._source = {key: settings[key] for key in ("revision", "trust_remote_code")}
         stated, _ = transformers.PretrainedConfig.get_config_dict(self._name, revision=settings["revision"])
+        self._stated = stated
+        self.notes: list[str] = []
         own = [name for name in _OWN_CLASSES if name in stated.get("auto_map", {})]
         built_in = getattr(
             transformers.models.auto.modeling_auto, "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES", {}
@@ -53,8 +57,42 @@ class Checkpoint:
         if settings["memory_share"] and torch.cuda.is_available():
             for device in range(torch.cuda.device_count()):
                 torch.cuda.set_per_process_memory_fraction(float(settings["memory_share"]), device)
-        loader = getattr(transformers, self._class)
-        return loader.from_pretrained(self._name, **self._source, **options | settings["options"]).eval()
+        options |= self._awq_options() | settings["options"] | {"output_loading_info": True}
+        with _flash_attention_optional():
+            model, loaded = getattr(transformers, self._class).from_pretrained(
+                self._name, **self._source, **options
+            )
+        if missing := sorted(loaded["missing_keys"]):
+            self.notes.append(
+                f"The checkpoint lacks {len(missing):,} of this model's tensors, such as {missing[0]}, so "
+                "transformers made them up. Its answers may be the wrong ones."
+            )
+        return model.eval()
+
+    def _awq_options(self) -> Json:
+        """AWQ names the modules that it left alone by a part of their path, and transformers by its start.
+
+        Left as it is, a vision tower named `visual` is taken for a quantised one, and gets random weights.
+        """
+        quantization = self._stated.get("quantization_config") or {}
+        if quantization.get("quant_method") != "awq" or not quantization.get("modules_to_not_convert"):
+            return {}
+        config, names = self.config(), quantization["modules_to_not_convert"]
+        anywhere = [*names, *(rf".*\.{name}" for name in names)]
+        config.quantization_config = quantization | {"modules_to_not_convert": anywhere}
+        return {"config": config}
+
+
+@contextmanager
+def _flash_attention_optional() -> Iterator[None]:
+    """Older releases demand each package that a model's code imports, even one that it can do without."""
+    modules = transformers.dynamic_module_utils
+    imports_of = modules.get_imports
+    modules.get_imports = lambda file: [name for name in imports_of(file) if name != "flash_attn"]
+    try:
+        yield
+    finally:
+        modules.get_imports = imports_of
 
 
 def _device(device: str) -> str:

@@ -39,6 +39,8 @@ class ModelEngine:
         config = config.get_text_config() if hasattr(config, "get_text_config") else config
         self._context = getattr(config, "max_position_embeddings", None) or 2**31
         self.reroute = self._reroute if has_experts(model.config.to_dict()) else None
+        self.notes: list[str] = []
+        """Shown beside each of its answers."""
         self._lock = threading.Lock()
         self._channel: Channel | None = None
         for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):
@@ -54,6 +56,9 @@ class ModelEngine:
                 yield
             finally:
                 self._channel = None
+
+    def introduce(self, channel: Channel) -> None:
+        channel.send(evidence={"engine": self.info, "notes": self.notes})
 
     def room_after(self, prompt_length: int) -> int:
         if prompt_length >= self._context:

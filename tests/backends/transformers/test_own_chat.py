@@ -23,7 +23,7 @@ from vlmdiff.transforms.overrides import Overrides
 
 PHOTO, QUESTION = small_photo(0), "Describe the image."
 PROMPTS = {
-    "internvl_chat": "<|im_start|>system\nYou are a stand-in.<|im_end|>\n<|im_start|>user\n<img><IMG_CONTEXT></img>\nD",
+    "internvl_chat": "You are a stand-in.<|im_end|>\n<|im_start|>user\n<img><IMG_CONTEXT></img>\nD",
     "xcomposer2": "Be kind.[UNUSED_TOKEN_145]\n[UNUSED_TOKEN_146]user\n<ImageHere>",
     "minicpmv_chat": f"<|im_start|>user\n{'<image><image></image>' * 3}\nDescribe",
     "qwen_vl": "assistant.<|im_end|>\n<|im_start|>user\nPicture 1: <img><imgpad></img>\nDescribe",

@@ -14,6 +14,7 @@ from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
 from vlmdiff.diff.tiles import comparable
 from vlmdiff.errors import EngineError, OutOfMemoryError
 from vlmdiff.runtime.backend import Precision, Rerouting, Scored
+from vlmdiff.runtime.deadlines import work_timeout
 from vlmdiff.runtime.generation import Generation
 from vlmdiff.runtime.pool import BackendPool, ConfiguredBackend
 from vlmdiff.runtime.reconstruction import with_token_text
@@ -131,7 +132,7 @@ class Harness:
         # One request that hangs must leave time for the others.
         patience = max(self._pool.config.diagnosis.seconds / 5, 3 * (column.result.timings.total or 0))
         try:
-            async with asyncio.timeout(patience):
+            async with work_timeout(patience):
                 await answer.produce(job, self.priority)
         except TimeoutError:
             raise EngineError(f"{column.name} gave no answer in {patience:.3g} s.") from None
@@ -270,8 +271,7 @@ class Harness:
 
     async def _call(self, work: Callable[[ConfiguredBackend], Awaitable[Outcome]]) -> Outcome:
         configured = self._configured(self.reference)
-        await configured.backend.ready()
-        async with configured.scheduler.slot(self.priority):
+        async with configured.slot(self.priority):
             try:
                 async with asyncio.timeout(configured.config.timeout):
                     return await work(configured)

@@ -61,7 +61,7 @@ def choose_column(run: Run, pool: BackendPool, name: str | None) -> str:
         raise InputError(f"{name} has no mismatch to reduce.")
     for column in (name, run.reference):
         configured = pool.backends.get(run.request.column(column).backend or "")
-        if configured is None or configured.config.public() != run.result(column).config:
+        if configured is None or not configured.config.was(run.result(column).config):
             raise InputError(
                 f"The config of {column} has changed since this run. Run it again, and reduce the new run."
             )

@@ -142,7 +142,8 @@ class ChatEngine(ModelEngine):
         texts: list[str] = []
 
         def proceed(prompt: Prompt, generate: Callable[..., Any]) -> Any:
-            channel.send(evidence={"engine": self.info, **self._evidence(prompt, job)})
+            self.introduce(channel)
+            channel.send(evidence=self._evidence(prompt, job))
             answer = Answer(job, channel, self.tokenizer, self._end_ids, self.room_after(len(prompt.ids)))
             with answer.options_for(self.language_model) as options:
                 output = generate(**prompt.tensors, **options)
