@@ -5,12 +5,9 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel
-
+from vlmdiff.diff.matching import Match, matches
 from vlmdiff.schema.trace import Trace
 
-_MAX_WORK = 4e9
-"""Above this product of lengths, everything between the common prefix and suffix is one change."""
 _MIN_IMAGE_TOKENS = 16
 """When the image token is unknown, a run of one ID that is this long counts as an image."""
 
@@ -45,20 +42,14 @@ def changes(reference: Sequence[Hashable], candidate: Sequence[Hashable]) -> lis
         return []
     end = first_difference(reference[start:][::-1], candidate[start:][::-1]) or 0
     left, right = reference[start : len(reference) - end], candidate[start : len(candidate) - end]
-    if len(left) * len(right) > _MAX_WORK:
-        return [Change(slice(start, len(reference) - end), slice(start, len(candidate) - end))]
     numbers: dict[Hashable, int] = {}  # RapidFuzz compares hashes, and hash(-1) is hash(-2)
     coded = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (left, right))
-    found = []
-    for same, group in itertools.groupby(Indel.opcodes(*coded), lambda edit: edit.tag == "equal"):
-        if not same:
-            edits = list(group)
-            found.append(
-                Change(
-                    slice(start + edits[0].src_start, start + edits[-1].src_end),
-                    slice(start + edits[0].dest_start, start + edits[-1].dest_end),
-                )
-            )
+    found, at, other = [], start, start
+    for match in itertools.chain(matches(*coded), [Match(len(left), len(right), 0)]):
+        here, there = start + match.left, start + match.right
+        if (at, other) != (here, there):
+            found.append(Change(slice(at, here), slice(other, there)))
+        at, other = here + match.length, there + match.length
     return found
 
 
