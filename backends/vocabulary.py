@@ -139,7 +139,8 @@ class ModelVocabulary:
         )
 
     def encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        # Unlike `encode`, this releases the GIL.
+        return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool) -> str:
         return str(self._tokenizer.decode([i for i in ids if 0 <= i < 2**32], skip_special_tokens))

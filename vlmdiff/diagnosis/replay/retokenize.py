@@ -1,32 +1,57 @@
-"""Finding the tokens behind an answer that came as text alone."""
+"""Finding the tokens behind an answer that came as text alone. Call these off the event loop."""
 
+import itertools
 from collections.abc import Sequence
 
 from vlmdiff.diagnosis.replay.drift import margins
 from vlmdiff.runtime.backend import Scored, Vocabulary
 
 _CLEAR_MARGIN = 0.5
+_STRIDE = 64
+_MOST_PENDING = 32
+"""Tokens that may pass before one ends on a whole character."""
 
 
 def first_guess(text: str, reference: Sequence[int], vocabulary: Vocabulary) -> list[int] | None:
     """The reference's own tokens for as long as they spell the text, and then the tokenizer's."""
     text = text.replace("\r\n", "\n").strip()
-
-    def spelled(count: int) -> str | None:
-        forms = (vocabulary.decode(reference[:count], skip).lstrip() for skip in (False, True))
-        return next((form for form in forms if text.startswith(form)), None)
-
-    count = 0
-    while (
-        count < len(reference)
-        and reference[count] not in vocabulary.end_ids
-        and spelled(count + 1) is not None
-    ):
-        count += 1
-    tokens = [*reference[:count], *vocabulary.encode(text[len(spelled(count) or "") :])]
-    if not _spells(tokens, text, vocabulary):
-        tokens = vocabulary.encode(text)
+    shown = list(itertools.takewhile(lambda token: token not in vocabulary.end_ids, reference))
+    skips = (False,) if vocabulary.special_ids.isdisjoint(shown) else (False, True)
+    count, length = max(_shared_start(text, shown, vocabulary, skip) for skip in skips)
+    tokens = _continued(shown[:count], text[length:], vocabulary)
+    if _spells(tokens, text, vocabulary):
+        return tokens or None
+    tokens = vocabulary.encode(text)
     return tokens if tokens and _spells(tokens, text, vocabulary) else None
+
+
+def _shared_start(text: str, tokens: Sequence[int], vocabulary: Vocabulary, skip: bool) -> tuple[int, int]:
+    """How many of the tokens spell the start of the text, and how many characters that is.
+
+    Each stretch is decoded after the one before it, because a decoder treats the start of a text apart.
+    """
+    context = count = length = 0
+    for stride in (_STRIDE, 1):
+        while count < len(tokens):
+            before, first = vocabulary.decode(tokens[context:count], skip), min(count + stride, len(tokens))
+            for end in range(first, min(first + _MOST_PENDING, len(tokens) + 1)):
+                decoded = vocabulary.decode(tokens[context:end], skip)
+                new = decoded[len(before) :] if length else decoded.lstrip()
+                fits = decoded.startswith(before) and text.startswith(new, length)
+                if fits or not decoded.endswith("\ufffd"):
+                    break
+            if not fits:
+                break
+            context, count, length = count if new else context, end, length + len(new)
+    return count, length
+
+
+def _continued(tokens: list[int], text: str, vocabulary: Vocabulary) -> list[int]:
+    """SentencePiece puts a space before a text. The rest of one is encoded after a newline, which takes it."""
+    newline = vocabulary.encode("\n")
+    if tokens and len(newline) > 1 and (both := vocabulary.encode(f"\n{text}"))[: len(newline)] == newline:
+        return tokens + both[len(newline) :]
+    return tokens + vocabulary.encode(text)
 
 
 def _spells(tokens: Sequence[int], text: str, vocabulary: Vocabulary) -> bool:
@@ -51,4 +76,4 @@ def better_guess(tokens: list[int], scored: Sequence[Scored], vocabulary: Vocabu
         return [*tokens[:at], wanted]
     if not rest.startswith(piece):
         return None
-    return [*tokens[:at], wanted, *vocabulary.encode(rest[len(piece) :])]
+    return _continued([*tokens[:at], wanted], rest[len(piece) :], vocabulary)
