@@ -142,7 +142,7 @@ class StoppingReader(AnswerReader):
             text = delta.text.removesuffix(unwanted) if stops[0] else ""
             delta = self._cut(delta._replace(text=text), stops[0] + 1, delta.token_ids[stops[0]])
         if self.decoding.stop:
-            delta = delta._replace(text=self._stream.advance(self._stream.text + delta.text))
+            delta = delta._replace(text=self._stream.extend(delta.text))
             if (stop := self._stream.stopped_by) is not None:
                 delta = self._cut(delta, self._tokens_up_to(stop, delta.token_ids), stop)
         return delta

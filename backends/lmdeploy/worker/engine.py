@@ -137,7 +137,7 @@ class _Answer:
         self.finish_reason, ids = response.finish_reason, list(response.token_ids or ())
         is_stop_token = self.finish_reason == "stop" and len(ids) == 1
         logprobs = response.logprobs if self.has_logprobs else take_logprobs(private(response, "logits"), ids)
-        new = "" if is_stop_token else self.text.advance(self.text.text + response.text)
+        new = "" if is_stop_token else self.text.extend(response.text)
         if self.text.stopped_by:
             ids = attempt(lambda: self._up_to_stop(ids)) or ids
         self.ids += ids
