@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from ...workers.server import Channel, Json
-from ...workers.text_stream import TextStream
+from ...workers.text_stream import Detokenizer, TextStream
 from .decoding import generation_config, logits_processors
 from .replay import step
 
@@ -32,6 +32,8 @@ class Answer:
         self._config = generation_config(self._decoding, self._ends, room)
         self._most = self._config.max_new_tokens
         self._stream = TextStream(self._decoding["stop"])
+        skip = self._decoding["skip_special_tokens"]
+        self._pieces = Detokenizer(lambda ids: tokenizer.decode(ids, skip_special_tokens=skip))
         self._tokens: list[int] = []
         self._logits: Any = None
 
@@ -71,14 +73,13 @@ class Answer:
             token, new = int(ids[0, -1]), ""
             self._tokens.append(token)
             if token not in self._ends:
-                skip = self._decoding["skip_special_tokens"]
-                new = self._stream.advance(self._tokenizer.decode(self._tokens, skip_special_tokens=skip))
+                new = self._stream.extend(self._pieces.add(token))
             steps = [step(self._logits.float().log_softmax(-1), token)]
             self._channel.send(delta={"text": new, "token_ids": [token], "steps": steps})
         return torch.tensor([self._ended], device=ids.device)
 
     def finish(self) -> str:
-        self._channel.send(delta={"text": self._stream.flush()})
+        self._channel.send(delta={"text": self._stream.extend(self._pieces.flush()) + self._stream.flush()})
         last = self._tokens[-1]
         asked_for = last in self._ends and last not in self._own_ends
         self._channel.send(
