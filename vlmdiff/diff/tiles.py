@@ -1,12 +1,17 @@
-"""Comparing the pixels that two models were given."""
+"""Comparing the pixels that two models were given. A strip at a time, since a tile can be a whole page."""
 
+import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
+from PIL import Image
 
-from vlmdiff.inputs.images import Blobs, open_image
+from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.trace import Pixels, Tile
+from vlmdiff.transforms.tile_files import TileReader, strips
 
 Levels = NDArray[np.float32]
 
@@ -19,26 +24,58 @@ def shapes(pixels: Pixels) -> list[tuple[int, int]]:
     return [(tile.width, tile.height) for tile in pixels.tiles]
 
 
-def levels(pixels: Pixels, tile: Tile, blobs: Blobs, scale: Pixels) -> Levels:
-    """A tile as height x width x channels, in the 0 to 255 levels of `scale`."""
-    stored = np.atleast_3d(np.asarray(open_image(blobs[tile.sha256]), np.float32))
+class Comparison(NamedTuple):
+    mean: float
+    """In levels."""
+    beyond_rounding: float
+    """The share of the pixels."""
+    largest: float = 0
+    maps: tuple[Levels, ...] = ()
+    """For the first tiles, the square root of each pixel's difference, scaled down."""
+
+    @property
+    def same(self) -> bool:
+        """Rounding can move a few pixels by two levels."""
+        return self.beyond_rounding < 1e-4 and self.mean < 0.8
+
+
+def rescaled(picture: Image.Image, pixels: Pixels, scale: Pixels) -> Levels:
+    """Any part or size of one of the tiles of `pixels`, as channels x height x width in `scale`'s levels."""
+    planes = np.array(picture.split(), np.float32)
+    if (pixels.low, pixels.high) == (scale.low, scale.high):
+        return planes
     low, high, scale_low, scale_high = (
-        np.array(side, np.float32) for side in (pixels.low, pixels.high, scale.low, scale.high)
+        np.array(side, np.float32)[:, None, None] for side in (pixels.low, pixels.high, scale.low, scale.high)
     )
     return np.asarray(
-        (stored * (high - low) + 255 * (low - scale_low)) / (scale_high - scale_low), np.float32
+        (planes * (high - low) + 255 * (low - scale_low)) / (scale_high - scale_low), np.float32
     )
+
+
+def levels(pixels: Pixels, tile: Tile, blobs: Blobs, scale: Pixels) -> Levels:
+    """A whole tile as height x width x channels, in the 0 to 255 levels of `scale`."""
+    return rescaled(TileReader(blobs).open(tile.sha256), pixels, scale).transpose(1, 2, 0)
 
 
 def differences(reference: Pixels, candidate: Pixels, blobs: Blobs) -> Iterator[Levels]:
-    """For each tile, each pixel's largest difference over its channels. The shapes must match."""
-    for one, other in zip(reference.tiles, candidate.tiles, strict=True):
-        if one == other and (reference.low, reference.high) == (candidate.low, candidate.high):
-            yield np.zeros((one.height, one.width), np.float32)
+    """For each whole tile, each pixel's largest difference over its channels. The shapes must match."""
+    reader = TileReader(blobs)
+    for at in range(len(reference.tiles)):
+        yield np.concatenate(list(_strip_differences(reference, candidate, at, reader)))
+
+
+def _strip_differences(
+    reference: Pixels, candidate: Pixels, at: int, reader: TileReader, multiple: int = 1
+) -> Iterator[Levels]:
+    one, other = reference.tiles[at], candidate.tiles[at]
+    equal = one == other and (reference.low, reference.high) == (candidate.low, candidate.high)
+    for box in strips((one.width, one.height), multiple):
+        if equal:
+            yield np.zeros((box[3] - box[1], one.width), np.float32)
         else:
-            yield np.abs(
-                levels(reference, one, blobs, reference) - levels(candidate, other, blobs, reference)
-            ).max(axis=2)
+            expected = rescaled(reader.open(one.sha256).crop(box), reference, reference)
+            actual = rescaled(reader.open(other.sha256).crop(box), candidate, reference)
+            yield np.abs(expected - actual).max(axis=0)
 
 
 def comparable(reference: Pixels, candidate: Pixels) -> bool:
@@ -46,20 +83,40 @@ def comparable(reference: Pixels, candidate: Pixels) -> bool:
     return (reference.layout == "opaque") == (candidate.layout == "opaque")
 
 
-def distance(reference: Pixels, candidate: Pixels, blobs: Blobs) -> tuple[float, float] | None:
-    """The mean difference in levels, and the share of pixels beyond rounding. None if the shapes differ."""
+def compare(
+    reference: Pixels, candidate: Pixels, reader: TileReader, maps: int = 0, side: int = 1
+) -> Comparison | None:
+    """None if the shapes differ. The first `maps` tiles get a map that is at least `side` long, or whole."""
     if shapes(reference) != shapes(candidate) or not comparable(reference, candidate):
         return None
-    tolerance = max(_TOLERANCE.get(side.dtype, _ONE_LEVEL) for side in (reference, candidate))
-    total = past = count = 0.0
-    for difference in differences(reference, candidate, blobs):
-        total += float(difference.sum())
-        past += int((difference > tolerance).sum())
-        count += difference.size
-    return total / count, past / count
+    tolerance = max(_TOLERANCE.get(one.dtype, _ONE_LEVEL) for one in (reference, candidate))
+    total = past = count = largest = 0.0
+    drawn = []
+    for at, tile in enumerate(reference.tiles):
+        factor, rows = max(1, max(tile.width, tile.height) // side) if at < maps else 1, []
+        for strip in _strip_differences(reference, candidate, at, reader, factor):
+            total += float(strip.sum())
+            past += int(np.count_nonzero(strip > tolerance))
+            count += strip.size
+            largest = max(largest, float(strip.max()))
+            rows += [np.asarray(Image.fromarray(np.sqrt(strip)).reduce(factor))] if at < maps else []
+        drawn += [np.concatenate(rows)] if rows else []
+    return Comparison(total / count, past / count, largest, tuple(drawn))
+
+
+@cached(LRUCache(64), key=lambda reference, candidate, _: (reference, candidate), lock=threading.Lock())
+def _compared(reference: Pixels, candidate: Pixels, blobs: Blobs) -> Comparison | None:
+    """Several causes ask about one pair, and a tile's name is the hash of its content."""
+    return compare(reference, candidate, TileReader(blobs))
+
+
+def distance(reference: Pixels, candidate: Pixels, blobs: Blobs) -> tuple[float, float] | None:
+    """The mean difference in levels, and the share of pixels beyond rounding. None if the shapes differ."""
+    found = _compared(reference, candidate, blobs)
+    return (found.mean, found.beyond_rounding) if found else None
 
 
 def same_pixels(reference: Pixels, candidate: Pixels, blobs: Blobs) -> bool:
-    """Whether they are equal apart from rounding, which can move a few pixels by two levels."""
-    measured = distance(reference, candidate, blobs)
-    return measured is not None and measured[1] < 1e-4 and measured[0] < 0.8
+    """Whether they are equal apart from rounding."""
+    found = _compared(reference, candidate, blobs)
+    return found is not None and found.same

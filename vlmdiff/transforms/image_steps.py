@@ -15,10 +15,24 @@ Picture = Image.Image
 _ORIENTATION = ExifTags.Base.Orientation
 
 
+def as_rgb(image: Picture) -> Picture:
+    """Pillow's own conversion copies a picture that is RGB already."""
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
 def _ignore_exif(image: Picture) -> Picture:
-    bare = image.copy()
-    bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
-    return bare
+    return _without_metadata(image.copy())
+
+
+def _upright(image: Picture) -> Picture:
+    turned = _without_metadata(ImageOps.exif_transpose(image))
+    turned.getexif().clear()
+    return turned
+
+
+def _without_metadata(image: Picture) -> Picture:
+    image.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return image
 
 
 def _on(colour: str) -> Callable[[Picture], Picture]:
@@ -34,7 +48,7 @@ def _on(colour: str) -> Callable[[Picture], Picture]:
 
 def _colours(change: Callable[[Picture], Picture]) -> Callable[[Picture], Picture]:
     def keeping_alpha(image: Picture) -> Picture:
-        changed = change(image.convert("RGB")).convert("RGB")
+        changed = as_rgb(change(as_rgb(image)))
         if image.has_transparency_data:
             changed.putalpha(image.convert("RGBA").getchannel("A"))
         return changed
@@ -55,11 +69,11 @@ def _jpeg(image: Picture, quality: int) -> Picture:
 
 
 _PLAIN: dict[str, Callable[[Picture], Picture]] = {
-    "upright": lambda image: _ignore_exif(ImageOps.exif_transpose(image)),
+    "upright": _upright,
     "ignore_exif": _ignore_exif,
     "alpha_white": _on("white"),
     "alpha_black": _on("black"),
-    "rgb": lambda image: image.convert("RGB"),  # drops alpha and clips 16 bits, as most loaders do
+    "rgb": as_rgb,  # drops alpha and clips 16 bits, as most loaders do
     "scale_16_bit": to_8_bit,
     **{order: _channels(order) for order in ("bgr", "gbr", "brg", "rbg", "grb")},
     "grey": _colours(ImageOps.grayscale),
@@ -69,7 +83,7 @@ _PLAIN: dict[str, Callable[[Picture], Picture]] = {
     "transpose": lambda image: image.transpose(Image.Transpose.TRANSPOSE),
     "transverse": lambda image: image.transpose(Image.Transpose.TRANSVERSE),
     "crop_square": lambda image: ImageOps.fit(image, (min(image.size),) * 2),
-    "pad_square": lambda image: ImageOps.pad(image.convert("RGB"), (max(image.size),) * 2, color="gray"),
+    "pad_square": lambda image: ImageOps.pad(as_rgb(image), (max(image.size),) * 2, color="gray"),
 }
 _WITH_NUMBER: dict[str, Callable[[Picture, int], Picture]] = {
     "rotate": lambda image, degrees: image.rotate(degrees, expand=True),
@@ -119,5 +133,5 @@ def apply_steps(part: ImagePart, data: bytes, steps: Sequence[str]) -> tuple[Ima
     exif = Image.Exif()
     if orientation != 1:
         exif[_ORIENTATION] = orientation
-    changed = encode(_ignore_exif(image), "PNG", compress_level=1, exif=exif if exif else b"")
+    changed = encode(_without_metadata(image), "PNG", compress_level=1, exif=exif if exif else b"")
     return describe(open_image(changed), changed, part.name, orientation).replace(detail=part.detail), changed

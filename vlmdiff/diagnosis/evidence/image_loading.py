@@ -1,7 +1,6 @@
 """Recognising what a loader did to an image, by comparing its tiles with each way of reading the upload."""
 
 import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,8 @@ from vlmdiff.diagnosis.evidence import prompts
 from vlmdiff.diff import tiles
 from vlmdiff.inputs.images import DEEP_MODES, Blobs, ImagePart, open_image
 from vlmdiff.schema.trace import Pixels
-from vlmdiff.transforms.image_steps import take_steps
+from vlmdiff.transforms.image_steps import as_rgb, take_steps
+from vlmdiff.transforms.tile_files import TileReader
 
 INTENDED = ("upright", "alpha_white", "scale_16_bit")
 """How a person sees the image."""
@@ -50,7 +50,7 @@ def as_steps(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _thumbnail(picture: Image.Image) -> tiles.Levels:
-    return np.asarray(picture.convert("RGB").resize(_THUMBNAIL, Image.Resampling.BILINEAR), np.float32)
+    return np.asarray(as_rgb(picture).resize(_THUMBNAIL, Image.Resampling.BILINEAR), np.float32)
 
 
 def _shrunk(data: bytes) -> Image.Image:
@@ -77,9 +77,9 @@ def _read(image: ImagePart, small: Image.Image, seen: list[tiles.Levels]) -> Rea
     return Reading(best, tile) if distance < _RECOGNISED else None
 
 
-def _readings(pixels: Pixels, images: list[ImagePart], blobs: Blobs) -> Iterator[Reading | None]:
-    seen = [_thumbnail(open_image(blobs[tile.sha256])) for tile in pixels.tiles]
-    return (_read(image, _shrunk(blobs[image.sha256]), seen) for image in images)
+def _thumbnails(sides: tuple[Pixels, ...], blobs: Blobs) -> list[list[tiles.Levels]]:
+    reader = TileReader(blobs)
+    return [[_thumbnail(reader.open(tile.sha256)) for tile in pixels.tiles] for pixels in sides]
 
 
 def readings(case: Case) -> list[tuple[Reading | None, Reading | None]]:
@@ -93,9 +93,9 @@ def readings(case: Case) -> list[tuple[Reading | None, Reading | None]]:
     images = list(case.candidate.conversation.images())[:_MOST_IMAGES]
     if min(len(reference.tiles), len(candidate.tiles)) < len(images):
         return []  # one is missing, and another would pass for it
-    return list(
-        zip(_readings(reference, images, case.blobs), _readings(candidate, images, case.blobs), strict=True)
-    )
+    expected, actual = _thumbnails((reference, candidate), case.blobs)
+    shrunk = ((image, _shrunk(case.blobs[image.sha256])) for image in images)
+    return [(_read(image, small, expected), _read(image, small, actual)) for image, small in shrunk]
 
 
 def pixels_differ(case: Case) -> bool | None:

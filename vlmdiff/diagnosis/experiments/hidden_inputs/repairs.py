@@ -1,5 +1,6 @@
 """Changes to a request that bypass one stage of the candidate, whatever is wrong in that stage."""
 
+import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -33,7 +34,9 @@ def by_overrides(trials: Trials, name: str, change: Overrides) -> Repair:
 async def leaves_pixels(trials: Trials, request: Job, repaired: Job) -> bool:
     """Whether the reference's model gets the same pixels from both, so that only the candidate can differ."""
     before, after = [(await trials.inputs(one, ())).pixels for one in (request, repaired)]
-    return bool(before and after and tiles.same_pixels(before, after, trials.harness.blobs))
+    return bool(
+        before and after and await asyncio.to_thread(tiles.same_pixels, before, after, trials.harness.blobs)
+    )
 
 
 async def lossless(trials: Trials, request: Job) -> Repair | None:
@@ -61,7 +64,8 @@ async def native(trials: Trials, request: Job) -> Repair | None:
             or len(pixels.tiles) != len([*request.conversation.images()])
         ):
             raise EngineError("The reference does not give the model one picture for each image.")
-        return requests.with_images(request, [trials.harness.blobs[tile.sha256] for tile in pixels.tiles])
+        files = [trials.harness.blobs[tile.sha256] for tile in pixels.tiles]
+        return await asyncio.to_thread(requests.with_images, request, files)
 
     try:
         repaired = await apply(request)
