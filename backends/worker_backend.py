@@ -1,5 +1,6 @@
 """The app's side of the worker protocol, which docs/worker-protocol.md describes."""
 
+import asyncio
 import base64
 import json
 from collections.abc import AsyncGenerator, Sequence
@@ -15,6 +16,7 @@ from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from backends.failures import known_cause
 from backends.launch.environments import interpreter
 from backends.launch.process import Launch, Process
+from vlmdiff import long_json
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError, OutOfMemoryError, explain
 from vlmdiff.inputs.images import digest
@@ -23,9 +25,12 @@ from vlmdiff.redaction import scrub, secrets_of
 from vlmdiff.runtime.backend import Precision, Scored, Vocabularies
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import Delta, EngineInfo, Evidence, Step, Update, observed
+from vlmdiff.transforms.tile_files import TileReader
 
 WORKER_MAIN = Path(__file__).parent / "workers" / "main.py"
 RAW_RESPONSE_LINES = 4000
+_LARGE = 100_000
+"""Bytes of JSON. Less is read and written on the event loop, where it takes less time than a thread would."""
 OVERRIDES = ("chat_template", "processor", "ignore_eos")
 _SETTINGS = {
     *("model", "revision", "served_name", "script", "trust_remote_code", "weights"),
@@ -89,7 +94,7 @@ class WorkerBackend(HttpBackend):
         job = self._with_processor(job)
         yield observed(raw_request=wire_job(job, logged=True), support=self._support(job))
         raw: list[str] = []
-        async with aclosing(self._call("generate", wire_job(job))) as lines:
+        async with aclosing(self._call("generate", await _body(job))) as lines:
             async for line in lines:
                 if "delta" in line:
                     delta = line["delta"]
@@ -97,7 +102,7 @@ class WorkerBackend(HttpBackend):
                     token_ids = tuple(delta.get("token_ids", ()))
                     yield Delta(delta.get("text", ""), token_ids, steps, delta.get("reasoning", ""))
                 else:
-                    yield (evidence := read_evidence(line["evidence"]))
+                    yield (evidence := await _evidence(line["evidence"]))
                     if "pixels" in evidence.fields:
                         line["evidence"]["pixels"] = evidence.fields["pixels"].model_dump()
                 if len(raw) < RAW_RESPONSE_LINES:
@@ -113,8 +118,8 @@ class WorkerBackend(HttpBackend):
         return {name: how for name, how in self.capabilities.settings.items() if name not in unused}
 
     async def prepare(self, job: Job) -> Evidence:
-        (line,) = [line async for line in self._call("prepare", wire_job(self._with_processor(job)))]
-        return read_evidence(line["evidence"])
+        (line,) = [line async for line in self._call("prepare", await _body(self._with_processor(job)))]
+        return await _evidence(line["evidence"])
 
     async def score(
         self, job: Job, token_ids: Sequence[int], candidates: Sequence[Sequence[int]], precision: Precision
@@ -129,26 +134,25 @@ class WorkerBackend(HttpBackend):
         candidates: Sequence[Sequence[int]],
         precision: Precision,
     ) -> list[Scored]:
-        body = wire_job(self._with_processor(job)) | {
-            "token_ids": token_ids,
-            "candidates": candidates,
-            "precision": precision,
-        }
+        forced = {"token_ids": token_ids, "candidates": candidates, "precision": precision}
+        body = await _body(self._with_processor(job), **forced)
         try:
             (line,) = [line async for line in self._call(method, body)]
         except EngineError as error:
             if known_cause(str(error)) == known_cause("out of memory"):
                 raise OutOfMemoryError(str(error)) from None
             raise
-        return [Scored(_step(step), dict(pairs), normaliser) for step, pairs, normaliser in line["scored"]]
+        return await asyncio.to_thread(_scored, line["scored"])
 
-    async def _call(self, method: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
-        url, headers = f"{self.endpoint.url}/{method}", authorization(self.endpoint)
+    async def _call(self, method: str, body: bytes) -> AsyncGenerator[dict[str, Any], None]:
+        url = f"{self.endpoint.url}/{method}"
+        headers = {"Content-Type": "application/json", **authorization(self.endpoint)}
         try:
-            async with self.client.stream("POST", url, json=body, headers=headers) as response:
+            async with self.client.stream("POST", url, content=body, headers=headers) as response:
                 _check(response)
                 async for text in response.aiter_lines():
-                    line = json.loads(text)
+                    large = len(text) > _LARGE
+                    line = await asyncio.to_thread(long_json.loads, text) if large else json.loads(text)
                     if "error" in line:
                         said = scrub(line["error"], secrets_of(self.config.env, self.config.options))
                         raise EngineError(known_cause(said) or said)
@@ -167,6 +171,22 @@ def _check(response: httpx.Response) -> None:
         raise EngineError(f"The server answered HTTP {response.status_code}. Is it a vlmdiff worker?")
 
 
+async def _body(job: Job, **more: Any) -> bytes:
+    def write() -> bytes:
+        return long_json.dumps(wire_job(job) | more)
+
+    images = sum(len(job.blobs[image.sha256]) for image in job.conversation.images())
+    return await asyncio.to_thread(write) if more or job.pixels or images > _LARGE else write()
+
+
+async def _evidence(fields: dict[str, Any]) -> Evidence:
+    return await asyncio.to_thread(read_evidence, fields) if fields.get("pixels") else read_evidence(fields)
+
+
+def _scored(rows: list[Any]) -> list[Scored]:
+    return [Scored(_step(step), dict(pairs), normaliser) for step, pairs, normaliser in rows]
+
+
 def _step(raw: list[Any]) -> Step:
     token, logprob, top = raw
     return Step(token, logprob, tuple((candidate, value) for candidate, value in top))
@@ -182,7 +202,8 @@ def wire_job(job: Job, logged: bool = False) -> dict[str, Any]:
     }
     transplants: dict[str, Any] = {"prompt": job.prompt, "prompt_token_ids": job.prompt_token_ids}
     if job.pixels and not logged:
-        tiles = [{"png": base64.b64encode(job.blobs[tile.sha256]).decode()} for tile in job.pixels.tiles]
+        files = map(TileReader(job.blobs).plain_png, (tile.sha256 for tile in job.pixels.tiles))
+        tiles = [{"png": base64.b64encode(data).decode()} for data in files]
         transplants["pixels"] = job.pixels.model_dump() | {"tiles": tiles}
     return body | {name: value for name, value in transplants.items() if value is not None}
 
@@ -194,8 +215,8 @@ def read_evidence(fields: dict[str, Any]) -> Evidence:
         tiles = []
         for tile in pixels["tiles"]:
             data = base64.b64decode(tile["png"])
-            blobs[digest(data)] = data
-            tiles.append({"sha256": digest(data), "width": tile["width"], "height": tile["height"]})
+            blobs[name := digest(data)] = data
+            tiles.append({"sha256": name, "width": tile["width"], "height": tile["height"]})
         fields = fields | {"pixels": pixels | {"tiles": tiles}}
     try:
         return observed(blobs, **fields)

@@ -13,6 +13,7 @@ from storage.schema import runs as tables
 from vlmdiff.errors import NotFoundError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.schema.run_json import read_result, result_json
 
 PREVIEW_CHARACTERS = 300
 
@@ -67,7 +68,7 @@ def result_columns(result: Result) -> dict[str, object]:
 
 
 def pack_result(result: Result) -> bytes:
-    return zlib.compress(result.model_dump_json().encode(), 3)
+    return zlib.compress(result_json(result), 3)
 
 
 def pack(run: Run) -> dict[str, bytes]:
@@ -104,7 +105,7 @@ def read_run(connection: sa.Connection, seq: int) -> Run:
     if not parts:  # on PostgreSQL, another process can delete it between two statements
         raise NotFoundError("The run has just been deleted.")
     head = json.loads(parts[""])
-    results = [Result.model_validate_json(parts[column["name"]]) for column in head["request"]["columns"]]
+    results = [read_result(parts[column["name"]]) for column in head["request"]["columns"]]
     return Run.model_validate(head | {"results": results})
 
 
