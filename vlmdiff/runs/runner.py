@@ -16,6 +16,7 @@ from vlmdiff.diagnosis import diagnose
 from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError, VlmdiffError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.retrying import until_stored
+from vlmdiff.runs import tile_packing
 from vlmdiff.runs.gpu_quota import NoGpuError, until_refused
 from vlmdiff.runs.live_run import LiveRun
 from vlmdiff.runs.reduction.search import Search
@@ -290,6 +291,12 @@ class Runner:
         tiles = answer.builder.blobs
         if column.as_pasted and result.status == "ok":
             result, tiles = pasted_result(column.replace(pasted=result.text)), {}
+        if result.pixels and tile_packing.is_large(tiles):
+            images = list(run.request.conversation.images())
+            pixels, tiles = await asyncio.to_thread(
+                tile_packing.packed, result.pixels, images, live.blobs | tiles
+            )
+            result = result.replace(pixels=pixels)
         live.blobs |= tiles
         await self._write(live, self.store.save_result, run.id, result, tiles)
         del live.answers[column.name]
