@@ -12,7 +12,7 @@ from ui.compare.drafts import Uploads, draft_of
 from ui.identity import allowance_of, viewer_of
 from ui.report.documents import html_report, markdown_report
 from ui.report.scripts import reproduction_script
-from ui.run.panels import PANELS, render_panel
+from ui.run.panels import PANELS, render_block, render_panel
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import NotFoundError
 from vlmdiff.examples.catalog import example_request
@@ -20,6 +20,7 @@ from vlmdiff.inputs.images import Blobs
 from vlmdiff.runs.reruns import with_fix
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.run import Origin, Run
+from vlmdiff.schema.run_json import run_json
 
 
 async def visible_run(runner: Runner, viewer: Viewer, run_id: str) -> Run:
@@ -84,7 +85,8 @@ def run_routes(runner: Runner) -> APIRouter:
 
     @router.get("")
     async def as_json(request: Request, run_id: str) -> Response:
-        return Response((await find(request, run_id)).model_dump_json(), media_type="application/json")
+        body = await asyncio.to_thread(run_json, await find(request, run_id))
+        return Response(body, media_type="application/json")
 
     @router.get("/draft")
     async def draft(request: Request, run_id: str) -> dict[str, Any]:
@@ -106,10 +108,14 @@ def run_routes(runner: Runner) -> APIRouter:
         await runner.reduce(run.id, backend, viewer.name, [admit], room=allowance.upload)
 
     @router.get("/evidence/{panel}", response_class=HTMLResponse)
-    async def evidence(request: Request, run_id: str, panel: str) -> str:
+    async def evidence(
+        request: Request, run_id: str, panel: str, column: str | None = None, start: int = 0, stop: int = 0
+    ) -> str:
         run = await find(request, run_id)
         if panel not in PANELS:
             raise NotFoundError(f"The panels are: {', '.join(PANELS)}.")
+        if column is not None:
+            return await asyncio.to_thread(render_block, panel, run, column, start, stop)
         blobs = await images(run) if PANELS[panel].needs_images else {}
         return await asyncio.to_thread(render_panel, panel, run, blobs)
 

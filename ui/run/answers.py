@@ -1,5 +1,6 @@
 """The answers, the verdict and the findings."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -46,13 +47,19 @@ async def frames(runs: AsyncIterator[Run]) -> AsyncIterator[dict[str, Any]]:
     async for run in runs:
         progress = [(r.status, r.activity, bool(r.reasoning), r.engine) for r in run.results]
         showing = (progress, run.notes) if run.state == "running" else run
+        if showing is drawn or showing == drawn:
+            html = sent["html"]
+        elif all(result.status == "running" for result in run.results):
+            html = render_answers(run)  # no text is drawn yet, and first tokens must not wait for a thread
+        else:
+            html = await asyncio.to_thread(render_answers, run)
         frame = {
             "id": run.id,
             "state": run.state,
             "depth": run.diagnosis.depth,
             "reference": run.reference,
             "reduction": run.reduction.model_dump(),
-            "html": sent["html"] if showing is drawn or showing == drawn else render_answers(run),
+            "html": html,
             "columns": [
                 {"name": r.backend, "status": r.status, "text": r.text}
                 for r in run.results

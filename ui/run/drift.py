@@ -8,6 +8,7 @@ from vlmdiff.schema.run import Result
 
 LOWEST, HIGHEST = -6, 1
 """Powers of ten."""
+MOST_BARS = 400
 
 
 class Bar(NamedTuple):
@@ -23,18 +24,24 @@ def height(value: float) -> float:
     return round(100 * (power - LOWEST) / (HIGHEST - LOWEST), 1)
 
 
+def tokens_per_bar(result: Result) -> int:
+    return max(1, math.ceil(len(result.drift.by_token if result.drift else ()) / MOST_BARS))
+
+
 def bars(result: Result) -> list[Bar]:
+    """Where a bar stands for several tokens, it shows the worst of them, and an outlier before any other."""
     if result.drift is None:
         return []
-    floor = result.drift.floor or math.inf
-    steps = zip(result.logprobs or (), result.drift.by_token, strict=False)
-    outliers = set(result.drift.outliers)
+    floor, values, steps = result.drift.floor or math.inf, result.drift.by_token, result.logprobs or ()
+    outliers, width = set(result.drift.outliers), tokens_per_bar(result)
+    places = range(min(len(steps), len(values)))
+    groups = (places[start : start + width] for start in places[::width])
     return [
         Bar(
-            height(value),
-            f"Token {at + 1}, {visible(result.pieces.get(step.id, ''))}: {value:.2g}",
-            value > floor,
+            height(values[at]),
+            f"Token {at + 1}, {visible(result.pieces.get(steps[at].id, ''))}: {values[at]:.2g}",
+            values[at] > floor,
             at in outliers,
         )
-        for at, (step, value) in enumerate(steps)
+        for at in (max(group, key=lambda at: (at in outliers, values[at])) for group in groups)
     ]

@@ -2,17 +2,23 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from ui.rendering import render
-from ui.run import drift, pictures, tokens
+from ui.run import blocks, drift, pictures, tokens
 from ui.run.text import Segment, aligned_prompt
 from vlmdiff.diff.alignment import same_model, special_texts
+from vlmdiff.errors import NotFoundError
 from vlmdiff.inputs.decoding import SETTINGS
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.differences import Stage
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.transforms.tile_files import TileReader
+
+_CHIPS_AT_FIRST = {"prompt_tokens": 4000, "output_tokens": 900}
+"""Over all columns. An output token brings its five likeliest along."""
 
 
 class Panel(NamedTuple):
@@ -32,15 +38,17 @@ def _prompt(run: Run, _: Blobs) -> dict[str, Any]:
     return {"prompts": {r.backend: aligned(r, r.prompt) for r in run.results if r.prompt}}
 
 
-def _prompt_tokens(run: Run, _: Blobs) -> dict[str, Any]:
+def _chips(name: str, run: Run, result: Result) -> list[tokens.Chip]:
     reference = run.result(run.reference)
-    return {"blocks": {r.backend: tokens.in_blocks(tokens.prompt_chips(reference, r)) for r in run.results}}
+    if name == "prompt_tokens":
+        return tokens.prompt_chips(reference, result)
+    return tokens.output_chips(reference, result, run.results)
 
 
-def _output_tokens(run: Run, _: Blobs) -> dict[str, Any]:
-    reference = run.result(run.reference)
-    chips = {r.backend: tokens.output_chips(reference, r, run.results) for r in run.results}
-    return {"blocks": {name: tokens.in_blocks(found) for name, found in chips.items()}}
+def _tokens(name: str, run: Run, _: Blobs) -> dict[str, Any]:
+    allowance = _CHIPS_AT_FIRST[name] // len(run.results)
+    outlines = {r.backend: blocks.outline(_chips(name, run, r), allowance) for r in run.results}
+    return {"blocks": outlines, "likeliest": tokens.likeliest}
 
 
 def _settings(run: Run, _: Blobs) -> dict[str, Any]:
@@ -57,7 +65,8 @@ def _settings(run: Run, _: Blobs) -> dict[str, Any]:
 
 
 def _pixels(run: Run, blobs: Blobs) -> dict[str, Any]:
-    return {"seen": [pictures.tile_view(run.result(run.reference), result, blobs) for result in run.results]}
+    reference, reader = run.result(run.reference), TileReader(blobs)
+    return {"seen": [pictures.tile_view(reference, result, reader) for result in run.results]}
 
 
 def _json(value: object, indent: int | None = None) -> str:
@@ -66,8 +75,8 @@ def _json(value: object, indent: int | None = None) -> str:
 
 PANELS = {
     "prompt": Panel("Prompt", _prompt),
-    "prompt_tokens": Panel("Prompt tokens", _prompt_tokens),
-    "output_tokens": Panel("Output tokens", _output_tokens),
+    "prompt_tokens": Panel("Prompt tokens", partial(_tokens, "prompt_tokens")),
+    "output_tokens": Panel("Output tokens", partial(_tokens, "output_tokens")),
     "settings": Panel("Settings", _settings),
     "pixels": Panel("Pixels", _pixels, lambda run: any(run.request.conversation.images()), True),
     "boxes": Panel("Boxes", lambda *given: {"drawn": pictures.drawn_boxes(*given)}, pictures.boxes_of, True),
@@ -95,3 +104,13 @@ def panels_of(run: Run, private: bool = False) -> dict[str, Panel]:
 def render_panel(name: str, run: Run, blobs: Blobs, live: bool = True) -> str:
     """`live` adds the buttons, which need the app behind them."""
     return render(f"run/{name}.html", run=run, live=live, **PANELS[name].values(run, blobs))
+
+
+def render_block(name: str, run: Run, column: str, start: int, stop: int) -> str:
+    """What a closed block of a token panel holds."""
+    result = next((result for result in run.results if result.backend == column), None)
+    chips = _chips(name, run, result) if result and name in _CHIPS_AT_FIRST else []
+    if not 0 <= start < stop <= len(chips):
+        raise NotFoundError("The run has no such tokens.")
+    block = blocks.opened(chips, start, stop)
+    return render("run/block.html", result=result, block=block, likeliest=tokens.likeliest)

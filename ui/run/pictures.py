@@ -1,7 +1,6 @@
 """The image as each model saw it, and boxes drawn on the original. Pictures are inlined as data URLs."""
 
 import base64
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,8 @@ from vlmdiff.diff import tiles
 from vlmdiff.diff.boxes import Box, find_boxes
 from vlmdiff.inputs.images import Blobs, ImagePart, encode, preview
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.schema.trace import Pixels, Tile
+from vlmdiff.transforms.tile_files import TileReader
 
 MAX_TILES = 20
 SIDE = 320
@@ -41,34 +42,41 @@ def _picture(levels: tiles.Levels) -> str:
     return _data_url(encode(picture, "WEBP", quality=92, method=1))
 
 
+def _tile_picture(pixels: Pixels, tile: Tile, reader: TileReader, scale: Pixels) -> str:
+    small = reader.open(tile.sha256).reduce(max(1, max(tile.width, tile.height) // (2 * SIDE)))
+    return _picture(tiles.rescaled(small, pixels, scale).transpose(1, 2, 0))
+
+
 def _data_url(webp: bytes) -> str:
     return f"data:image/webp;base64,{base64.b64encode(webp).decode()}"
 
 
-def tile_view(reference: Result, result: Result, blobs: Blobs) -> TileView:
+def tile_view(reference: Result, result: Result, reader: TileReader) -> TileView:
     expected, actual = reference.pixels, result.pixels
     if actual is None:
         return TileView(result)
-    measured = tiles.distance(expected, actual, blobs) if expected and result is not reference else None
+    measured, drawn = None, 0 if actual.layout == "opaque" else MAX_TILES
+    if expected and result is not reference:
+        measured = tiles.compare(expected, actual, reader, drawn, 2 * SIDE)
     pictures, maps, notes = [], [], []
     if actual.layout == "opaque":
         notes.append("This model's tensor layout is not known, so it can be compared but not drawn.")
     else:
         scale = expected if expected and tiles.comparable(expected, actual) else actual
-        pictures = [_picture(tiles.levels(actual, tile, blobs, scale)) for tile in actual.tiles[:MAX_TILES]]
+        pictures = [_tile_picture(actual, tile, reader, scale) for tile in actual.tiles[:MAX_TILES]]
         sizes = ", ".join(f"{w}×{h}" for w, h in dict.fromkeys(tiles.shapes(actual)))
         shown = f"; the first {MAX_TILES} are shown" if len(actual.tiles) > MAX_TILES else ""
         notes.append(f"{len(actual.tiles)} tile{'s' * (len(actual.tiles) > 1)} of {sizes}{shown}.")
-    if expected and measured and tiles.same_pixels(expected, actual, blobs):
+    if measured and measured.same:
         notes.append("Equal to the reference's, within rounding.")
-    elif expected and measured:
+    elif measured:
         notes.append(
-            f"{measured[1]:.1%} of the pixels differ; the mean difference is {measured[0]:.2f} of 255."
+            f"{measured.beyond_rounding:.1%} of the pixels differ; "
+            f"the mean difference is {measured.mean:.2f} of 255."
         )
         if pictures:
-            found = list(itertools.islice(tiles.differences(expected, actual, blobs), MAX_TILES))
-            largest = max(1.0, *(float(one.max()) for one in found))
-            maps = [_picture(np.sqrt(one / largest) * 255) for one in found]
+            largest = max(1.0, measured.largest)
+            maps = [_picture(one * np.float32(255 / largest**0.5)) for one in measured.maps]
             notes.append(f"In the map, black is equal and white is {largest:.0f} levels apart.")
     elif expected and result is not reference:
         notes.append("The reference's tiles have other sizes, so there is no difference map.")

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,8 @@ from vlmdiff.diff.alignment import Change, changes, words
 
 Difference = Literal["same", "extra", "missing"]
 
+_ANSWERS_KEPT = 16
+"""A run is drawn again at each step of its diagnosis, with the same answers."""
 _SIGNS = {" ": "·", "\n": "↵", "\t": "→", "\r": "␍"}
 # An answer must not make the reader's browser fetch or open anything.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["image", "link", "autolink"])
@@ -57,6 +60,7 @@ def aligned_prompt(reference: str, prompt: str, specials: set[str]) -> list[Segm
     return segments
 
 
+@lru_cache(_ANSWERS_KEPT)
 def marked_answer(reference: str, answer: str) -> list[Segment]:
     actual = words(answer)
     parts = walk(changes(words(reference), actual), len(actual))
@@ -65,5 +69,6 @@ def marked_answer(reference: str, answer: str) -> list[Segment]:
     ]
 
 
+@lru_cache(_ANSWERS_KEPT)
 def markdown(text: str) -> Markup:
     return Markup(_MARKDOWN.render(text))

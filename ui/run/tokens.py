@@ -1,6 +1,7 @@
 """Tokens as chips: one small labelled box for each."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from ui.run.text import Difference, visible, walk
@@ -8,9 +9,6 @@ from vlmdiff.diff.alignment import changes, prompt_spans, same_model
 from vlmdiff.diff.divergence import divergent_token
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Step
-
-BLOCK = 400
-"""Chips come in blocks, most of them closed, so that a long prompt costs the browser no layout."""
 
 
 class Chip(NamedTuple):
@@ -20,26 +18,8 @@ class Chip(NamedTuple):
     mark: Difference = "same"
     kind: str = ""
     first: bool = False
-    top: str = ""
+    step: Step | None = None
     outlier: bool = False
-
-
-class Block(NamedTuple):
-    chips: list[Chip]
-    open: bool
-    differs: bool
-
-
-def in_blocks(chips: list[Chip]) -> list[Block]:
-    groups = (chips[start : start + BLOCK] for start in range(0, len(chips), BLOCK))
-    return [
-        Block(
-            group,
-            index == 0 or any(c.first or c.outlier for c in group),
-            any(c.mark != "same" or c.outlier for c in group),
-        )
-        for index, group in enumerate(groups)
-    ]
 
 
 def prompt_chips(reference: Result, result: Result) -> list[Chip]:
@@ -81,7 +61,7 @@ def output_chips(reference: Result, result: Result, others: tuple[Result, ...]) 
             "extra" if at == divergence else "same",
             "special" if token in result.special_ids else "",
             first=at == divergence,
-            top=_top(result, steps[at]) if at < len(steps) and steps[at].id == token else "",
+            step=steps[at] if at < len(steps) and steps[at].id == token else None,
             outlier=at in outliers,
         )
         for at, token in enumerate(tokens)
@@ -89,10 +69,15 @@ def output_chips(reference: Result, result: Result, others: tuple[Result, ...]) 
 
 
 def _piece(result: Result, token: int) -> str:
-    return visible(result.pieces.get(token, "")) or "∅"
+    return _shown(result.pieces.get(token, ""))
 
 
-def _top(result: Result, step: Step) -> str:
+@lru_cache(4096)
+def _shown(piece: str) -> str:
+    return visible(piece) or "∅"
+
+
+def likeliest(result: Result, step: Step) -> str:
     ranked = dict(step.top) | {step.id: step.logprob}
     return "\n".join(
         f"{'▸' if token == step.id else ' '} {math.exp(min(value, 0)):6.1%} {value:8.4f}  "

@@ -23,7 +23,7 @@ def test_a_long_prompt_opens_only_at_its_start_and_its_first_difference():
     reference = Result(backend="a", prompt_token_ids=ids, image_token_ids=(5,))
     candidate = reference.replace(backend="b", prompt_token_ids=(*ids[:20_000], 7, *ids[20_000:]))
     shown = render_panel("prompt_tokens", run_of(reference, candidate), {}).partition('data-column="b"')[2]
-    assert shown.count("<details open>") == 2
+    assert shown.count('class="run-chips"') == 2
     assert "image × 700" in shown
     assert re.findall(r'first" data-id="(\d+)"', shown) == ["7"]
 

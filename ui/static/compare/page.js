@@ -62,6 +62,7 @@ class ComparePage {
     const { root, find } = this;
     const runUrl = (action) => `runs/${this.draft.run}/${action}`;
     root.addEventListener("click", (event) => event.target.closest("button") && this.fail(null), true);
+    root.addEventListener("toggle", (event) => this.results.fill(event.target).catch(this.fail), true);
     onAction(root, {
       send: () => this.once(() => this.send()),
       stop: () => post(runUrl("stop")),

@@ -46,6 +46,17 @@ export class Results {
     }
   }
 
+  /** Fetch what a block of tokens holds, the first time that it is opened. */
+  async fill(details) {
+    const { block } = details.dataset;
+    if (!block || !details.open) return;
+    const column = encodeURIComponent(details.closest("[data-column]").dataset.column);
+    const url = `runs/${this.frame.id}/evidence/${this.evidence.dataset.evidence}?column=${column}&${block}`;
+    const html = await (await request(url)).text();
+    if (details.dataset.block) details.insertAdjacentHTML("beforeend", html);
+    delete details.dataset.block;
+  }
+
   /** Bring the open panel into view, with the tabs that name it. */
   reveal() {
     this.evidence.scrollIntoView({ block: "nearest" });
