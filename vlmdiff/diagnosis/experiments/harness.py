@@ -9,6 +9,7 @@ from typing import Literal, TypeVar, cast
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
 from vlmdiff.diagnosis.columns import cases
+from vlmdiff.diagnosis.experiments.spooled_blobs import SpooledBlobs
 from vlmdiff.diagnosis.replay import drift, retokenize
 from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
 from vlmdiff.diff.tiles import comparable
@@ -41,7 +42,7 @@ class Harness:
         self, case: Case, pool: BackendPool, experiments: list[Experiment], say: Callable[[str], None]
     ) -> None:
         self.case, self._pool, self._experiments, self._say = case, pool, experiments, say
-        self.blobs = dict(case.blobs)
+        self.blobs = SpooledBlobs(case.blobs)
         """The run's images and tiles, and the tiles of whatever was prepared here."""
         self.priority = Priority.EXPERIMENT if case.run.origin.batch_id else Priority.REPLAY
         self.calls_left: int | None = None
@@ -137,7 +138,7 @@ class Harness:
             raise EngineError(f"{column.name} gave no answer in {patience:.3g} s.") from None
         if answer.status != "ok":
             raise EngineError(answer.error or "The engine did not answer.")
-        self.blobs |= answer.builder.blobs
+        await asyncio.to_thread(self.blobs.add, answer.builder.blobs)
         return await with_token_text(answer.result(), self._pool.vocabularies)
 
     async def rerun(
@@ -158,17 +159,17 @@ class Harness:
         run = case.run.replace(
             request=sent.replace(columns=changed), results=tuple(results), reference=pair[0].name
         )
-        return (await cases(run, {**self.blobs, **request.blobs}, self._pool))[-1][0]
+        return (await cases(run, self.blobs.beneath(request.blobs), self._pool))[-1][0]
 
     async def prepare(self, job: Job) -> Trace:
         builder = TraceBuilder()
         builder.add(await self._call(lambda configured: configured.backend.prepare(job)))
-        self.blobs |= builder.blobs
+        await asyncio.to_thread(self.blobs.add, builder.blobs)
         return builder.trace()
 
     def with_inputs_of(self, job: Job, result: Trace, ids: bool = True, pixels: bool = True) -> Job:
         """The reference's job with whatever `result` showed of its own inputs in their place."""
-        job = replace(job, blobs={**self.blobs, **job.blobs})
+        job = replace(job, blobs=self.blobs.beneath(job.blobs))
         filler = self.reference.result.image_token_ids
         if ids and result.seen("prompt_token_ids") and result.prompt_token_ids:
             fillers = set(result.image_token_ids) if filler else set()
@@ -198,8 +199,9 @@ class Harness:
         if masked and all(len(top) < 2 for top in given):
             raise EngineError("Under a JSON constraint, a replay needs more than one logprob a token.")
         scored = await self._score(job, [step.id for step in steps], [list(top) for top in given], "float32")
+        distances = await asyncio.to_thread(drift.distances, given, scored, masked)
         return Replay(
-            scored, drift.distances(given, scored, masked), True, drift.reversals(steps, scored, masked)
+            scored, distances, True, await asyncio.to_thread(drift.reversals, steps, scored, masked)
         )
 
     def _before_an_image(self, tokens: Sequence[int]) -> int:
@@ -219,14 +221,15 @@ class Harness:
         exact = [one.candidates if masked else dict(one.step.top) for one in replay.scored]
         asked = (job, [one.step.id for one in replay.scored], [list(top) for top in exact], precision)
         try:
-            floored = replace(replay, rounding=drift.distances(exact, await self._score(*asked)))
+            rounded = await self._score(*asked)
+            floored = replace(replay, rounding=await asyncio.to_thread(drift.distances, exact, rounded))
             if floored.level == "noise" or not self.can("reroute"):
                 return floored
             self._spend()
             rerouted = await self._call(
                 lambda configured: cast(Rerouting, configured.backend).reroute(*asked)
             )
-            return floored.allowing(drift.distances(exact, rerouted))
+            return floored.allowing(await asyncio.to_thread(drift.distances, exact, rerouted))
         except EngineError as error:
             self.record("control", "Measured the floor for rounding: this failed.", error=error)
             return replace(replay, out_of_memory=isinstance(error, OutOfMemoryError))
@@ -242,7 +245,8 @@ class Harness:
         tokens = (
             list(answer.token_ids or ())
             if known
-            else vocabulary and retokenize.first_guess(answer.text, expected, vocabulary)
+            else vocabulary
+            and await asyncio.to_thread(retokenize.first_guess, answer.text, expected, vocabulary)
         )
         if vocabulary and not tokens and not answer.text and answer.finish_reason == "stop":
             # An empty answer is an end token at once, and the likeliest one.
@@ -254,7 +258,9 @@ class Harness:
                 break
             tokens = tokens[: self._before_an_image(tokens)]
             scored = await self._score(job, tokens, [[] for _ in tokens], "float32")
-            better = None if known or not vocabulary else retokenize.better_guess(tokens, scored, vocabulary)
+            if known or not vocabulary:
+                return scored
+            better = await asyncio.to_thread(retokenize.better_guess, tokens, scored, vocabulary)
             if better is None:
                 return scored
             tokens = better

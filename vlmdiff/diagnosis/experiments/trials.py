@@ -106,7 +106,8 @@ class Trials:
         harness, job = self.harness, await self.harness.job(request=request)
         # Parts are moved or dropped before a template joins them, whichever was found first.
         for step in sorted(steps, key=lambda step: step.difference.kind == "message_step"):
-            job = await harness.overridden(step.change(job) if step.change else job, step.imitation)
+            job = await asyncio.to_thread(step.change, job) if step.change else job
+            job = await harness.overridden(job, step.imitation)
         if not harness.can("prepare"):
             return Inputs(job, (), None)
         key = (job.conversation.model_dump_json(), repr(job.processor))
