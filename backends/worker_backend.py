@@ -24,7 +24,8 @@ from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.redaction import scrub, secrets_of
 from vlmdiff.runtime.backend import Precision, Scored, Vocabularies
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.trace import Delta, EngineInfo, Evidence, Step, Update, observed
+from vlmdiff.schema.run_json import read_step
+from vlmdiff.schema.trace import Delta, EngineInfo, Evidence, Update, observed
 from vlmdiff.transforms.tile_files import TileReader
 
 WORKER_MAIN = Path(__file__).parent / "workers" / "main.py"
@@ -98,7 +99,7 @@ class WorkerBackend(HttpBackend):
             async for line in lines:
                 if "delta" in line:
                     delta = line["delta"]
-                    steps = tuple(map(_step, delta.get("steps", ())))
+                    steps = tuple(map(read_step, delta.get("steps", ())))
                     token_ids = tuple(delta.get("token_ids", ()))
                     yield Delta(delta.get("text", ""), token_ids, steps, delta.get("reasoning", ""))
                 else:
@@ -142,7 +143,7 @@ class WorkerBackend(HttpBackend):
             if known_cause(str(error)) == known_cause("out of memory"):
                 raise OutOfMemoryError(str(error)) from None
             raise
-        return await asyncio.to_thread(_scored, line["scored"])
+        return list(line["scored"])
 
     async def _call(self, method: str, body: bytes) -> AsyncGenerator[dict[str, Any], None]:
         url = f"{self.endpoint.url}/{method}"
@@ -151,8 +152,10 @@ class WorkerBackend(HttpBackend):
             async with self.client.stream("POST", url, content=body, headers=headers) as response:
                 _check(response)
                 async for text in response.aiter_lines():
-                    large = len(text) > _LARGE
-                    line = await asyncio.to_thread(long_json.loads, text) if large else json.loads(text)
+                    if method == "score" or len(text) > _LARGE:
+                        line = await asyncio.to_thread(long_json.loads, text, scored=_scored)
+                    else:
+                        line = json.loads(text)
                     if "error" in line:
                         said = scrub(line["error"], secrets_of(self.config.env, self.config.options))
                         raise EngineError(known_cause(said) or said)
@@ -183,13 +186,9 @@ async def _evidence(fields: dict[str, Any]) -> Evidence:
     return await asyncio.to_thread(read_evidence, fields) if fields.get("pixels") else read_evidence(fields)
 
 
-def _scored(rows: list[Any]) -> list[Scored]:
-    return [Scored(_step(step), dict(pairs), normaliser) for step, pairs, normaliser in rows]
-
-
-def _step(raw: list[Any]) -> Step:
-    token, logprob, top = raw
-    return Step(token, logprob, tuple((candidate, value) for candidate, value in top))
+def _scored(raw: list[Any]) -> Scored:
+    step, pairs, normaliser = raw
+    return Scored(read_step(step), dict(pairs), normaliser)
 
 
 def wire_job(job: Job, logged: bool = False) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from vlmdiff.schema.run import Result, Run
 from vlmdiff.schema.run_json import read_result, result_json
 
 PREVIEW_CHARACTERS = 300
+_LONG = 1_000_000
+"""Bytes. On logprobs, the fastest compression takes 40% of the time and 5% more room."""
 
 
 def without_nul(text: str) -> str:
@@ -68,7 +70,8 @@ def result_columns(result: Result) -> dict[str, object]:
 
 
 def pack_result(result: Result) -> bytes:
-    return zlib.compress(result_json(result), 3)
+    body = result_json(result)
+    return zlib.compress(body, 1 if len(body) > _LONG else 3)
 
 
 def pack(run: Run) -> dict[str, bytes]:

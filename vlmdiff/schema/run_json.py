@@ -1,5 +1,7 @@
 """A run's JSON, written and read so that other threads get their turn during a long answer's logprobs."""
 
+from typing import Any
+
 from pydantic import TypeAdapter
 
 from vlmdiff import long_json
@@ -8,7 +10,7 @@ from vlmdiff.schema.trace import Step
 
 _STEPS = TypeAdapter(tuple[Step, ...])
 _LONG = 200_000
-"""Bytes. Pydantic's own parser is faster, and takes a few milliseconds for this much."""
+"""Bytes. Pydantic reads this much at once in a few milliseconds."""
 
 
 def run_json(run: Run) -> bytes:
@@ -35,4 +37,11 @@ def _filled(emptied: Run | Result, field: bytes, array: bytes) -> bytes:
 def read_result(text: bytes) -> Result:
     if len(text) < _LONG:
         return Result.model_validate_json(text)
-    return Result.model_validate(long_json.loads(text))
+    fields = long_json.loads(text.decode(), logprobs=read_step)
+    steps = fields.pop("logprobs", None)
+    return Result.model_validate(fields).replace(logprobs=steps)
+
+
+def read_step(raw: list[Any]) -> Step:
+    token, logprob, top = raw
+    return Step(token, logprob, tuple(map(tuple, top)))

@@ -21,4 +21,15 @@ def test_a_run_written_in_parts_is_the_same_bytes_and_reads_back(count):
 
 def test_long_lists_are_written_and_read_as_json_does():
     fields = {"ids": list(range(4001)), "none": [], "text": "猫\n", "nested": {"a": [0.1]}}
-    assert long_json.loads(long_json.dumps(fields)) == json.loads(long_json.dumps(fields)) == fields
+    assert json.loads(long_json.dumps(fields)) == fields
+    for text in (long_json.dumps(fields).decode(), json.dumps(fields, indent=1)):
+        assert long_json.loads(text, ids=str, none=str) == fields | {
+            "ids": tuple(map(str, range(4001))),
+            "none": (),
+        }
+
+
+@pytest.mark.parametrize("text", ["", "<html>", "[1]", '{"ids": [1, 2', '{"ids": [1]', '{"ids": [1,, 2]}'])
+def test_a_line_that_is_cut_or_no_object_is_refused(text):
+    with pytest.raises(json.JSONDecodeError):
+        long_json.loads(text, ids=str)

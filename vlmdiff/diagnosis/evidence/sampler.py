@@ -39,10 +39,13 @@ def non_greedy_choices(
             - decoding.presence_penalty * bool(so_far[token])
         )
 
+    penalised = decoding.penalised
     for at, step in enumerate(steps):
+        if not penalised and all(value <= step.logprob for _, value in step.top):
+            continue
         best, token = max(((score(t, value, at), t) for t, value in step.top if t >= 0), default=(None, 0))
         margin = 0 if best is None else best - score(step.id, step.logprob, at)
-        if margin > (_PENALISED_TIE if decoding.penalised else _TIE):
+        if margin > (_PENALISED_TIE if penalised else _TIE):
             found.append(NonGreedyChoice(at, token, margin))
         so_far[step.id] += 1
     return found

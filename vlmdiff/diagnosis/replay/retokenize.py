@@ -47,7 +47,7 @@ def _shared_start(text: str, tokens: Sequence[int], vocabulary: Vocabulary, skip
 
 
 def _continued(tokens: list[int], text: str, vocabulary: Vocabulary) -> list[int]:
-    """SentencePiece puts a space before a text. The rest of one is encoded after a newline, which takes it."""
+    """SentencePiece puts a space before a text. So the rest of one is encoded after a newline."""
     newline = vocabulary.encode("\n")
     if tokens and len(newline) > 1 and (both := vocabulary.encode(f"\n{text}"))[: len(newline)] == newline:
         return tokens + both[len(newline) :]
