@@ -1,6 +1,8 @@
 """Running the web app."""
 
+import ctypes
 import gc
+import platform
 import signal
 import socket
 import sys
@@ -25,6 +27,8 @@ from ui.app import Services, build_app
 from vlmdiff.batches.execution.service import Batches
 from vlmdiff.config.file import Config
 from vlmdiff.runs.runner import Runner
+
+_M_MMAP_THRESHOLD = -3
 
 
 def application(core: Core) -> AccessMiddleware:
@@ -57,7 +61,15 @@ class _Server(uvicorn.Server):
         print(self.announcement, flush=True)
 
 
+def _return_large_blocks() -> None:
+    """glibc raises its threshold for mmap to the largest block that was freed, and from then on keeps
+    the memory of a page-sized image in each thread's own heap. Setting the threshold stops that."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)
+
+
 def serve(config: Config, notice: str, host: str, listener: socket.socket) -> None:
+    _return_large_blocks()
     notices = hosting.notices(config)
     for line in filter(None, [*notices, hosting.network_disk_warning(config)]):
         print(line, file=sys.stderr, flush=True)
