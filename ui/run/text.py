@@ -1,5 +1,6 @@
 """Text with its differences marked and its invisible characters shown."""
 
+import html
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -61,12 +62,14 @@ def aligned_prompt(reference: str, prompt: str, specials: set[str]) -> list[Segm
 
 
 @lru_cache(_ANSWERS_KEPT)
-def marked_answer(reference: str, answer: str) -> list[Segment]:
+def marked_answer(reference: str, answer: str) -> Markup:
+    """With <mark> around what the reference does not have."""
     actual = words(answer)
     parts = walk(changes(words(reference), actual), len(actual))
-    return [
-        Segment("".join(actual[part]), mark) for mark, part in parts if mark != "missing" and actual[part]
-    ]
+    texts = ((mark, html.escape("".join(actual[part]))) for mark, part in parts if mark != "missing")
+    return Markup(
+        "".join(f"<mark>{text}</mark>" if text and mark == "extra" else text for mark, text in texts)
+    )
 
 
 @lru_cache(_ANSWERS_KEPT)

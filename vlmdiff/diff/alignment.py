@@ -1,6 +1,7 @@
 """Aligning two prompts or answers."""
 
 import itertools
+import operator
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -32,8 +33,8 @@ class Span(NamedTuple):
 
 
 def first_difference(reference: Sequence[object], candidate: Sequence[object]) -> int | None:
-    pairs = itertools.zip_longest(reference, candidate)
-    return next((index for index, (one, other) in enumerate(pairs) if one != other), None)
+    end = None if len(reference) == len(candidate) else min(len(reference), len(candidate))
+    return next(itertools.compress(itertools.count(), map(operator.ne, reference, candidate)), end)
 
 
 def changes(reference: Sequence[Hashable], candidate: Sequence[Hashable]) -> list[Change]:

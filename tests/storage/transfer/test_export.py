@@ -3,21 +3,31 @@ import csv
 import io
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from cli.wiring import open_store
 from storage.review.desk import SqlDesk
 from storage.review.queues import SqlQueues
+from storage.runs.deletion import delete_runs, delete_stale_uploads
 from storage.search.history import SqlHistory
 from storage.transfer.csv_export import text_cell
 from storage.transfer.exporting import export
 from storage.transfer.importing import import_runs
 from tests.support.databases import fresh_config
+from tests.support.fakes import FakeBackend, fake_pool
+from tests.support.photos import photo
+from tests.support.requests import compare
 from tests.support.stored_runs import finished_run, found, keep, make_queue, person, png, work_through
+from tests.support.toy import saved
 from vlmdiff.auth.viewer import LOCAL
-from vlmdiff.errors import InputError
+from vlmdiff.diff import tiles
+from vlmdiff.errors import InputError, NotFoundError
 from vlmdiff.inputs.images import digest
 from vlmdiff.runs.history import RunFilter
+from vlmdiff.runs.runner import Runner
+from vlmdiff.schema.trace import observed
 
 RED = png("red")
 
@@ -210,3 +220,32 @@ def test_pairs_prefer_the_agreed_answer_and_corrections_in_trls_format(store):
     texts = [[pair[side][0]["content"][0]["text"] for side in ("chosen", "rejected")] for pair in others]
     assert texts == [["A fox.", "A cat."], ["A fox.", "A dog."]]
     assert exported(store, "pairs", queue=queue.id).count(b"\n") == 1
+
+
+async def test_packed_pixels_outlast_another_run_of_the_image_and_an_export(store, other):
+    upload = photo("rocket.jpg")
+    seen = Image.open(io.BytesIO(upload)).resize((1400, 952))
+    plain = saved(seen, compress_level=0)
+
+    class Showing(FakeBackend):
+        async def stream(self, job):
+            tile = {"sha256": digest(plain), "width": 1400, "height": 952}
+            scale = {"dtype": "float32", "low": [0] * 3, "high": [1] * 3}
+            yield observed({digest(plain): plain}, pixels={"layout": "patches", "tiles": [tile], **scale})
+
+    def delete(run):
+        with store.database.read() as connection:
+            seq = store.seq_of(connection, run.id)
+        delete_runs(store.database, [seq])
+        delete_stale_uploads(store.database, 0)
+
+    async with Runner(fake_pool({"a": Showing()}), store) as runner:
+        first, second = [await compare(runner, upload, "?") for _ in range(2)]
+    delete(first)
+    assert endings(other, exported(store)) == ["added"]
+    pixels, blobs = other.get(second.id).results[0].pixels, other.blobs(second.blob_names())
+    assert sum(map(len, blobs.values())) < len(upload) + 50_000
+    assert np.array_equal(tiles.levels(pixels, pixels.tiles[0], blobs, pixels), seen)
+    delete(second)
+    with pytest.raises(NotFoundError):
+        store.blobs([pixels.tiles[0].sha256])

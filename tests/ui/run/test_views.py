@@ -7,7 +7,7 @@ from rich.console import Console
 from cli.runs.terminal import print_run
 from tests.support.requests import ask
 from ui.run.panels import render_panel
-from ui.run.text import visible
+from ui.run.text import marked_answer, visible
 from vlmdiff.schema.request import Column
 from vlmdiff.schema.run import Result, Run
 
@@ -26,6 +26,10 @@ def test_a_long_prompt_opens_only_at_its_start_and_its_first_difference():
     assert shown.count('class="run-chips"') == 2
     assert "image × 700" in shown
     assert re.findall(r'first" data-id="(\d+)"', shown) == ["7"]
+
+
+def test_an_answer_is_marked_where_it_differs_and_stays_text():
+    assert marked_answer("<b>a cat & b", "<b>a <i> & b") == "&lt;b&gt;a <mark>&lt;i&gt;</mark> &amp; b"
 
 
 def test_invisible_characters_are_spelled_out():
