@@ -16,6 +16,7 @@ from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from backends.failures import known_cause
 from backends.launch.environments import interpreter
 from backends.launch.process import Launch, Process
+from backends.workers.server import content_parts
 from vlmdiff import long_json
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError, OutOfMemoryError, explain
@@ -136,7 +137,7 @@ class WorkerBackend(HttpBackend):
         precision: Precision,
     ) -> list[Scored]:
         forced = {"token_ids": token_ids, "candidates": candidates, "precision": precision}
-        body = await _body(self._with_processor(job), **forced)
+        body = await _body(self._with_processor(job)) | forced
         try:
             (line,) = [line async for line in self._call(method, body)]
         except EngineError as error:
@@ -145,17 +146,15 @@ class WorkerBackend(HttpBackend):
             raise
         return list(line["scored"])
 
-    async def _call(self, method: str, body: bytes) -> AsyncGenerator[dict[str, Any], None]:
+    async def _call(self, method: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
         url = f"{self.endpoint.url}/{method}"
         headers = {"Content-Type": "application/json", **authorization(self.endpoint)}
+        content = await write_body(body)
         try:
-            async with self.client.stream("POST", url, content=body, headers=headers) as response:
+            async with self.client.stream("POST", url, content=content, headers=headers) as response:
                 _check(response)
                 async for text in response.aiter_lines():
-                    if method == "score" or len(text) > _LARGE:
-                        line = await asyncio.to_thread(long_json.loads, text, scored=_scored)
-                    else:
-                        line = json.loads(text)
+                    line = await read_line(method, text)
                     if "error" in line:
                         said = scrub(line["error"], secrets_of(self.config.env, self.config.options))
                         raise EngineError(known_cause(said) or said)
@@ -174,12 +173,23 @@ def _check(response: httpx.Response) -> None:
         raise EngineError(f"The server answered HTTP {response.status_code}. Is it a vlmdiff worker?")
 
 
-async def _body(job: Job, **more: Any) -> bytes:
-    def write() -> bytes:
-        return long_json.dumps(wire_job(job) | more)
-
+async def _body(job: Job) -> dict[str, Any]:
     images = sum(len(job.blobs[image.sha256]) for image in job.conversation.images())
-    return await asyncio.to_thread(write) if more or job.pixels or images > _LARGE else write()
+    return await asyncio.to_thread(wire_job, job) if job.pixels or images > _LARGE else wire_job(job)
+
+
+async def write_body(body: dict[str, Any]) -> bytes:
+    images = sum(len(part["image_url"]["url"]) for part in content_parts(body["messages"], "image_url"))
+    large = images > _LARGE or "pixels" in body or "token_ids" in body
+    return await asyncio.to_thread(long_json.dumps, body) if large else long_json.dumps(body)
+
+
+async def read_line(method: str, text: str) -> dict[str, Any]:
+    """In a replay's line, `scored` comes as Scored values."""
+    if method in ("generate", "prepare") and len(text) <= _LARGE:
+        line: dict[str, Any] = json.loads(text)
+        return line
+    return await asyncio.to_thread(long_json.loads, text, scored=_scored)
 
 
 async def _evidence(fields: dict[str, Any]) -> Evidence:

@@ -10,6 +10,7 @@ from backends.endpoint import Attached
 from backends.failures import known_cause
 from backends.transformers.backend import TransformersBackend
 from backends.transformers.zero_gpu import device, leases
+from backends.worker_backend import read_line
 from backends.workers.server import abilities
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
@@ -57,7 +58,7 @@ class ZeroGpuBackend(TransformersBackend):
         job = json.dumps({"engine": self._name, "method": method, "job": body}).encode()
         async with aclosing(leases.on_gpu(job, seconds)) as lines:
             async for text in lines:
-                line = json.loads(text)
+                line = await read_line(method, text.decode())
                 if "error" in line:
                     raise EngineError(self._explained(line["error"]))
                 if "done" in line:
