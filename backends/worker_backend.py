@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import json
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
@@ -147,9 +147,9 @@ class WorkerBackend(HttpBackend):
         return list(line["scored"])
 
     async def _call(self, method: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
-        url = f"{self.endpoint.url}/{method}"
-        headers = {"Content-Type": "application/json", **authorization(self.endpoint)}
-        content = await write_body(body)
+        url, (length, content) = f"{self.endpoint.url}/{method}", await _written(body)
+        headers = {"Content-Type": "application/json", "Content-Length": str(length)}
+        headers |= authorization(self.endpoint)
         try:
             async with self.client.stream("POST", url, content=content, headers=headers) as response:
                 _check(response)
@@ -178,10 +178,21 @@ async def _body(job: Job) -> dict[str, Any]:
     return await asyncio.to_thread(wire_job, job) if job.pixels or images > _LARGE else wire_job(job)
 
 
-async def write_body(body: dict[str, Any]) -> bytes:
+async def _written(body: dict[str, Any]) -> tuple[int, bytes | AsyncIterator[bytes]]:
+    """The JSON's length, and the JSON.
+
+    A large one comes in chunks, because httpx keeps a request's bytes in a reference cycle, which would
+    hold every image of a diagnosis until the next full collection.
+    """
     images = sum(len(part["image_url"]["url"]) for part in content_parts(body["messages"], "image_url"))
     large = images > _LARGE or "pixels" in body or "token_ids" in body
-    return await asyncio.to_thread(long_json.dumps, body) if large else long_json.dumps(body)
+    data = await asyncio.to_thread(long_json.dumps, body) if large else long_json.dumps(body)
+    return len(data), _chunks(data) if len(data) > _LARGE else data
+
+
+async def _chunks(data: bytes) -> AsyncIterator[bytes]:
+    for at in range(0, len(data), _LARGE):
+        yield data[at : at + _LARGE]
 
 
 async def read_line(method: str, text: str) -> dict[str, Any]:

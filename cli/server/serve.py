@@ -28,7 +28,7 @@ from vlmdiff.batches.execution.service import Batches
 from vlmdiff.config.file import Config
 from vlmdiff.runs.runner import Runner
 
-_M_MMAP_THRESHOLD = -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def application(core: Core) -> AccessMiddleware:
@@ -66,6 +66,7 @@ def _return_large_blocks() -> None:
     the memory of a page-sized image in each thread's own heap. Setting the threshold stops that."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**22)  # else it stays at 128 kB
 
 
 def serve(config: Config, notice: str, host: str, listener: socket.socket) -> None:

@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageDraw, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, ImageChops, ImageDraw, JpegImagePlugin, PngImagePlugin
 
 from vlmdiff.inputs.images import DEEP_MODES, encode, open_image
 
@@ -31,8 +31,10 @@ def _layers(size: tuple[int, int], seed: int) -> tuple[Image.Image, Image.Image]
             x = (0.3 + 0.07 * stripe) * width
             pen.rectangle((x, 0.93 * height, x + 0.02 * width, height), second)
     grain = np.random.default_rng(seed).integers(-_GRAIN, _GRAIN + 1, (64, 64, 3), np.int8)
-    tiled = np.tile(grain, (height // 64 + 1, width // 64 + 1, 1))[:height, :width]
-    return Image.fromarray(np.asarray(image) + tiled.view(np.uint8)), mask  # no level is near enough to wrap
+    band = Image.fromarray(np.tile(grain, (1, width // 64 + 1, 1))[:, :width].view(np.uint8))
+    for row in range(0, height, 64):  # no level is near enough to wrap
+        image.paste(ImageChops.add_modulo(image.crop((0, row, width, row + 64)), band), (0, row))
+    return image, mask
 
 
 def stand_in(data: bytes, seed: int = 0, size: tuple[int, int] | None = None) -> bytes:

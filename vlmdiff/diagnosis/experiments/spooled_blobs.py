@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from vlmdiff.inputs.images import Blobs
 
-_IN_MEMORY = 8_000_000
+_IN_MEMORY = 2_000_000
 
 
 class SpooledBlobs(Mapping[str, bytes]):
