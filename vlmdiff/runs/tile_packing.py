@@ -29,7 +29,7 @@ _THUMBNAIL = 8
 _ALIKE = 8.0
 """The root mean square, in levels, between the thumbnails of a tile and of a base that is worth trying."""
 _one_at_a_time = threading.Lock()
-"""Packing holds three copies of the image, and a run's columns tend to end together."""
+"""Packing holds two copies of the image, and a run's columns tend to end together."""
 
 
 def is_large(tiles: Blobs) -> bool:

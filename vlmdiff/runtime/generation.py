@@ -78,6 +78,7 @@ class Generation:
     def end(self, status: ResultStatus, error: str | None = None) -> None:
         if self.status == "running":
             self.status, self.error = status, error
+        self._activity = str  # it referred to self, and that cycle would keep the answer's pixels in memory
 
     def _starting(self) -> str:
         status = self.configured.backend.status()

@@ -242,12 +242,9 @@ class Harness:
     async def _score_text(self, job: Job, answer: Result) -> list[Scored]:
         vocabulary, known = self.reference.vocabulary, bool(answer.seen("token_ids") and answer.token_ids)
         expected = self.reference.result.token_ids or ()
-        tokens = (
-            list(answer.token_ids or ())
-            if known
-            else vocabulary
-            and await asyncio.to_thread(retokenize.first_guess, answer.text, expected, vocabulary)
-        )
+        tokens: list[int] | None = list(answer.token_ids or ()) if known else None
+        if vocabulary and not known:
+            tokens = await asyncio.to_thread(retokenize.first_guess, answer.text, expected, vocabulary)
         if vocabulary and not tokens and not answer.text and answer.finish_reason == "stop":
             # An empty answer is an end token at once, and the likeliest one.
             ends = [list(vocabulary.end_ids)]
