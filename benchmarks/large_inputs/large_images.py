@@ -12,7 +12,8 @@ from tests.support import vocabularies
 from tests.support.photos import photo
 from tests.support.toy import picture, saved, toy_folder
 
-A4, TWELVE_MEGAPIXELS = (2480, 3508), (4032, 3024)
+A4, TWELVE_MEGAPIXELS = (2480, 3508), (4000, 3000)
+"""Neither is a whole number of patches, so the processor has to resize both."""
 
 
 def scan() -> bytes:

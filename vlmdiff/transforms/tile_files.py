@@ -104,7 +104,7 @@ class TileReader:
             if resized.image not in self._blobs:
                 raise StorageError("The image that these pixels were made from is not stored with them.")
             picture = take_steps(open_image(self._blobs[resized.image]), resized.steps)[0]
-            # Pillow's own two passes, taken apart so that the upload is freed between them.
+            # Across and then down, as torch does. Pillow would pick the order, and hold the upload meanwhile.
             picture = picture.resize((resized.size[0], picture.height), resized.resample)
             self._resized[resized] = picture.resize(resized.size, resized.resample)
         return self._resized[resized]

@@ -50,7 +50,7 @@ CASES = {
     "resized": ([JPEG], [read(JPEG).resize(SIZE)]),
     "bilinear, BGR": ([JPEG], [read(JPEG, "bgr").resize(SIZE, Image.Resampling.BILINEAR)]),
     "upright": ([sideways_jpeg(CAT)], [read(sideways_jpeg(CAT), "upright").resize(SIZE)]),
-    "sideways": ([sideways_jpeg(CAT)], [read(sideways_jpeg(CAT)).resize(SIZE)]),
+    "sideways": ([sideways_jpeg(CAT)], [read(sideways_jpeg(CAT)).resize(SIZE[::-1])]),
     "on white": ([HALF_CLEAR], [read(HALF_CLEAR, "alpha_white").resize(SIZE)]),
     "two images, swapped": ([JPEG, saved(CAT)], [CAT.resize(SIZE), read(JPEG).resize(SIZE)]),
     "a grid and a thumbnail": ([JPEG], grid(read(JPEG))),
@@ -91,5 +91,6 @@ def test_pillow_still_makes_the_bases_that_stored_tiles_were_packed_against():
     """If a new Pillow fails this, stored tiles need a migration before it can be pinned."""
     filters = (Image.Resampling.BICUBIC, Image.Resampling.BILINEAR, Image.Resampling.LANCZOS)
     sources = (read(photo("rocket.jpg")), read(photo("retina.jpg")), read(HALF_CLEAR, "alpha_white"))
-    made = b"".join(source.resize(SIZE, one).tobytes() for source in sources for one in filters)
+    halfway = ((source.resize((SIZE[0], source.height), one), one) for source in sources for one in filters)
+    made = b"".join(picture.resize(SIZE, one).tobytes() for picture, one in halfway)
     assert zlib.crc32(made) == 743252996

@@ -195,10 +195,11 @@ class Harness:
         if not steps:
             scored = await self._score_text(job, answer)
             return Replay(scored, drift.margins(scored), by_logprobs=False)
-        masked, given = self._may_be_masked(job, answer), [drift.reported(step) for step in steps]
+        masked = self._may_be_masked(job, answer)
+        given = await asyncio.to_thread(lambda: [drift.reported(step) for step in steps])
         if masked and all(len(top) < 2 for top in given):
             raise EngineError("Under a JSON constraint, a replay needs more than one logprob a token.")
-        scored = await self._score(job, [step.id for step in steps], [list(top) for top in given], "float32")
+        scored = await self._score(job, [step.id for step in steps], [tuple(top) for top in given], "float32")
         distances = await asyncio.to_thread(drift.distances, given, scored, masked)
         return Replay(
             scored, distances, True, await asyncio.to_thread(drift.reversals, steps, scored, masked)
@@ -218,8 +219,10 @@ class Harness:
             return replace(replay, rounding=(0.0,) * len(replay.by_token))
         # Over the reference's own likeliest tokens, so that a faulty engine's do not raise the floor.
         masked = replay.by_logprobs and self._may_be_masked(job, answer)
-        exact = [one.candidates if masked else dict(one.step.top) for one in replay.scored]
-        asked = (job, [one.step.id for one in replay.scored], [list(top) for top in exact], precision)
+        exact = await asyncio.to_thread(
+            lambda: [one.candidates if masked else dict(one.step.top) for one in replay.scored]
+        )
+        asked = (job, [one.step.id for one in replay.scored], [tuple(top) for top in exact], precision)
         try:
             rounded = await self._score(*asked)
             floored = replace(replay, rounding=await asyncio.to_thread(drift.distances, exact, rounded))
@@ -254,7 +257,7 @@ class Harness:
             if not tokens:
                 break
             tokens = tokens[: self._before_an_image(tokens)]
-            scored = await self._score(job, tokens, [[] for _ in tokens], "float32")
+            scored = await self._score(job, tokens, [()] * len(tokens), "float32")
             if known or not vocabulary:
                 return scored
             better = await asyncio.to_thread(retokenize.better_guess, tokens, scored, vocabulary)
@@ -264,7 +267,7 @@ class Harness:
         raise EngineError("The tokens behind its text could not be worked out.")
 
     async def _score(
-        self, job: Job, tokens: list[int], candidates: list[list[int]], precision: Precision
+        self, job: Job, tokens: list[int], candidates: Sequence[Sequence[int]], precision: Precision
     ) -> list[Scored]:
         self._spend()
         return await self._call(
