@@ -1,7 +1,9 @@
 """Text with its differences marked and its invisible characters shown."""
 
+import html
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -12,6 +14,8 @@ from vlmdiff.diff.alignment import Change, changes, words
 
 Difference = Literal["same", "extra", "missing"]
 
+_ANSWERS_KEPT = 16
+"""A run is drawn again at each step of its diagnosis, with the same answers."""
 _SIGNS = {" ": "·", "\n": "↵", "\t": "→", "\r": "␍"}
 # An answer must not make the reader's browser fetch or open anything.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["image", "link", "autolink"])
@@ -57,13 +61,17 @@ def aligned_prompt(reference: str, prompt: str, specials: set[str]) -> list[Segm
     return segments
 
 
-def marked_answer(reference: str, answer: str) -> list[Segment]:
+@lru_cache(_ANSWERS_KEPT)
+def marked_answer(reference: str, answer: str) -> Markup:
+    """With <mark> around what the reference does not have."""
     actual = words(answer)
     parts = walk(changes(words(reference), actual), len(actual))
-    return [
-        Segment("".join(actual[part]), mark) for mark, part in parts if mark != "missing" and actual[part]
-    ]
+    texts = ((mark, html.escape("".join(actual[part]))) for mark, part in parts if mark != "missing")
+    return Markup(
+        "".join(f"<mark>{text}</mark>" if text and mark == "extra" else text for mark, text in texts)
+    )
 
 
+@lru_cache(_ANSWERS_KEPT)
 def markdown(text: str) -> Markup:
     return Markup(_MARKDOWN.render(text))
