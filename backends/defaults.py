@@ -72,7 +72,7 @@ def _with_last_versions(config: Config, checkpoints: dict[str, Checkpoint]) -> t
 
 
 def _with_versions_for_own_code(config: Config) -> tuple[Config, list[str]]:
-    """Under a later major version such code can load and still compute wrongly, so that is not tried first."""
+    """Under a later major version such code can load and still compute wrongly, so that is not tried."""
     backends, remarks = dict(config.backends), []
     for name in config.backends:
         backend = config.backend(name)
@@ -82,8 +82,8 @@ def _with_versions_for_own_code(config: Config) -> tuple[Config, list[str]]:
         if (code := checkpoint_of(backend).own_code) and code.older_transformers:
             backends[name] = backends[name].replace(version=code.older_transformers)
             remarks.append(
-                f"The code of {backend.model} was written for transformers {code.older_transformers}, so that "
-                "release is used for it. Set version to choose another."
+                f"The code of {backend.model} was written for transformers {code.older_transformers}, so "
+                "that release is used for it. Set version to choose another."
             )
     return config.replace(backends=backends), remarks
 

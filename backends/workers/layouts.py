@@ -30,7 +30,8 @@ class Picture(NamedTuple):
     width: int
 
     def read(self) -> Array:
-        return self.view[0].reshape(3, self.height, self.width)
+        first: Array = self.view[0]
+        return first.reshape(3, self.height, self.width)
 
     def write(self, values: Array) -> None:
         self.view[...] = values.reshape(self.view.shape[1:])
@@ -42,7 +43,7 @@ def pictures(
     """The layout's name and its pictures, without padding. There are none in an opaque tensor."""
 
     def given(*names: str) -> list[Any]:
-        found = next((companions[name] for name in names if companions.get(name) is not None), [])
+        found: Any = next((companions[name] for name in names if companions.get(name) is not None), [])
         return [np.asarray(one) for one in found]
 
     def rows(*names: str, length: int = 2) -> list[Any]:

@@ -13,9 +13,9 @@ commands = typer.Typer()
 def doctor(
     config: ConfigFile = None,
     model: Model = None,
-    trust_remote_code: TrustRemoteCode = False,
     start: Annotated[bool, typer.Option(help="Start the engines, installing them if need be.")] = True,
     as_json: AsJson = False,
+    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Check the config and each backend, and say what each supports. Exit 2 if any has failed."""
     from cli.engines.doctor import examine

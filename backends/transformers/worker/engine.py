@@ -62,8 +62,10 @@ class ProcessorEngine:
 
     def generate(self, job: Json, channel: Channel) -> None:
         withheld = dict.fromkeys(("settings", "token_ids", "logprobs"), _NO_WEIGHTS)
-        evidence = self._evidence(job) | {"engine": self.info, "inputs_only": True, "withheld": withheld}
-        channel.send(evidence=evidence | {"notes": [_NO_WEIGHTS, *evidence["notes"]]})
+        channel.send(
+            evidence={"engine": self.info, "inputs_only": True, "withheld": withheld, "notes": [_NO_WEIGHTS]}
+        )
+        self.prepare(job, channel)
 
 
 class TransformersEngine(ModelEngine):

@@ -110,7 +110,7 @@ class InputMaker:
         given, computed = torch.from_numpy(values), tensors.get("pixel_values")
         if grids:
             tensors["image_grid_thw"] = torch.tensor(grids)
-        elif torch.is_tensor(computed) and computed.ndim == 5:
+        elif getattr(computed, "ndim", None) == 5:
             given = given[None]
             tensors.pop("pixel_attention_mask", None)
         tensors["pixel_values"] = given

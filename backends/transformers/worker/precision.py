@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-_DTYPE = torch.Tensor.dtype.__get__  # type: ignore[attr-defined]
+_DTYPE = torch.Tensor.dtype.__get__
 _LARGEST_COPY = 2**26
 """A weight with more values than this, such as the head, is converted a part at a time."""
 _SLOW_ON_A_CPU = {

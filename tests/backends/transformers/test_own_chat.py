@@ -102,7 +102,7 @@ async def test_another_tile_cap_is_proven(worker, compared):
         ]
 
 
-async def test_running_past_the_end_token_that_only_its_code_names_is_found(worker, files, checkpoint):
+async def test_the_vocabulary_has_the_end_token_that_only_its_code_names(worker, files, checkpoint):
     async with worker("xcomposer2"):
         vocabulary = await files.get(str(checkpoint("xcomposer2")))
     assert {vocabulary.piece(token) for token in vocabulary.end_ids} == {"</s>", "[UNUSED_TOKEN_145]"}

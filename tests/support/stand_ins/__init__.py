@@ -39,7 +39,9 @@ def vocab_and_merges(folder, specials=("<img>", "</img>", "<IMG_CONTEXT>")):
 def tokenizer_json(folder):
     words = Tokenizer.from_file(str(toy_folder() / "tokenizer.json"))
     words.add_special_tokens(["<image>", "</image>", "<unk>"])
-    words.save(str(folder / "tokenizer.json"))
+    saved = json.loads(words.to_str())
+    saved["model"]["merges"] = [" ".join(pair) for pair in saved["model"]["merges"]]  # as older releases read
+    _json(folder, "tokenizer", saved)
     _json(folder, "tokenizer_config", {"tokenizer_class": "PreTrainedTokenizerFast", "unk_token": "<unk>"})
     return words.get_vocab_size()
 

@@ -34,7 +34,7 @@ class ChatEngine(ModelEngine):
         self._tower = tower.forward = Tower(self.features.wrap(tower.forward), image_config)
         self.info["libraries"]["chat"] = family.title
         if not torch.cuda.is_available():  # such code calls it without asking
-            torch.Tensor.cuda = lambda tensor, *_, **__: tensor.to(model.device)  # type: ignore[method-assign]
+            torch.Tensor.cuda = lambda tensor, *_, **__: tensor.to(model.device)
         with torch.inference_mode():
             self._prompt(_GREETING, self.dtype)  # shows that its code runs here, and finds its end tokens
         self.declared = self._declarations()
