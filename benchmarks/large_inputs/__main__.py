@@ -9,9 +9,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.large_inputs import documents, long_answers, stored_pixels
+from benchmarks.large_inputs import documents, long_answers, replay_memory, stored_pixels
 
-GROUPS = {"long_answers": long_answers, "documents": documents, "stored_pixels": stored_pixels}
+GROUPS = {
+    "replay_memory": replay_memory,
+    "long_answers": long_answers,
+    "documents": documents,
+    "stored_pixels": stored_pixels,
+}
 
 
 async def main() -> int:
