@@ -29,7 +29,7 @@ async def figures(folder: Path, scale: int) -> AsyncIterator[Figure]:
                 await client.finished(run_id)
     with closing(RunStore(Database(folder / "app" / "home" / "runs.db"))) as store:
         run = store.get(run_id)
-        blobs = store.blobs(run.blob_names())
+        blobs = store.packed_blobs(run.blob_names())
     pixels = run.results[0].pixels
     (tile,) = pixels.tiles
     wrong = tiles.levels(pixels, tile, blobs, pixels).round() != _resized(model, upload)

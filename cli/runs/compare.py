@@ -84,7 +84,7 @@ def stored(config: Path | None, run_id: str) -> tuple[Run, Blobs]:
     with open_store(load_config(config)) as store:
         store.heartbeat()  # marks runs whose process has died
         run = store.get(run_id)
-        return run, store.blobs(run.blob_names())
+        return run, store.packed_blobs(run.blob_names())
 
 
 def write(run: Run, as_json: bool, prompts: bool) -> None:

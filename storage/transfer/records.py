@@ -20,6 +20,7 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import Blobs, digest
 from vlmdiff.review.queues import QueueEntry
 from vlmdiff.runs.history import Note, RunFilter, Tag
+from vlmdiff.runs.tile_packing import unpacked
 from vlmdiff.schema.run import Run
 from vlmdiff.values import Value
 
@@ -40,10 +41,9 @@ class Record:
 
     def line(self) -> bytes:
         """ASCII, so that no shell, editor or line splitter can mangle it."""
-        blobs = {name: base64.b64encode(data).decode() for name, data in sorted(self.blobs.items())}
-        fields = (
-            self.run.model_dump(mode="json") | self.annotations.model_dump(mode="json") | {"blobs": blobs}
-        )
+        run, files = unpacked(self.run, self.blobs) if self.blobs else (self.run, {})
+        blobs = {name: base64.b64encode(data).decode() for name, data in sorted(files.items())}
+        fields = run.model_dump(mode="json") | self.annotations.model_dump(mode="json") | {"blobs": blobs}
         return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 

@@ -70,7 +70,7 @@ class Uploads:
     def read(self, viewer: Viewer, names: set[str]) -> dict[str, bytes]:
         if not viewer.may("team") and not all(self._store.holds_blob(viewer.name, name) for name in names):
             raise NotFoundError("An image is no longer stored. Add it again.")
-        return self._store.blobs(names)
+        return self._store.packed_blobs(names)
 
     def resolve(self, viewer: Viewer, messages: tuple[Message, ...]) -> tuple[Conversation, Blobs]:
         """Each image is described from its bytes: the browser's description is not trusted."""

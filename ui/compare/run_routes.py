@@ -61,7 +61,7 @@ def starting_routes(runner: Runner, uploads: Uploads) -> APIRouter:
     async def fix(request: Request, run_id: str, index: int) -> dict[str, str]:
         viewer = viewer_of(request, "compare")
         run = await visible_run(runner, viewer, run_id)
-        blobs = await asyncio.to_thread(runner.store.blobs, run.blob_names())
+        blobs = await asyncio.to_thread(runner.store.packed_blobs, run.blob_names())
         return {"id": (await runner.start(with_fix(run, index), blobs, _origin(viewer, run, True))).id}
 
     @router.post("/compare/examples/{index}")
@@ -81,7 +81,7 @@ def run_routes(runner: Runner) -> APIRouter:
         return await visible_run(runner, viewer_of(request, "compare"), run_id)
 
     async def images(run: Run) -> Blobs:
-        return await asyncio.to_thread(runner.store.blobs, run.blob_names())
+        return await asyncio.to_thread(runner.store.packed_blobs, run.blob_names())
 
     @router.get("")
     async def as_json(request: Request, run_id: str) -> Response:

@@ -98,7 +98,7 @@ def desk_routes(queues: Queues, desk: Assignments, store: Store) -> APIRouter:
         images = desk.task(reviewer_of(request), token).run.request.conversation.images()
         if (part := next(islice(images, number - 1, None), None)) is None:
             raise NotFoundError("This run has no such image.")
-        picture = preview(store.blobs([part.sha256])[part.sha256], _MAX_SIDE[zoomed])
+        picture = preview(store.packed_blobs([part.sha256])[part.sha256], _MAX_SIDE[zoomed])
         return Response(picture, media_type="image/webp", headers={"Cache-Control": "private, max-age=3600"})
 
     return routes

@@ -171,7 +171,7 @@ class Runner:
 
     def _claim(self, run_id: str) -> LiveRun:
         run = self.store.get(run_id)
-        blobs = self.store.blobs(run.blob_names())
+        blobs = self.store.packed_blobs(run.blob_names())
         if not self.store.claim(run.id):
             raise _NotStartedError
         return LiveRun(run.replace(state="diagnosing"), blobs)

@@ -25,7 +25,11 @@ class Store(Protocol):
     def get(self, run_id: str) -> Run:
         """By its ID, or by a prefix that only it has."""
 
-    def blobs(self, names: Iterable[str]) -> dict[str, bytes]: ...
+    def blobs(self, names: Iterable[str]) -> dict[str, bytes]:
+        """Uploads, and tiles as PNGs that any program can read."""
+
+    def packed_blobs(self, names: Iterable[str]) -> dict[str, bytes]:
+        """The files as they are stored, which is quicker. A tile among them needs a `TileReader`."""
 
     def add_upload(self, author: str, blobs: Blobs) -> None:
         """Keep a draft's images, so that a run can refer to them."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from vlmdiff.inputs.images import Blobs, ImagePart, digest, open_image
+from vlmdiff.schema.run import Run
 from vlmdiff.schema.trace import Pixels, Tile
 from vlmdiff.transforms.image_steps import take_steps
 from vlmdiff.transforms.tile_files import Base, LoadingStep, Resized, TileReader
@@ -49,9 +50,29 @@ def packed(pixels: Pixels, images: Sequence[ImagePart], blobs: Blobs) -> tuple[P
                 data = reader.as_difference(tile.sha256, base.replace(resized=resized))
                 if len(data) <= _WORTHWHILE * len(files[tile.sha256]):
                     files[tile.sha256] = data
-    names = {plain: digest(data) for plain, data in files.items()}
+    return _in_files(pixels, files)
+
+
+def unpacked(run: Run, blobs: Blobs) -> tuple[Run, dict[str, bytes]]:
+    """The run and its files with every tile as a plain PNG, for a reader that is not vlmdiff. It blocks."""
+    reader, files, results = TileReader(blobs), dict(blobs), []
+    for result in run.results:
+        if result.pixels:
+            plain = {tile.sha256: reader.plain_png(tile.sha256) for tile in result.pixels.tiles}
+            pixels, renamed = _in_files(result.pixels, plain)
+            files |= renamed
+            results.append(result.replace(pixels=pixels))
+        else:
+            results.append(result)
+    run = run.replace(results=tuple(results))
+    return run, {name: files[name] for name in run.blob_names()}
+
+
+def _in_files(pixels: Pixels, files: Blobs) -> tuple[Pixels, dict[str, bytes]]:
+    """`files` has a new file under each tile's name. Both are renamed by its SHA-256."""
+    names = {old: digest(data) for old, data in files.items()}
     renamed = tuple(tile.replace(sha256=names[tile.sha256]) for tile in pixels.tiles)
-    return pixels.replace(tiles=renamed), {names[plain]: data for plain, data in files.items()}
+    return pixels.replace(tiles=renamed), {names[old]: data for old, data in files.items()}
 
 
 def _bases(pixels: Pixels, images: Sequence[ImagePart], blobs: Blobs) -> dict[Tile, Base]:

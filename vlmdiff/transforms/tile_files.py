@@ -5,7 +5,7 @@ base again at each reading, and a checksum shows that it came out the same.
 """
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Literal
 
 from cachetools import LRUCache
@@ -22,6 +22,7 @@ LoadingStep = Literal["upright", "alpha_white", "rgb"]
 Side = Annotated[int, Field(gt=0, le=2**16)]
 
 _CHUNK = "vlmdiff base"
+_HEADER_BYTES = 1024
 _STRIP_PIXELS = 2**16
 
 
@@ -78,7 +79,7 @@ class TileReader:
     def plain_png(self, name: str) -> bytes:
         """For a reader that does not have the upload."""
         data = self._blobs[name]
-        return encode(self.open(name), "PNG", compress_level=1) if _base_of(open_image(data)) else data
+        return encode(self.open(name), "PNG", compress_level=1) if _base_in(data) else data
 
     def as_difference(self, name: str, base: Base) -> bytes:
         """The file of a plain tile's difference from `base`."""
@@ -108,6 +109,15 @@ class TileReader:
             picture = picture.resize((resized.size[0], picture.height), resized.resample)
             self._resized[resized] = picture.resize(resized.size, resized.resample)
         return self._resized[resized]
+
+
+def uploads_needed(files: Iterable[bytes]) -> set[str]:
+    """Those that the files are differences from."""
+    return {base.resized.image for data in files if (base := _base_in(data))}
+
+
+def _base_in(data: bytes) -> Base | None:
+    return _base_of(open_image(data)) if _CHUNK.encode() in data[:_HEADER_BYTES] else None
 
 
 def _base_of(picture: Image.Image) -> Base | None:

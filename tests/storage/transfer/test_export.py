@@ -22,7 +22,6 @@ from tests.support.requests import compare
 from tests.support.stored_runs import finished_run, found, keep, make_queue, person, png, work_through
 from tests.support.toy import saved
 from vlmdiff.auth.viewer import LOCAL
-from vlmdiff.diff import tiles
 from vlmdiff.errors import InputError, NotFoundError
 from vlmdiff.inputs.images import digest
 from vlmdiff.runs.history import RunFilter
@@ -222,7 +221,7 @@ def test_pairs_prefer_the_agreed_answer_and_corrections_in_trls_format(store):
     assert exported(store, "pairs", queue=queue.id).count(b"\n") == 1
 
 
-async def test_packed_pixels_outlast_another_run_of_the_image_and_an_export(store, other):
+async def test_packed_pixels_outlast_another_run_of_the_image_and_leave_as_plain_pngs(store, other):
     upload = photo("rocket.jpg")
     seen = Image.open(io.BytesIO(upload)).resize((1400, 952))
     plain = saved(seen, compress_level=0)
@@ -242,10 +241,11 @@ async def test_packed_pixels_outlast_another_run_of_the_image_and_an_export(stor
     async with Runner(fake_pool({"a": Showing()}), store) as runner:
         first, second = [await compare(runner, upload, "?") for _ in range(2)]
     delete(first)
-    assert endings(other, exported(store)) == ["added"]
-    pixels, blobs = other.get(second.id).results[0].pixels, other.blobs(second.blob_names())
-    assert sum(map(len, blobs.values())) < len(upload) + 50_000
-    assert np.array_equal(tiles.levels(pixels, pixels.tiles[0], blobs, pixels), seen)
+    assert sum(map(len, store.packed_blobs(second.blob_names()).values())) < len(upload) + 50_000
+    assert endings(other, exported(store)) == ["added"] and endings(store, exported(store)) == ["present"]
+    for read, holder in ((other.packed_blobs, other), (store.blobs, store)):
+        name = holder.get(second.id).results[0].pixels.tiles[0].sha256
+        assert np.array_equal(Image.open(io.BytesIO(read([name])[name])), seen)
     delete(second)
     with pytest.raises(NotFoundError):
-        store.blobs([pixels.tiles[0].sha256])
+        store.blobs([name])
