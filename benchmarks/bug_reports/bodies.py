@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image
 
-from benchmarks.bug_reports.toy import Json
+from benchmarks.bug_reports.own_engine.toy import Json
 from tests.support import toy as drawing
 
 DESCRIBE, SEE, COLOUR = "Describe the image.", "What do you see?", "What colour is it?"

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from benchmarks.bug_reports import toy
-from benchmarks.bug_reports.engine import Engine
-from benchmarks.bug_reports.toy import Json
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.engine import Engine
+from benchmarks.bug_reports.own_engine.toy import Json
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Correct engines. None of these may be called a mismatch."""
 
-from benchmarks.bug_reports import toy
 from benchmarks.bug_reports.bodies import (
     BRIEF,
     COLOUR,
@@ -19,6 +18,7 @@ from benchmarks.bug_reports.bodies import (
     user,
 )
 from benchmarks.bug_reports.case import Case
+from benchmarks.bug_reports.own_engine import toy
 
 _TURNS = (user(attach("blue square top right"), DESCRIBE), assistant("A blue square at the top right."))
 

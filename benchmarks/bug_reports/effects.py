@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from transformers.image_utils import load_image
 
-from benchmarks.bug_reports import toy
 from benchmarks.bug_reports.case import Case
-from benchmarks.bug_reports.engine import Answer, Engine, is_image, parts
-from benchmarks.bug_reports.toy import Json, Tensor
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.engine import Answer, Engine, is_image, parts
+from benchmarks.bug_reports.own_engine.toy import Json, Tensor
 
 NEAR_TIE, SEVERAL = 0.5, 4
 

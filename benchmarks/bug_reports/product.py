@@ -12,10 +12,10 @@ from pathlib import Path
 
 import tomlkit
 
-from benchmarks.bug_reports import toy
 from benchmarks.bug_reports.case import Case
-from benchmarks.bug_reports.server import serving
-from benchmarks.bug_reports.toy import Json
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.server import serving
+from benchmarks.bug_reports.own_engine.toy import Json
 from cli.runs.compare import compare
 from cli.wiring import read_config
 from vlmdiff.inputs.openai_format import parse_body

@@ -7,8 +7,8 @@ from benchmarks.bug_reports.bodies import (
     ask,
 )
 from benchmarks.bug_reports.case import Case
-from benchmarks.bug_reports.engine import Answer, Engine
-from benchmarks.bug_reports.toy import Tensor
+from benchmarks.bug_reports.own_engine.engine import Answer, Engine
+from benchmarks.bug_reports.own_engine.toy import Tensor
 
 
 class PrefixByIds(Engine):

@@ -3,7 +3,6 @@
 import torch
 from PIL import Image, ImageOps
 
-from benchmarks.bug_reports import toy
 from benchmarks.bug_reports.bodies import (
     WHERE,
     ask,
@@ -13,8 +12,9 @@ from benchmarks.bug_reports.bodies import (
     upside_down,
 )
 from benchmarks.bug_reports.case import Case
-from benchmarks.bug_reports.engine import Engine, Grid
-from benchmarks.bug_reports.toy import Json, Tensor
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.engine import Engine, Grid
+from benchmarks.bug_reports.own_engine.toy import Json, Tensor
 
 
 class BlueFirst(Engine):

@@ -12,9 +12,9 @@ from benchmarks.bug_reports.bodies import (
     one_of,
 )
 from benchmarks.bug_reports.case import Case
-from benchmarks.bug_reports.engine import Answer, Engine, is_image, parts
-from benchmarks.bug_reports.settings import Settings
-from benchmarks.bug_reports.toy import Json
+from benchmarks.bug_reports.own_engine.engine import Answer, Engine, is_image, parts
+from benchmarks.bug_reports.own_engine.settings import Settings
+from benchmarks.bug_reports.own_engine.toy import Json
 
 
 class PresenceAsRepetition(Engine):

@@ -2,7 +2,6 @@
 
 import re
 
-from benchmarks.bug_reports import toy
 from benchmarks.bug_reports.bodies import (
     BRIEF,
     COLOUR,
@@ -18,9 +17,10 @@ from benchmarks.bug_reports.bodies import (
     user,
 )
 from benchmarks.bug_reports.case import Case
-from benchmarks.bug_reports.engine import Answer, Engine, is_image, parts
-from benchmarks.bug_reports.settings import Settings
-from benchmarks.bug_reports.toy import Json
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.engine import Answer, Engine, is_image, parts
+from benchmarks.bug_reports.own_engine.settings import Settings
+from benchmarks.bug_reports.own_engine.toy import Json
 
 
 class HandRolled(Engine):

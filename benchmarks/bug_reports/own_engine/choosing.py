@@ -8,9 +8,9 @@ import llguidance
 import llguidance.hf
 import torch
 
-from benchmarks.bug_reports import toy
-from benchmarks.bug_reports.settings import Settings
-from benchmarks.bug_reports.toy import Json, Tensor
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.settings import Settings
+from benchmarks.bug_reports.own_engine.toy import Json, Tensor
 
 
 def penalise(logits: Tensor, prompt: list[int], answer: list[int], settings: Settings) -> Tensor:

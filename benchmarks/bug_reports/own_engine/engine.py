@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from PIL import Image, ImageOps
 
-from benchmarks.bug_reports import toy
-from benchmarks.bug_reports.choosing import Grammar, penalise, pick
-from benchmarks.bug_reports.network import Cache, Network
-from benchmarks.bug_reports.settings import Settings, read_settings
-from benchmarks.bug_reports.toy import Json, Tensor
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.choosing import Grammar, penalise, pick
+from benchmarks.bug_reports.own_engine.network import Cache, Network
+from benchmarks.bug_reports.own_engine.settings import Settings, read_settings
+from benchmarks.bug_reports.own_engine.toy import Json, Tensor
 
 Grid = list[int]
 

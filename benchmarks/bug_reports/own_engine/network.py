@@ -3,8 +3,8 @@
 import torch
 from torch.nn import functional
 
-from benchmarks.bug_reports import toy
-from benchmarks.bug_reports.toy import Tensor
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.toy import Tensor
 
 HEAD, LAYERS, WINDOW = 32, 3, 8
 Cache = dict[int, tuple[Tensor, Tensor]]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 FOLDER = ROOT / "tests" / "support" / "toy_model"
 END, IMAGE, CONTEXT = 1, 5, 1024
 PAD, OPEN, CLOSE = "<|image_pad|>", "<|vision_start|>", "<|vision_end|>"

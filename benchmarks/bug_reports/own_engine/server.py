@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from benchmarks.bug_reports import replies
-from benchmarks.bug_reports.engine import Engine
-from benchmarks.bug_reports.toy import Json
+from benchmarks.bug_reports.own_engine import replies
+from benchmarks.bug_reports.own_engine.engine import Engine
+from benchmarks.bug_reports.own_engine.toy import Json
 
 
 class _Server(ThreadingHTTPServer):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 
-from benchmarks.bug_reports.toy import Json
+from benchmarks.bug_reports.own_engine.toy import Json
 
 
 @dataclass(frozen=True)

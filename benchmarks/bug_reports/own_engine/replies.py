@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks.bug_reports import toy
-from benchmarks.bug_reports.engine import Answer
-from benchmarks.bug_reports.toy import Json, Tensor
+from benchmarks.bug_reports.own_engine import toy
+from benchmarks.bug_reports.own_engine.engine import Answer
+from benchmarks.bug_reports.own_engine.toy import Json, Tensor
 
 HEADER = {"id": "chatcmpl-0", "created": 0, "model": "toy"}
 
