@@ -79,7 +79,8 @@ class Config(Value):
     def backend(self, name: str) -> BackendConfig:
         """A backend's config, with the shared model filled in."""
         backend = self.backends[name]
-        trusted = backend.trust_remote_code or (self.trust_remote_code and not backend.url)
+        own_word = backend.url or "trust_remote_code" in backend.model_fields_set
+        trusted = backend.trust_remote_code if own_word else self.trust_remote_code
         return backend.replace(model=backend.model or self.model, trust_remote_code=trusted)
 
 

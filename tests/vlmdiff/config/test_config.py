@@ -63,3 +63,9 @@ def test_a_malformed_database_url_is_refused_without_showing_its_password(url):
     with pytest.raises(VlmdiffError, match="must look like") as refusal:
         Database(url)
     assert "ter2" not in str(refusal.value)
+
+
+def test_a_backend_that_refuses_remote_code_keeps_refusing_it():
+    backends = {"a": {"engine": "transformers"}, "b": {"engine": "transformers", "trust_remote_code": False}}
+    config = Config.parse({"backends": backends}, "The config").with_flags(None, trust_remote_code=True)
+    assert [config.backend(name).trust_remote_code for name in backends] == [True, False]
