@@ -54,6 +54,8 @@ class Pixels(Value):
     tiles: tuple[Tile, ...]
     exact: bool = True
     """False when the tensor's values lie between the levels, as in bfloat16, so that the tiles round them."""
+    other_tensors: tuple[str, ...] = ()
+    """What else the processor made for the model, which a replay cannot work out from another's tiles."""
 
 
 class EngineInfo(Value):

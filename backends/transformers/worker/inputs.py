@@ -15,6 +15,17 @@ from ...workers.layouts import COMPANIONS
 from ...workers.pixels import decode_pixels, encode_pixels, open_tiles, write_pixels
 from ...workers.server import Json, Refused, content_parts
 
+_TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
+_TRANSPLANTED = {
+    "input_ids",
+    "attention_mask",
+    "pixel_values",
+    "pixel_attention_mask",
+    *_TOKEN_TYPES,
+    *COMPANIONS,
+}
+"""The tensors that follow another engine's IDs and pixels."""
+
 
 @dataclass
 class Inputs:
@@ -93,7 +104,7 @@ class InputMaker:
         tensors["attention_mask"] = torch.ones_like(ids)
         # Some processors mark the tokens that frame an image too.
         marked = [*self.image_token_ids, *filter(None, getattr(self.processor, "image_token_ids", ()))]
-        for name in ("token_type_ids", "mm_token_type_ids"):
+        for name in _TOKEN_TYPES:
             if name in tensors:
                 tensors[name] = torch.isin(ids, torch.tensor(marked)).long() * tensors[name].any()
 
@@ -143,7 +154,16 @@ class InputMaker:
 
     def pixel_evidence(self, inputs: Inputs) -> Json:
         tensors = [one for one in tree_leaves(inputs.tensors.get("pixel_values")) if torch.is_tensor(one)]
-        return pixel_evidence(tensors, companions_in(inputs.tensors), self.image_config)
+        evidence = pixel_evidence(tensors, companions_in(inputs.tensors), self.image_config)
+        if pixels := evidence.get("pixels"):
+            shapes = [[tile["height"], tile["width"]] for tile in pixels["tiles"]]
+            pixels["other_tensors"] = [
+                name
+                for name, tensor in inputs.tensors.items()
+                if torch.is_tensor(tensor) and name not in _TRANSPLANTED
+                if tensor.shape != (len(shapes), 2) or tensor.tolist() != shapes
+            ]
+        return evidence
 
 
 def companions_in(tensors: Json) -> Json:

@@ -66,3 +66,19 @@ async def test_an_unknown_layout_is_still_compared_named_and_replayed(checkpoint
         run = await compared(scene(0, 8), "full", hf=hf, prod=Altered(hf, BGR))
     assert run.results[1].pixels.layout == "opaque"
     assert causes(run) == [("image_pixels", "bgr", "proven")]
+
+
+@pytest.mark.parametrize(
+    ("fault", "found"),
+    [
+        (Overrides(images=("rotate:90",)), [("image_pixels", "rotate:90", "proven")]),
+        (Overrides(messages=("reverse_images",)), [("image_order", "", "proven")]),
+        (Overrides(images=("rotate:90", "jpeg:5")), None),
+    ],
+)
+async def test_a_tensor_that_no_engine_shows_is_not_blamed_on_the_model(checkpoint, compared, fault, found):
+    async with threaded_worker(checkpoint("llava_next"), dtype="float32") as hf:
+        run = await compared(scene(TWO_SHAPES, 8), "full", hf=hf, prod=Altered(hf, fault))
+    assert run.results[0].pixels.other_tensors == ("image_sizes",) and run.verdict == "mismatch"
+    assert "model" not in [cause for cause, *_ in causes(run)]
+    assert found in (None, causes(run))

@@ -21,6 +21,7 @@ from vlmdiff.transforms.overrides import Overrides
 
 _FAR, _NEAR = 255.0, 4.0
 """Mean differences, in levels of 255."""
+_REVERSE = Overrides(messages=("reverse_images",))
 
 
 async def name_them(harness: Harness, symptoms: list[Symptom]) -> bool:
@@ -41,6 +42,10 @@ async def name_them(harness: Harness, symptoms: list[Symptom]) -> bool:
         unnamed = Symptom(difference("other_pixels"), named[0].details, part="pixels")
         symptoms[:] = [unnamed, *(symptom for symptom in symptoms if symptom not in named)]
         roots = [unnamed]
+    if len(roots) == 1 and await _are_reversed(harness, others, roots[0]):
+        roots[0].difference, roots[0].imitation = difference("other_image_order"), _REVERSE
+        roots[0].details, roots[0].repair = (), None
+        return True
     for symptom in (s for s in roots if s.difference.kind == "other_pixels"):
         harness.begin("Looking for the step that gives the engine's pixels")
         sizes = hypotheses.of_size(harness.request, pixels)
@@ -54,6 +59,13 @@ async def name_them(harness: Harness, symptoms: list[Symptom]) -> bool:
                 return True
         return False
     return True
+
+
+async def _are_reversed(harness: Harness, base: Sequence[Overrides], symptom: Symptom) -> bool:
+    """An image that was padded or cut into tiles is not recognised in them, so its place is not either."""
+    several = len(list(harness.request.conversation.images())) > 1
+    could_be = several and symptom.difference.kind in ("other_pixels", "other_image_order")
+    return could_be and await _gives(harness, base, [_REVERSE], exactly=True)
 
 
 async def _gives(

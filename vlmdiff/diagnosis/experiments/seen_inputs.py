@@ -19,14 +19,27 @@ _ONE_TOKEN = Overrides(decoding={"max_tokens": 1})
 
 
 async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
-    """Replay on the candidate's own inputs, and then with each difference left out. Returns the first."""
+    """Replay on the candidate's own inputs, and then with each difference left out.
+
+    Returns the first replay, unless drift that is left in it could still come from the inputs.
+    """
     case, groups = harness.case, {root: more for root, more in roots_of(symptoms).items() if root.part}
     if not (groups and case.replay and harness.can("transplant")):
         return None
-    plain, whole = await harness.job(), None
+    plain, whole, own = await harness.job(), None, harness.reference.result.pixels
+    unshown = own.other_tensors if own else ()
+    # The processor makes those tensors too, when it is given the steps and not their result.
+    steps = {root: root.imitation for root in groups if root.imitation}
+    by_steps = bool(unshown) and len(steps) == len(groups)
     with harness.attempt("imitate", "Replaying the answer on the engine's own inputs"):
-        whole = await harness.replay(harness.with_inputs_of(plain, case.result), case.result)
-        description = f"Gave {harness.reference.who} the inputs that {case.who} showed."
+        if by_steps:
+            job = await harness.overridden(plain, *steps.values())
+            description = f"Made {harness.reference.who} take the steps that {case.who} was seen to take."
+        else:
+            job = harness.with_inputs_of(plain, case.result)
+            but = f", but its own {', '.join(unshown)}" if unshown else ""
+            description = f"Gave {harness.reference.who} the inputs that {case.who} showed{but}."
+        whole = await harness.replay(job, case.result)
         index = harness.record(
             "imitate", description, case.replay, whole, explains=whole.accounts_for(case.replay)
         )
@@ -36,7 +49,10 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
         with harness.attempt("imitate", "Leaving out one difference"):
             without = case.replay
             if len(groups) > 1:
-                job = await _imitating_all_but(harness, plain, root, groups)
+                if by_steps:
+                    job = await harness.overridden(plain, *(steps[one] for one in steps if one is not root))
+                else:
+                    job = await _imitating_all_but(harness, plain, root, groups)
                 without = await harness.replay(job, case.result)
             returns = whole.accounts_for(without) or (
                 without.level == "fault" and without.drift >= 2 * whole.drift
@@ -49,7 +65,7 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
                     harness.record("imitate", description, without, whole, explains=returns),
                 )
             root.status = "proven" if returns else root.status
-    return whole
+    return None if unshown and whole and whole.level != "noise" else whole
 
 
 def _same_answer(whole: Replay, without: Replay) -> bool:
