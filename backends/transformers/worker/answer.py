@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -31,9 +32,11 @@ class Answer:
         self._ends = self._own_ends + self._decoding["stop_token_ids"]
         self._config = generation_config(self._decoding, self._ends, room)
         self._most = self._config.max_new_tokens
+        self._config.max_new_tokens += 1  # before 4.39, a criterion is not called once another has said stop
         self._stream = TextStream(self._decoding["stop"])
         skip = self._decoding["skip_special_tokens"]
-        self._pieces = Detokenizer(lambda ids: tokenizer.decode(ids, skip_special_tokens=skip))
+        self._decode = partial(tokenizer.decode, skip_special_tokens=skip)
+        self._pieces = Detokenizer(self._decode)
         self._tokens: list[int] = []
         self._logits: Any = None
 
@@ -76,18 +79,20 @@ class Answer:
                 new = self._stream.extend(self._pieces.add(token))
             steps = [step(self._logits.float().log_softmax(-1), token)]
             self._channel.send(delta={"text": new, "token_ids": [token], "steps": steps})
-        return torch.tensor([self._ended], device=ids.device)
+        return torch.tensor([self._ended or len(self._tokens) >= self._most], device=ids.device)
 
     def finish(self) -> str:
         self._channel.send(delta={"text": self._stream.extend(self._pieces.flush()) + self._stream.flush()})
-        last = self._tokens[-1]
+        last, text = self._tokens[-1], self._stream.text
+        if self._stream.stopped_by is None:  # at once, as its users do: beside broken bytes a stream differs
+            text = self._decode([token for token in self._tokens if token not in self._ends])
         asked_for = last in self._ends and last not in self._own_ends
         self._channel.send(
             evidence={
-                "text": self._stream.text,
+                "text": text,
                 "finish_reason": "stop" if self._ended else "length",
                 "stop_reason": last if asked_for else self._stream.stopped_by,
                 "completion_token_count": len(self._tokens),
             }
         )
-        return self._stream.text
+        return text

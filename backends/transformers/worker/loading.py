@@ -62,7 +62,7 @@ class Checkpoint:
             model, loaded = getattr(transformers, self._class).from_pretrained(
                 self._name, **self._source, **options
             )
-        if missing := sorted(loaded["missing_keys"]):
+        if missing := sorted(dict(model.named_parameters()).keys() & set(loaded["missing_keys"])):
             self.notes.append(
                 f"The checkpoint lacks {len(missing):,} of this model's tensors, such as {missing[0]}, so "
                 "transformers made them up. Its answers may be the wrong ones."

@@ -70,8 +70,17 @@ def test_every_worker_is_python_3_10_and_imports_only_its_engines_libraries():
     listing = subprocess.check_output(
         [python_3_10(), "-c", "import sys; print(*sys.stdlib_module_names)"], text=True
     )
-    allowed = {*listing.split(), "numpy", "PIL", "torch", "transformers", "llguidance", "lmdeploy"}
-    for path in (*ROOT.glob("backends/workers/*.py"), *ROOT.glob("backends/*/worker/*.py")):
+    allowed = {
+        *listing.split(),
+        "numpy",
+        "PIL",
+        "torch",
+        "transformers",
+        "packaging",
+        "llguidance",
+        "lmdeploy",
+    }
+    for path in (*ROOT.glob("backends/workers/*.py"), *ROOT.glob("backends/*/worker/**/*.py")):
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"), feature_version=(3, 10))))
         imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]

@@ -9,6 +9,8 @@ from vlmdiff.diagnosis.replay.drift import usable_steps
 from vlmdiff.diff.alignment import special_texts
 from vlmdiff.transforms.overrides import Overrides
 
+_BROKEN = "\ufffd"
+
 
 def observe(case: Case) -> Iterator[Symptom]:
     candidate, result, skip = case.candidate, case.result, case.candidate.decoding.skip_special_tokens
@@ -37,6 +39,8 @@ def _wanted(case: Case) -> str | None:
     spelled = decoded(case, candidate, skip)
     if spelled is not None and not _alike(spelled, candidate):
         return spelled
+    if spelled is not None and _BROKEN in spelled:
+        return None
     if not (reference and result.token_ids and reference.result.token_ids == result.token_ids):
         return None
     if reference.result.text == result.text or result.reasoning or candidate.decoding.stop:
@@ -63,7 +67,22 @@ def _alike(wanted: str, column: ColumnEvidence) -> bool:
     """Decoders differ in a leading space, in showing the last token, and in half a character at the end."""
     text, stopped = column.result.text, column.result.finish_reason == "stop"
     forms = (text, text.removesuffix(_last_piece(column))) if stopped else (text,)
-    return any(form.rstrip("\ufffd").strip() == wanted.rstrip("\ufffd").strip() for form in forms)
+    return any(_fits(form.rstrip(_BROKEN).strip(), wanted.strip()) for form in forms)
+
+
+def _fits(text: str, wanted: str) -> bool:
+    """Where the IDs hold broken bytes, one decoder spoils the characters beside them and another does not."""
+    if _BROKEN not in wanted:
+        return text == wanted
+    first, *between, last = (part.strip() for part in wanted.split(_BROKEN))
+    if not text.startswith(first) or len(text) > len(wanted):
+        return False
+    at = len(first)
+    for part in between:
+        if (at := text.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return text[at:].endswith(last)
 
 
 def _cut_at_a_stop(column: ColumnEvidence, wanted: str) -> bool:
@@ -81,7 +100,7 @@ def _wrong_text(case: Case, wanted: str) -> Symptom:
         kind = "kept_specials" if skip else "stripped_specials"
     elif text.strip() == wanted.strip():
         kind = "edge_whitespace"
-    elif text.count("\ufffd") > wanted.count("\ufffd"):
+    elif text.count(_BROKEN) > wanted.count(_BROKEN):
         kind = "broken_characters"
     changes = prompts.text_changes(wanted, text, special_texts(case.result))
     return Symptom(difference(kind), tuple(change.difference.replace(stage="text") for change in changes[:3]))
