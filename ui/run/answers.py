@@ -61,9 +61,8 @@ async def frames(runs: AsyncIterator[Run]) -> AsyncIterator[dict[str, Any]]:
             "reduction": run.reduction.model_dump(),
             "html": html,
             "columns": [
-                {"name": r.backend, "status": r.status, "text": r.text}
+                {"name": r.backend, "status": r.status, "text": r.text, "inputs_only": r.inputs_only}
                 for r in run.results
-                if not r.inputs_only
             ],
         }
         drawn = showing

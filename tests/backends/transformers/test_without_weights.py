@@ -34,7 +34,7 @@ async def test_equal_inputs_are_inconclusive_and_it_says_what_weights_would_add(
     assert "The same: rendered prompt, prompt token IDs, pixels." in prod.verdict_reason
     assert "With weights, the reference would replay the answer" in prod.verdict_reason
     assert not run.answers_differ and shuffled(run) == (("prod",),)
-    assert describe_divergence(run) == "There is no second answer to compare with."
+    assert describe_divergence(run) == "hf has no weights, so only the inputs are compared."
 
 
 @pytest.mark.parametrize(

@@ -32,3 +32,17 @@ async def test_a_slow_column_streams_beside_a_finished_one_until_stop(page, simu
     await page.get_by_label("Show answers as Markdown").check()
     await expect(page.locator(".run-markdown strong")).to_have_text("Bold")
     await expect(page.locator(".run-markdown :is(img, i, a)")).to_have_count(0)
+
+
+async def test_an_answer_streams_beside_a_reference_with_no_weights(page, toy, tmp_path):
+    with Simulator() as engines:
+        bare = f"[backends.hf]\nengine = 'transformers'\nmodel = '{toy}'\nweights = false\n"
+        with App(tmp_path, bare + engines.backend("slow", tokens=4000, rate=20)) as app:
+            compare = await ComparePage(page).open(app.url)
+            await compare.set(max_tokens=4000)
+            await compare.write("Hello")
+            await page.locator("[data-action=send]").click()
+            await expect(page.locator("[data-column=hf][data-status=ok]")).to_be_visible(timeout=120_000)
+            growing = page.locator("[data-column=slow] [data-streaming]")
+            await expect(growing).not_to_be_empty()
+            await expect(growing).not_to_have_text(await growing.inner_text())

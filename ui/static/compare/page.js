@@ -244,7 +244,7 @@ class ComparePage {
     const firstSettled = frame.state !== "running" && (this.results.frame?.state ?? "running") === "running";
     this.root.querySelector("[data-action=stop]").hidden = !["running", "diagnosing"].includes(frame.state);
     if (firstSettled) {
-      const given = frame.columns.filter(({ status, text }) => status === "ok" || text);
+      const given = frame.columns.filter((column) => !column.inputs_only && (column.status === "ok" || column.text));
       given.sort((one, other) => (other.name === frame.reference) - (one.name === frame.reference));
       const chosen = draft.picked === drafts.EACH_ITS_OWN || draft.picked in draft.answers; // as after a reload
       draft.answers = Object.fromEntries(given.map(({ name, text }) => [name, text]));
