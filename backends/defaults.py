@@ -1,13 +1,12 @@
 """A config as it will run on this machine: what is compared when it names no backends, and where."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from backends.config_keys import check_keys
-from backends.launch import gpus, sharing
+from backends.launch import gpus
 from backends.launch.builds import fixed_torch_problem, torch_backend
 from backends.launch.checkpoint import Checkpoint, checkpoint_of
-from backends.launch.placement import place_by_size
+from backends.launch.placement import place_beside_server
 from backends.registry import ENGINES
 from backends.words import listed
 from vlmdiff.config.backend import BackendConfig
@@ -23,10 +22,6 @@ GPU_MODEL_LICENCE = "the Qwen Research License, which allows non-commercial use 
 def with_defaults(config: Config) -> tuple[Config, str]:
     """The config checked and placed on the GPUs, and a few sentences on what was chosen for the user."""
     devices, notice = gpus.visible_gpus(), ""
-    if (
-        devices and sharing.find()
-    ):  # a running server's engines will be shared, so their memory counts as free
-        devices = [replace(device, free=device.total) for device in devices]
     if not config.backends:
         config, notice = _on_gpus(config) if devices else _on_cpu(config)
         Config.parse(config.model_dump(include={"reference", "backends"}), "With the default backends")
@@ -34,7 +29,7 @@ def with_defaults(config: Config) -> tuple[Config, str]:
     checkpoints = _checkpoints(config) if devices else {}
     config, on_versions = _with_last_versions(config, checkpoints)
     config, on_own_code = _with_versions_for_own_code(config)
-    config, on_memory = place_by_size(config, devices, checkpoints)
+    config, on_memory = place_beside_server(config, devices, checkpoints)
     remarks = [
         notice,
         *on_versions,

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from backends.launch import sharing
 from backends.launch.checkpoint import Checkpoint
 from backends.launch.gpus import VISIBLE, Gpu, wants_gpu
 from backends.launch.layout import IDLE, LEAST_SHARE, Layout, fits_alone, lay_out, room
@@ -11,6 +13,7 @@ from backends.registry import ENGINES
 from backends.words import listed
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
+from vlmdiff.config.turns import TurnGroup
 from vlmdiff.errors import InputError
 from vlmdiff.transforms.overrides import Overrides
 
@@ -22,6 +25,33 @@ _SAVED_BY_4_BITS = 2 / 3
 def place(config: Config, devices: Sequence[Gpu]) -> Config:
     """Fill in `gpus` and `memory_share` wherever the config leaves them open, knowing no model's size."""
     return place_by_size(config, devices, {})[0]
+
+
+def place_beside_server(
+    config: Config, devices: Sequence[Gpu], checkpoints: Mapping[str, Checkpoint]
+) -> tuple[Config, list[str]]:
+    """An engine that a running server shares needs no more memory, and takes turns if it does there.
+
+    It is still placed, as on idle GPUs, for the case that the server goes away.
+    """
+    shared = {
+        name: engine
+        for name in checkpoints
+        for first in checkpoints  # a process is named after the first of its backends
+        if (engine := sharing.find(sharing.identity(first, config.backend(name))))
+    }
+    own = {name: backend for name, backend in config.backends.items() if name not in shared}
+    placed, remarks = place_by_size(config.replace(backends=own), devices, checkpoints)
+    theirs, _ = place_by_size(
+        config.replace(backends={name: config.backends[name] for name in shared}, turns=()),
+        [replace(device, free=device.total) for device in devices],
+        checkpoints,
+    )
+    named = {name for group in (*placed.turns, *theirs.turns) for name in group.backends}
+    waiting = tuple(name for name, engine in shared.items() if engine.takes_turns and name not in named)
+    turns = (*placed.turns, *theirs.turns, *([TurnGroup(backends=waiting)] if waiting else []))
+    backends = config.backends | placed.backends | theirs.backends
+    return config.replace(backends=backends, turns=tuple(dict.fromkeys(turns))), remarks
 
 
 def place_by_size(
@@ -98,12 +128,18 @@ def _refusal(too_large: Mapping[str, Demand], devices: Sequence[Gpu]) -> InputEr
     if 1 < (count := max(gpus_for(too_large[name]) for name in names)) < math.inf:
         remedies.append(f"{count} idle GPUs of {largest / GIB:.0f} GiB")
         remedies[-1] += ", and options that spread it over them" * bool(worst.stated_width)
+    idle = [replace(device, free=device.total) for device in devices]
+    if taken := not any(_is_too_large(too_large[name], idle) for name in names):
+        remedies = ["freeing memory that other programs hold, such as a server's gpu_memory_utilization"]
+    if all(too_large[name].backend.engine == "transformers" for name in names):
+        remedies.append('device = "cpu", which is slow')
     if worst.backend.dtype == "float32":
         remedies.append('dtype = "bfloat16"')
     if not worst.checkpoint.quantization and worst.least(1) - worst.weights * _SAVED_BY_4_BITS <= IDLE * free:
         remedies.append("a 4-bit checkpoint of the model (AWQ or GPTQ)")
     return InputError(
-        f"{worst.backend.model} does not fit for {listed(names)}, even with the GPUs to itself: its weights "
+        f"{worst.backend.model} does not fit for {listed(names)}, "
+        f"{'beside what other programs hold' if taken else 'even with the GPUs to itself'}: its weights "
         f"take {worst.weights / GIB:.0f} GiB, and {free / GIB:.0f} GiB is free on {len(devices)} "
         f"GPU{'s' * (len(devices) > 1)}. No weights were downloaded. What would work: {'; '.join(remedies)}; "
         "a smaller model; or a server elsewhere, attached with url, beside a transformers backend with "

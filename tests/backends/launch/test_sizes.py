@@ -4,6 +4,7 @@ import itertools
 import json
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from backends.defaults import with_defaults
 from backends.launch import checkpoint as reading
+from backends.launch import sharing
 from backends.launch.checkpoint import Checkpoint, checkpoint_of
 from backends.launch.gpus import Gpu
 from backends.launch.placement import place_by_size
@@ -203,3 +205,25 @@ def test_a_hub_that_does_not_answer_is_not_waited_for(monkeypatch):
     monkeypatch.setattr(reading, "WAIT_SECONDS", 0.05)
     monkeypatch.setattr(reading, "model_json", lambda *_: time.sleep(1) or {"architectures": ["Late"]})
     assert read("some/model") == Checkpoint()
+
+
+def test_memory_that_another_program_holds_is_named(fake_gpus, tmp_path):
+    fake_gpus((80, 7))
+    with pytest.raises(InputError, match=r'beside what other programs hold.*freeing memory.*device = "cpu"'):
+        with_defaults(
+            Config(model=checkpoint(tmp_path), backends={"hf": BackendConfig(engine="transformers")})
+        )
+
+
+def test_only_a_running_servers_own_engines_need_no_memory(fake_gpus, tmp_path, monkeypatch):
+    fake_gpus((45, 30))
+    served, _ = with_defaults(Config(model=checkpoint(tmp_path / "served")))
+    engines = {sharing.identity(name, served.backend(name)) for name in served.backends}
+    monkeypatch.setattr(
+        sharing, "find", lambda engine: engine in engines and SimpleNamespace(takes_turns=True)
+    )
+    fake_gpus((45, 1))
+    beside, _ = with_defaults(Config(model=served.model))
+    assert served.turns and [set(group.backends) for group in beside.turns] == [set(served.backends)]
+    with pytest.raises(InputError, match="beside what other programs hold"):
+        with_defaults(Config(model=checkpoint(tmp_path / "other")))
