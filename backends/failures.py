@@ -23,8 +23,8 @@ _KNOWN = (
     ),
     (
         r"trust_remote_code=True|pass .{0,3}--trust-remote-code",
-        "The model runs code from its own repository: if you trust it, pass --trust-remote-code."
-        " In a config, that is trust_remote_code = true.",
+        "The model runs code from its own repository: if you trust it, pass --trust-remote-code"
+        " or set trust_remote_code = true.",
     ),
     (
         r"was supported in vLLM until v(\d+(?:\.\d+)+)",

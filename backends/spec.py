@@ -35,6 +35,8 @@ class Package:
     """For each architecture that it has dropped, the last release that has it."""
     caps: dict[str, str] = field(default_factory=dict)
     """By release: a requirement that this and older ones have, and do not state."""
+    last_pythons: dict[str, str] = field(default_factory=dict)
+    """By release: the newest Python for which this and older ones install without a compiler."""
 
 
 @dataclass(frozen=True)

@@ -104,10 +104,16 @@ async def official_python(
         ]
         torch = ["--torch-backend", build.torch_backend] if build.torch_backend else []
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-        await uv("venv", "--python", sys.executable, str(folder))
+        await uv("venv", "--python", _base_python(package, version), str(folder))
         await uv("pip", "install", "--compile-bytecode", "--python", str(python), *torch, *requirements)
         (folder / COMPLETE).write_text("\n".join(requirements), "utf-8")
     return python
+
+
+def _base_python(package: Package, version: str) -> str:
+    """uv finds or downloads a Python that is named by its version."""
+    lasts = (python for last, python in package.last_pythons.items() if release(version) <= release(last))
+    return next((python for python in lasts if release(python) < sys.version_info[:2]), sys.executable)
 
 
 def _pinned_as_installed(package: str) -> str:

@@ -6,6 +6,8 @@ SPEC = EngineSpec(
     title="transformers",
     backend="backends.transformers.backend:TransformersBackend",
     keys=Keys(WORKER_KEYS, {*LAUNCH_KEYS, "version", "device", "attention", "weights"}),
-    package=Package(None, (*_COMPANIONS, "protobuf", "sentencepiece", "tiktoken")),
+    package=Package(
+        None, (*_COMPANIONS, "protobuf", "sentencepiece", "tiktoken"), last_pythons={"4.44.2": "3.11"}
+    ),
     gpu_defaults={"hf": {}},
 )

@@ -54,6 +54,12 @@ async def test_each_version_gets_one_environment_however_many_ask_at_once(index,
     assert await interpreter(engine, config, process) == first and process.state == "stopped"
 
 
+@pytest.mark.parametrize(("version", "python"), [("4.31.0", "3.11"), ("4.45.0", sys.executable)])
+def test_an_old_release_gets_a_python_that_its_tokenizers_has_wheels_for(monkeypatch, version, python):
+    monkeypatch.setattr(sys, "version_info", (3, 13, 0))
+    assert environments._base_python(PACKAGES["transformers"], version) == python
+
+
 async def test_an_interrupted_install_shows_progress_and_is_begun_afresh(index):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
