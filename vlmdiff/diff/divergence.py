@@ -16,8 +16,9 @@ def divergent_token(reference: Result, result: Result) -> int | None:
 
 def describe_divergence(run: Run) -> str:
     answered = [result for result in run.results if result.has_answer]
-    if len(answered) == 1 and run.result(run.reference).inputs_only:
-        return f"{run.reference} has no weights, so only the inputs are compared."
+    bare = next((result.backend for result in run.results if result.inputs_only), None)
+    if len(answered) == 1 and bare:
+        return f"{bare} has no weights, so only the inputs are compared."
     if len(answered) < 2:
         return "There is no second answer to compare with." if answered else "No engine finished an answer."
     reference = next((result for result in answered if result.backend == run.reference), answered[0])
