@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from backends.config_keys import check_keys
-from backends.launch import gpus
-from backends.launch.builds import fixed_torch_problem, torch_backend
 from backends.launch.checkpoint import Checkpoint, checkpoint_of
-from backends.launch.placement import place_beside_server
+from backends.launch.gpu import gpus
+from backends.launch.gpu.placement import place_beside_server
+from backends.launch.install.builds import fixed_torch_problem, torch_backend
 from backends.registry import ENGINES
 from backends.words import listed
 from vlmdiff.config.backend import BackendConfig

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from backends.failures import known_cause
-from backends.launch.environments import interpreter
+from backends.launch.install.environments import interpreter
 from backends.launch.process import Launch, Process
 from backends.workers.server import content_parts
 from vlmdiff import long_json

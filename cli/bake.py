@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from backends.launch.environments import PACKAGES, official_python
+from backends.launch.install.environments import PACKAGES, official_python
 from vlmdiff.errors import VlmdiffError
 
 

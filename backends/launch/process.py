@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 
 from backends.endpoint import Probe, State
 from backends.failures import explain_exit
-from backends.launch import gpus, logs, progress, sharing, tickets
+from backends.launch import logs, progress, sharing, tickets
 from backends.launch.child import Child
+from backends.launch.gpu import gpus
 from backends.launch.locks import locked
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError, VlmdiffError

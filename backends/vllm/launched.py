@@ -5,7 +5,7 @@ import re
 
 from backends.chat.models import ServedModel
 from backends.launch.checkpoint import checkpoint_of
-from backends.launch.environments import interpreter
+from backends.launch.install.environments import interpreter
 from backends.launch.process import Launch, Process
 from backends.vllm import command
 from backends.vllm.backend import VllmBackend

@@ -12,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 import vlmdiff
-from backends.launch import cuda, gpus
 from backends.launch.control import endpoint_of
+from backends.launch.gpu import cuda, gpus
 from backends.launch.process import Process
 from backends.registry import build_pool
 from vlmdiff.config.file import Config, cache_folder, home

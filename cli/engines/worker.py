@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 from backends.defaults import GPU_MODEL, SMALL_MODEL, with_defaults
-from backends.launch.gpus import visible_gpus
+from backends.launch.gpu.gpus import visible_gpus
 from backends.launch.process import Process
 from backends.registry import build_pool
 from backends.worker_backend import WorkerBackend

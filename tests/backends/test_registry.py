@@ -52,7 +52,7 @@ PROGRAM = """
 import asyncio, json
 from unittest import mock
 from backends.defaults import with_defaults
-from backends.launch.gpus import Gpu
+from backends.launch.gpu.gpus import Gpu
 from backends.registry import build_pool
 from tests.backends.support import answer, closing
 from vlmdiff.config.file import Config
@@ -74,7 +74,7 @@ async def ask():
 seen = {"answer": asyncio.run(ask()), "key": refusal(device="cpu")}
 seen["share"] = refusal(memory_share=0.5, options={"mem_fraction": 0.5})
 machine = [Gpu(str(number), "", 2**36, 2**36) for number in range(8)]
-with mock.patch("backends.launch.gpus.visible_gpus", return_value=machine):
+with mock.patch("backends.launch.gpu.gpus.visible_gpus", return_value=machine):
     defaults, seen["notice"] = with_defaults(Config())
 print(json.dumps(seen | {"gpus": defaults.backends["new"].gpus}))
 """

@@ -8,7 +8,8 @@ import pytest
 
 from backends.defaults import with_defaults
 from backends.failures import explain_exit
-from backends.launch import cuda, environments
+from backends.launch.gpu import cuda
+from backends.launch.install import environments
 from backends.launch.process import Process
 from tests.backends.launch.checkpoints import checkpoint
 from tests.backends.support import script_config

@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from backends.launch import environments
-from backends.launch.environments import PACKAGES, install_stage, interpreter, is_built
+from backends.launch.install import environments
+from backends.launch.install.environments import PACKAGES, install_stage, interpreter, is_built
 from backends.launch.process import Process
 from backends.spec import Package
 from tests.backends.support import until

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.defaults import with_defaults
-from backends.launch.gpus import Gpu, visible_gpus
-from backends.launch.placement import place
+from backends.launch.gpu.gpus import Gpu, visible_gpus
+from backends.launch.gpu.placement import place
 from backends.lmdeploy.pipeline import LMDeployWorkerBackend
 from backends.lmdeploy.worker.loading import cache_fraction
 from backends.workers.server import Refused

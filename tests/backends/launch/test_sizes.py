@@ -15,8 +15,8 @@ from backends.defaults import with_defaults
 from backends.launch import checkpoint as reading
 from backends.launch import sharing
 from backends.launch.checkpoint import Checkpoint, checkpoint_of
-from backends.launch.gpus import Gpu
-from backends.launch.placement import place_by_size
+from backends.launch.gpu.gpus import Gpu
+from backends.launch.gpu.placement import place_by_size
 from tests.backends.launch.checkpoints import SHAPES, checkpoint
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config

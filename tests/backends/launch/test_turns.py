@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from backends.defaults import with_defaults
-from backends.launch import checkpoint, cuda, sharing
+from backends.launch import checkpoint, sharing
+from backends.launch.gpu import cuda
 from backends.registry import build_pool
 from tests.backends.support import answer, is_gone, script_toml, until
 from tests.support.requests import compare

@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from backends.launch.gpus import Gpu
-from backends.launch.memory import GIB, Demand
+from backends.launch.gpu.gpus import Gpu
+from backends.launch.gpu.memory import GIB, Demand
 from vlmdiff.config.turns import TurnGroup
 from vlmdiff.errors import InputError
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from backends.failures import NO_GPU, explain_install
-from backends.launch import gpus
-from backends.launch.builds import QUANTIZER_PACKAGES, Build, build_for, release
 from backends.launch.checkpoint import Checkpoint, checkpoint_of
 from backends.launch.child import Child
+from backends.launch.gpu import gpus
+from backends.launch.install.builds import QUANTIZER_PACKAGES, Build, build_for, release
 from backends.launch.locks import locked
 from backends.launch.logs import tail
 from backends.launch.process import Process

@@ -6,8 +6,9 @@ import sys
 from dataclasses import dataclass
 from importlib import metadata
 
-from backends.launch import cuda, gpus, own_code
+from backends.launch import own_code
 from backends.launch.checkpoint import Checkpoint
+from backends.launch.gpu import cuda, gpus
 from backends.spec import Package
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from backends.launch import sharing
 from backends.launch.checkpoint import Checkpoint
-from backends.launch.gpus import VISIBLE, Gpu, wants_gpu
-from backends.launch.layout import IDLE, LEAST_SHARE, Layout, fits_alone, lay_out, room
-from backends.launch.memory import GIB, Demand
+from backends.launch.gpu.gpus import VISIBLE, Gpu, wants_gpu
+from backends.launch.gpu.layout import IDLE, LEAST_SHARE, Layout, fits_alone, lay_out, room
+from backends.launch.gpu.memory import GIB, Demand
 from backends.registry import ENGINES
 from backends.words import listed
 from vlmdiff.config.backend import BackendConfig

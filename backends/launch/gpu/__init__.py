@@ -1,0 +1,1 @@
+"""The GPUs of this machine, and where each engine goes on them."""
