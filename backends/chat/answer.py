@@ -1,7 +1,9 @@
 """From a chat completion's events to the updates of a Trace."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from backends.chat import token_checks
 from backends.chat.events import TextJoiner, UnreadableError, storable
 from backends.chat.tokens import TokenReader, token_ids
 from vlmdiff.errors import EngineError
@@ -13,6 +15,12 @@ AFTER_SAMPLING = (
     "The server takes them after top-k and temperature, so they cannot be compared. Start it with "
     "--logprobs-mode raw_logprobs (in LMDeploy, with --backend pytorch)."
 )
+_OVERRUN = 32
+"""How many tokens past max_tokens a server may go before it is cut off."""
+_LONGEST_REASONING = 65_536
+"""Some APIs do not count reasoning towards max_tokens."""
+_LONG_TOKEN = 16
+"""In characters."""
 
 
 class AnswerReader:
@@ -29,7 +37,16 @@ class AnswerReader:
         """Set to end the answer here, before the server does."""
         self.seen: set[str] = set()
         """The pieces of evidence that the server gave."""
-        self._step_ids: list[int] = []
+        self.steps: list[Step] = []
+        self.ids_from: Provenance = "engine"
+        self.overran = False
+        self._listed = False
+        """The IDs came in a list of their own, which has no gaps, and not from the logprobs."""
+        self._revised = False
+        """The IDs and steps are no longer those that were streamed."""
+        self._said: list[str] = []
+        self._length = self._chunks = 0
+        self._reasoned = False
         self._text, self._reasoning = TextJoiner(), TextJoiner()
 
     def read(self, event: Json) -> list[Update]:
@@ -55,9 +72,40 @@ class AnswerReader:
             if delta.text or delta.token_ids or delta.reasoning:
                 self.began = True
                 self.ids += delta.token_ids
-                self._step_ids += [step.id for step in delta.steps]
+                self.steps += delta.steps
+                self._measure(delta)
                 updates.append(delta)
         return updates
+
+    @property
+    def text(self) -> str:
+        return "".join(self._said)
+
+    def _measure(self, delta: Delta) -> None:
+        """Cut off a server that ignores max_tokens, which may otherwise never stop."""
+        self._said.append(delta.text)
+        self._length, self._chunks = self._length + len(delta.text) + len(delta.reasoning), self._chunks + 1
+        self._reasoned |= bool(delta.reasoning)
+        if delta.token_ids and delta.ids_from == "reconstructed":
+            self.ids_from = "reconstructed"
+        at_least = max(len(self.ids), min(self._chunks, self._length // _LONG_TOKEN))
+        allowed = self.decoding.max_tokens + _OVERRUN + _LONGEST_REASONING * self._reasoned
+        if at_least > allowed and self.finish_reason is None:
+            self.cut_short = self.overran = True
+            self.finish_reason, self.answer_count = "length", len(self.ids) or None
+
+    def take_ids(self, ids: Sequence[int]) -> None:
+        """The server's own list of the answer's IDs, which came after the stream."""
+        if len(self.steps) != len(ids):
+            self.steps = []
+        elif not token_checks.strips_spaces(self.tokens):  # else they are renamed as their spaces return
+            self.steps = list(map(token_checks.renamed, self.steps, ids))
+        self.ids, self.ids_from, self._listed, self._revised = list(ids), "engine", True, True
+
+    def take_tokens(self, again: "AnswerReader") -> None:
+        """The tokens of a second reading of the same answer."""
+        self.ids, self.steps, self.tokens = again.ids, again.steps, again.tokens
+        self.ids_from, self._listed, self._revised = again.ids_from, again._listed, True
 
     def adjusted(self, delta: Delta) -> Delta:
         """A subclass overrides this to change what the server sent."""
@@ -97,7 +145,7 @@ class AnswerReader:
         entries = (choice.get("logprobs") or {}).get("content") or ()
         source: Provenance = "engine"
         if given := choice.get("token_ids") or choice.get("output_ids"):
-            ids = token_ids(given)
+            ids, self._listed = token_ids(given), True
         else:
             named = [self.tokens.given_id(entry) for entry in entries]
             source = "reconstructed" if None in named else source
@@ -105,10 +153,12 @@ class AnswerReader:
                 self.tokens.mapped_id(entry) if token is None else token
                 for entry, token in zip(entries, named, strict=True)
             )
-        return ids, tuple(map(self.tokens.step, entries, ids)) if len(entries) == len(ids) else (), source
+        return ids, self.tokens.steps(entries, ids) if len(entries) == len(ids) else (), source
 
     def end(self) -> list[Update]:
         rest = Delta(self.held_back(), reasoning=self._reasoning.add("", final=True))
+        self._said.append(rest.text)
+        unreliable = self._put_spaces_back() or self._unreliable()
         ending = observed(
             finish_reason=self.finish_reason,
             stop_reason=self.stop_reason,
@@ -117,24 +167,54 @@ class AnswerReader:
             pieces=self.tokens.pieces,
             support=self._length_limit(),
         )
-        self.seen |= {name for name, got in (("token_ids", self.ids), ("logprobs", self._step_ids)) if got}
-        return [rest, ending, *(withdrawn(name, why) for name, why in self._unreliable().items())]
+        self.seen |= {name for name, got in (("token_ids", self.ids), ("logprobs", self.steps)) if got}
+        return [rest, ending, *self._revision(), *(withdrawn(name, why) for name, why in unreliable.items())]
+
+    def _revision(self) -> list[Evidence]:
+        sources = {"token_ids": self.ids_from, "logprobs": "engine" if self.steps else "unavailable"}
+        return [
+            Evidence({"token_ids": self.ids, "logprobs": self.steps, "provenance": sources})
+        ] * self._revised
+
+    def _put_spaces_back(self) -> dict[str, str]:
+        if len(self.steps) != len(self.ids) or not token_checks.strips_spaces(self.tokens):
+            return {}
+        known = self.ids if self.ids_from == "engine" else None
+        if (steps := token_checks.with_spaces(self.steps, known, self.text, self.tokens)) is None:
+            why = "The server names its tokens without their spaces, and the text does not settle which."
+            return {"token_ids": why, "logprobs": why}
+        self.ids, self.steps, self._revised = [step.id for step in steps], steps, True
+        return {}
+
+    @property
+    def has_gaps(self) -> bool:
+        """Servers leave out the logprobs of tokens that have no text of their own, and of the end token."""
+        missing, vocabulary = (self.answer_count or 0) - len(self.ids), self.tokens.vocabulary
+        if missing > 1 or self._listed or (self.answer_count and missing <= 0):
+            return missing > 1
+        ended = vocabulary is not None and not vocabulary.end_ids.isdisjoint(self.ids[-1:])
+        if missing == 1 and (ended or self.finish_reason == "length"):
+            return True
+        return vocabulary is not None and token_checks.leaves_out_text(self.ids, self.text, vocabulary)
 
     def _unreliable(self) -> dict[str, str]:
         """Evidence to withhold, and why. Replaying tokens with gaps would score a different answer."""
-        if self.ids and (self.answer_count or 0) > len(self.ids) + 1:  # many leave out the end token
-            why = f"The server reported only {len(self.ids):,} of its {self.answer_count:,} tokens."
+        if self.ids and self.has_gaps:
+            whole = f"{self.answer_count:,} " if self.answer_count else ""
+            why = f"The server reported only {len(self.ids):,} of its {whole}tokens."
             return {"token_ids": why, "logprobs": why}
-        if self._step_ids and self._step_ids != self.ids:
+        if self.steps and [step.id for step in self.steps] != self.ids:
             return {"logprobs": "The server gave logprobs for only some of its tokens."}
         if self.tokens.saw_logits:
             return {"logprobs": "The server returns logits. Start it with --logprobs-mode raw_logprobs."}
-        if self._step_ids and not self.tokens.saw_uncertainty:
+        if self.steps and not self.tokens.saw_uncertainty:
             return {"logprobs": AFTER_SAMPLING}
         return {}
 
     def _length_limit(self) -> dict[str, Support]:
         count, limit = self.answer_count, self.decoding.max_tokens
+        if self.overran:
+            return {"max_tokens": Support(how="unsupported", note="The server went on, and was cut off.")}
         if count and count > limit + 1:
             return {"max_tokens": Support(how="unsupported", note=f"The server went on to {count:,} tokens.")}
         if count and count < limit and self.finish_reason == "length":

@@ -15,6 +15,7 @@ from backends.chat import reports
 from backends.chat.answer import AnswerReader
 from backends.chat.events import UnreadableError
 from backends.chat.exchange import Exchange
+from backends.chat.messages import with_plain_system
 from backends.chat.models import ServedModel, choose, names, read_models
 from backends.chat.refusals import FallbackCache, Fields, ServerError
 from backends.chat.tokens import TokenReader
@@ -69,13 +70,21 @@ class ChatBackend(HttpBackend):
         """`info`, with what else the server tells about itself."""
         return info
 
+    async def complete_tokens(self, job: Job, exchange: Exchange, reader: AnswerReader) -> None:
+        """Give the reader the tokens that the stream left out, where a second request can get them."""
+
     async def further_evidence(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
         """Evidence that needs a second request. It is fetched after the answer, to keep the timings true."""
         return []
 
     @property
+    def root(self) -> str:
+        """Where a server's own routes are."""
+        return self.endpoint.url.removesuffix("/v1")
+
+    @property
     def api(self) -> str:
-        return f"{self.endpoint.url.removesuffix('/v1')}/v1"
+        return f"{self.root}/v1"
 
     def served(self) -> ServedModel:
         return choose(self.listed, self.config)
@@ -111,7 +120,14 @@ class ChatBackend(HttpBackend):
         return None
 
     async def probe(self) -> str | None:
-        self.listed = read_models(await self.get(f"{self.api}/models"))
+        return await self.meet(await self.models())
+
+    async def models(self) -> list[ServedModel]:
+        return read_models(await self.get(f"{self.api}/models"))
+
+    async def meet(self, listed: list[ServedModel]) -> str | None:
+        """Learn what there is to know of a server that lists these models."""
+        self.listed = listed
         served = self.served()
         model = self.config.model or served.root
         known_as = {"served as": served.name} if served.name != model else {}
@@ -158,16 +174,19 @@ class ChatBackend(HttpBackend):
         yield observed(raw_response=scrub(exchange.raw.text(), [key, key.replace("/", "\\/")]))
         if failure is not None:
             exchange.fields, exchange.fallbacks = asked, []  # dropping fields did not help
+            exchange.plain_system = None
             if not reader.began:
                 yield self._as_sent(job, exchange)
             raise await self._explained(failure) from None
         self._fallbacks.remember(asked, exchange.fallbacks)
+        await self.complete_tokens(job, exchange, reader)
         for update in reader.end():
             yield update
         for update in await self.further_evidence(job, exchange, reader):
             yield update
-        missing = (name for name in EVIDENCE if name not in reader.seen and name in self.withheld)
-        yield observed(withheld={name: self.withheld[name] for name in missing}, notes=self._notes(exchange))
+        withheld = self.withheld | reports.refused_evidence(exchange.fallbacks, self.withheld)
+        missing = (name for name in EVIDENCE if name not in reader.seen and name in withheld)
+        yield observed(withheld={name: withheld[name] for name in missing}, notes=self._notes(exchange))
 
     def _as_sent(self, job: Job, exchange: Exchange) -> Evidence:
         in_use = {
@@ -177,17 +196,20 @@ class ChatBackend(HttpBackend):
         }
         declared = {name: how for name, how in self.capabilities.settings.items() if in_use.get(name, True)}
         fields = reports.loggable(exchange.fields, self.extra_fields())
+        messages = self.messages(job, None)
+        messages = messages if exchange.plain_system is None else with_plain_system(messages)
         return observed(
-            raw_request={"model": self.served().name, "messages": self.messages(job, None), **fields},
+            raw_request={"model": self.served().name, "messages": messages, **fields},
             support=reports.support_after(declared, exchange.fallbacks),
         )
 
     def _notes(self, exchange: Exchange) -> tuple[str, ...]:
-        notes = [
-            f"The server refused the option {made.field}, which was left out: {made.why}"
-            for made in exchange.fallbacks
-            if made.field in self.extra_fields() and made.instead is None
-        ]
+        notes = reports.left_out(exchange.fallbacks, self.extra_fields(), self.capabilities.settings)
+        if exchange.plain_system is not None:
+            notes.append(
+                "The server fails on a list-form system message, so it was sent as a string. "
+                f"It said: {exchange.plain_system}"
+            )
         if not exchange.streamed:
             notes.append("The server did not stream, so the time to first token is the whole answer's.")
         adapters = [model for model in self.listed if model.parent]

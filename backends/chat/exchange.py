@@ -2,20 +2,26 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import httpx
 import tenacity
 
 from backends.chat.answer import AnswerReader
 from backends.chat.events import DONE, LONGEST_EVENT, EventSplitter, RawResponse, UnreadableError, parse_event
+from backends.chat.messages import Messages, with_plain_system
 from backends.chat.refusals import Fallback, Fields, ServerError, fallbacks_for
 from backends.endpoint import Endpoint, authorization
+from vlmdiff.errors import EngineError
 from vlmdiff.schema.trace import Update, observed
 
 LONGEST_ERROR = 100_000
+UNSTREAMED = {"stream": False, "stream_options": None}
+ONE_TOKEN = {**UNSTREAMED, "max_tokens": 1}
+_BROKE_OFF = "The stream broke off before it began."
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.5)
 _CLOSED_WHILE_IDLE = tenacity.retry_if_exception_type((httpx.RemoteProtocolError, httpx.ReadError))
 
@@ -48,6 +54,12 @@ class Exchange:
     context: int | None
     fallbacks: list[Fallback] = field(default_factory=list)
     raw: RawResponse = field(default_factory=RawResponse)
+    plain_system: str | None = None
+    """What the server said to a list-form system message, when it was then sent as a string."""
+    _as_given: bytes | None = None
+    _streaming: tuple[Fields, list[Fallback]] | None = None
+    """The request as it was when its stream broke off."""
+    _crashed: bool = False
     _splitter: EventSplitter = field(default_factory=EventSplitter)
     _done: bool = False
 
@@ -87,9 +99,11 @@ class Exchange:
 
     async def _until_accepted(self, reader: AnswerReader) -> AsyncGenerator[Update | None, None]:
         while True:
+            accepted = False
             try:
                 async with aclosing(await self.post(self.url)) as response:
                     await self._check(response)
+                    accepted = True
                     async for data in response.aiter_bytes():
                         for update in self._read(self._splitter.feed(data), reader):
                             yield update
@@ -99,22 +113,58 @@ class Exchange:
                         yield update
                 return
             except httpx.TransportError:
-                if reader.finish_reason is None:
+                if reader.finish_reason is not None:
+                    return
+                if reader.began or not (accepted and self.fields.get("stream")):
                     raise
-                return
+                # A server that fails after its headers has no way to say why. Unstreamed, it has.
+                self._streaming = self.fields, [*self.fallbacks]
+                self.fall_back([Fallback("stream", _BROKE_OFF, lasting=False)])
             except ServerError as error:
-                more = fallbacks_for(error, self.fields, self.optional_fields) if error.is_refusal else []
-                if reader.began or not more:
+                if reader.began or not await self._changed_for(error):
                     raise
-                self.fall_back([await self._fit_to_context(fallback) for fallback in more])
-                yield None
+            yield None
+
+    async def _changed_for(self, error: ServerError) -> bool:
+        """Whether there is another request to try. It is then this exchange's."""
+        if not (error.is_refusal or error.is_crash or error.forbids_evidence(self.fields)):
+            return False
+        if error.is_crash and not self._crashed:  # once more as it is, or a hiccup is blamed on a field
+            self._crashed = True
+            return True
+        if self._as_given is None and error.named(self.fields) is None:
+            self._as_given = self.conversation
+            plain = await self.with_messages(with_plain_system)
+            if plain.conversation != self.conversation:
+                self.conversation, self.plain_system = plain.conversation, error.message
+                self.fields, self.fallbacks = self._streaming or (self.fields, self.fallbacks)
+                return True
+        elif self._as_given and error.message == self.plain_system:
+            self.conversation, self.plain_system = self._as_given, None
+        more = fallbacks_for(error, self.fields, self.optional_fields)
+        self.fall_back([await self._fit_to_context(fallback) for fallback in more])
+        return bool(more)
+
+    async def with_messages(self, change: Callable[[Messages], Messages]) -> "Exchange":
+        """The same request, but for its messages."""
+
+        def changed() -> bytes:
+            sent = json.loads(self.conversation)
+            return json.dumps(sent | {"messages": change(sent["messages"])}).encode()
+
+        return replace(self, conversation=await asyncio.to_thread(changed))
+
+    async def reply(self, url: str, **changes: object) -> dict[str, Any]:
+        """A route's JSON for the same body as the answer's."""
+        async with aclosing(await self.post(url, **changes)) as response:
+            if not response.is_success:
+                raise EngineError(f"{httpx.URL(url).path} answered HTTP {response.status_code}.")
+            return parse_event(await read_at_most(response, LONGEST_EVENT))
 
     async def prompt_length(self) -> int | None:
         """The server's count of prompt tokens, from a request for a one-token answer."""
-        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
-            one_token = {"max_tokens": 1, "stream": False, "stream_options": None}
-            async with aclosing(await self.post(self.url, **one_token)) as response:
-                return int(json.loads(await read_at_most(response, LONGEST_EVENT))["usage"]["prompt_tokens"])
+        with suppress(httpx.HTTPError, EngineError, ValueError, LookupError, TypeError):
+            return int((await self.reply(self.url, **ONE_TOKEN))["usage"]["prompt_tokens"])
         return None
 
     async def _fit_to_context(self, fallback: Fallback) -> Fallback:

@@ -17,6 +17,8 @@ class ServedModel:
     parent: str | None = None
     """For a LoRA adapter, its base model."""
     context: int | None = None
+    owner: str = ""
+    """Most servers put their own name here."""
 
 
 def read_models(body: object) -> list[ServedModel]:
@@ -27,6 +29,7 @@ def read_models(body: object) -> list[ServedModel]:
             storable(entry["id"]),
             storable(str(entry.get("root") or entry["id"])),
             *_parent_and_context(entry),
+            owner=str(entry.get("owned_by") or ""),
         )
         for entry in (entries if isinstance(entries, list) else ())
         if isinstance(entry, dict) and isinstance(entry.get("id"), str)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from backends.chat.events import storable
+from backends.failures import known_cause
 from vlmdiff.inputs.decoding import TOP_LOGPROBS
 from vlmdiff.redaction import scrub
 
@@ -17,6 +18,9 @@ Fields = dict[str, Any]
 REMEMBER_SECONDS = 120
 LONGEST_MESSAGE = 400
 _NEEDS = {"logprobs": ("top_logprobs",), "stream": ("stream_options",)}
+_EVIDENCE_ONLY = ("logprobs", "top_logprobs")
+_LAST_RESORTS = ("logprobs", "stop")
+"""OpenAI's own fields that an answer can do without, in the order in which they are given up."""
 _ECHO = re.compile(r"""['"]?\binput(_value)?['"]?\s*[:=].*""", re.S)
 """A validation error quotes the request after naming the field."""
 
@@ -47,6 +51,15 @@ class ServerError(Exception):
         return self.status in (400, 422, 501)
 
     @property
+    def is_crash(self) -> bool:
+        """A failure that a field may have caused: servers do not check all that they cannot take."""
+        return self.status in (200, 500) and known_cause(self.message) is None
+
+    def forbids_evidence(self, fields: Fields) -> bool:
+        """OpenAI answers 403 to logprobs on some models."""
+        return self.status == 403 and self.named(fields) in _EVIDENCE_ONLY
+
+    @property
     def is_transient(self) -> bool:
         return self.status in (429, 503) and "quota" not in self.message.lower()
 
@@ -70,6 +83,8 @@ class Fallback:
     why: str
     instead: tuple[str, Any] | None = None
     """The same thing in another spelling. Without one, the field is dropped."""
+    lasting: bool = True
+    """Whether later requests should make it too."""
 
     def applied(self, fields: Fields) -> Fields:
         gone = (self.field, *(() if self.instead else _NEEDS.get(self.field, ())))
@@ -78,10 +93,17 @@ class Fallback:
 
 
 def fallbacks_for(error: ServerError, fields: Fields, optional_fields: frozenset[str]) -> list[Fallback]:
-    """What to change next. If the error names no field, all of `optional_fields` are dropped at once."""
+    """What to change next. If the error names no field, all of `optional_fields` are dropped at once.
+
+    A server that has any is one that vlmdiff knows little about, and then loses the last resorts in turn.
+    """
     name = error.named(fields)
+    if error.is_crash and name not in (*optional_fields, *_EVIDENCE_ONLY):
+        name = None  # the words of a traceback may be any field's name
     if name is None:
-        return [Fallback(field, error.message) for field in fields if field in optional_fields]
+        resorts = [field for field in _LAST_RESORTS if optional_fields and fields.get(field)]
+        doubtful = [field for field in fields if field in optional_fields] or resorts[:1]
+        return [Fallback(field, error.message) for field in doubtful]
     instead = None
     if (name, fields[name]) == ("top_k", 0):  # SGLang's "off", and older vLLM's
         instead = ("top_k", -1)
@@ -105,7 +127,7 @@ class FallbackCache:
         for fallback in made:
             respelled = fallback.instead and fallback.instead[0] != fallback.field
             depends_on_prompt = fallback.field.startswith("max_") and not respelled
-            if not depends_on_prompt:
+            if fallback.lasting and not depends_on_prompt:
                 key = _key(fallback.field, fields.get(fallback.field))
                 self._known.setdefault(key, (now + REMEMBER_SECONDS, fallback))
             fields = fallback.applied(fields)

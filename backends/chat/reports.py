@@ -7,6 +7,7 @@ from backends.chat.models import ServedModel, names
 from backends.chat.refusals import Fallback, Fields, ServerError
 from backends.endpoint import CHECK_SERVER
 from backends.failures import known_cause
+from backends.words import listed as listed_words
 from vlmdiff.errors import EngineError
 from vlmdiff.inputs.decoding import Support
 from vlmdiff.redaction import without_secrets
@@ -32,6 +33,25 @@ def _refused(setting: str, why: str) -> Support:
     if setting == "max_tokens":
         return Support(how="different", note=f"Left out, so the server's own limit holds. It said: {why}")
     return Support(how="unsupported", note=f"Left out, because the server refused it: {why}")
+
+
+def left_out(fallbacks: Sequence[Fallback], options: Fields, settings: Mapping[str, Support]) -> list[str]:
+    """Notes on the dropped fields that are no setting, since a setting's own note tells of it."""
+    dropped = [made for made in fallbacks if made.instead is None]
+    notes = [
+        f"The server refused the option {made.field}, which was left out: {made.why}"
+        for made in dropped
+        if made.field in options
+    ]
+    if others := [made for made in dropped if made.field not in (*options, *settings, *_SETTINGS_IN)]:
+        fields = listed_words([made.field for made in others])
+        notes.append(f"The request was sent again without {fields}. The reason: {others[-1].why}")
+    return notes
+
+
+def refused_evidence(fallbacks: Sequence[Fallback], advice: Mapping[str, str]) -> dict[str, str]:
+    why = next((made.why for made in fallbacks if made.field == "logprobs" and not made.instead), None)
+    return {"logprobs": f"{advice.get('logprobs', '')} It said: {why}".strip()} if why else {}
 
 
 def loggable(fields: Fields, options: Fields) -> Fields:

@@ -1,6 +1,7 @@
 """Token IDs and logprobs, from the ways in which servers name tokens."""
 
 import zlib
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -32,7 +33,8 @@ class TokenReader:
         """The text of tokens that the vocabulary cannot spell."""
         self.saw_logits = self.saw_uncertainty = False
         """Whether any value was above zero, and whether any token was less than certain."""
-        self._known: dict[bytes, int] = {}
+        self.named: dict[bytes, int] = {}
+        """The ID that was looked up for each token that the server named by its text."""
 
     def given_id(self, entry: Entry) -> int | None:
         """The ID as the server itself gave it: vLLM in the token's name, llama.cpp beside it."""
@@ -40,6 +42,14 @@ class TokenReader:
         if name.startswith(AS_ID) and len(name) < 20 and name[len(AS_ID) :].isdecimal():
             return min(int(name[len(AS_ID) :]), _LARGEST_ID)
         return token_ids([entry["id"]])[0] if "id" in entry else None
+
+    def steps(self, entries: Sequence[Entry], ids: Sequence[int]) -> tuple[Step, ...]:
+        """Some SGLang releases give each token of a chunk the first one's rivals. Copies are left out."""
+        rows = [entry.get("top_logprobs") for entry in entries[:2]]
+        if len(rows) == 2 and rows[0] and rows[0] == rows[1]:
+            own = entries[0]["logprob"] in (one["logprob"] for one in rows[0])
+            entries = [*entries[:own], *(entry | {"top_logprobs": ()} for entry in entries[own:])]
+        return tuple(map(self.step, entries, ids))
 
     def step(self, entry: Entry, chosen: int) -> Step:
         """Servers put the chosen token first, at its rank, or not among the likeliest at all."""
@@ -49,7 +59,7 @@ class TokenReader:
             if other["token"] != entry["token"] or other["logprob"] != entry["logprob"]:
                 token = self.given_id(other)
                 ranked.setdefault(self.mapped_id(other) if token is None else token, self._logprob(other))
-        if self.vocabulary is None and chosen not in self.pieces:
+        if self.vocabulary is None and chosen not in self.pieces and _bytes_of(entry):
             self.pieces[chosen] = _bytes_of(entry).decode(errors="backslashreplace")
         top = sorted(ranked.items(), key=_LOGPROB, reverse=True)[:TOP_LOGPROBS] if others else ()
         self.saw_uncertainty = (
@@ -60,12 +70,12 @@ class TokenReader:
     def mapped_id(self, entry: Entry) -> int:
         """A token that is not in the vocabulary gets a negative ID, the same for the same text."""
         piece = _bytes_of(entry)
-        if (token := self._known.get(piece)) is None:
+        if (token := self.named.get(piece)) is None:
             token = self.look_up(self.vocabulary, piece) if self.vocabulary else None
             if token is None:
                 token = -1 - zlib.crc32(piece) % _LARGEST_ID
                 self.pieces[token] = piece.decode(errors="backslashreplace")
-            self._known[piece] = token
+            self.named[piece] = token
         return token
 
     def look_up(self, vocabulary: Vocabulary, piece: bytes) -> int | None:

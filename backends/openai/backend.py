@@ -72,4 +72,6 @@ class OpenAIBackend(ChatBackend):
         evidence = {"logprobs": True, "top_logprobs": TOP_LOGPROBS + 1, **_ASK_FOR_IDS}
         fields = STREAMING | evidence | self.extra_fields() | write_decoding(job.decoding)
         fields["repeat_penalty"] = job.decoding.repetition_penalty  # llama.cpp's spelling
+        if not fields["stop"]:  # some servers fail on an empty list
+            del fields["stop"]
         return fields | ({"ignore_eos": True} if job.ignore_eos else {})

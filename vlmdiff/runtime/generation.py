@@ -14,6 +14,8 @@ from vlmdiff.schema.run import Result, ResultStatus, Timings
 from vlmdiff.schema.trace import Delta, TraceBuilder
 
 log = logging.getLogger(__name__)
+_SHORTEST_SPAN, _FASTEST = 0.005, 2500
+"""In seconds, and in tokens a second. Beyond these, an answer came in a burst, and only reading was timed."""
 
 
 class Generation:
@@ -28,7 +30,7 @@ class Generation:
         self._sent: float | None = None
         self._first: float | None = None
         self._last = self._created
-        self._tokens_in_first = 1
+        self._opening = Delta()
 
     async def produce(self, job: Job, priority: Priority) -> None:
         """A failure is recorded in `status` and `error`. Only cancellation is raised."""
@@ -62,7 +64,7 @@ class Generation:
                 now = time.monotonic()
                 if isinstance(update, Delta) and (update.text or update.token_ids or update.reasoning):
                     if self._first is None:
-                        self._first, self._tokens_in_first = now, len(update.token_ids) or 1
+                        self._first, self._opening = now, update
                     self._last = now
                 if now - renewed > seconds / 100:  # a new timer for every token would be wasteful
                     timeout.reschedule(loop.time() + seconds)
@@ -98,19 +100,23 @@ class Generation:
             status=self.status,
             error=self.error,
             activity=self._activity() if self.status == "running" else "",
-            timings=self._timings(count),
+            timings=self._timings(count, len(fields["text"]) + len(fields["reasoning"])),
         )
 
-    def _timings(self, tokens: int) -> Timings:
+    def _timings(self, tokens: int, characters: int) -> Timings:
         if self._sent is None:
             return Timings()
         waited = self._sent - self._created
         if self._first is None:
             return Timings(waited=waited)
-        later, span = tokens - self._tokens_in_first, self._last - self._first
+        opening = self._opening
+        share = (len(opening.text) + len(opening.reasoning)) / (characters or 1)
+        later = tokens - (len(opening.token_ids) or max(1, round(tokens * share)))
+        span = self._last - self._first
+        paced = later > 0 and span >= max(_SHORTEST_SPAN, later / _FASTEST)
         return Timings(
             waited=waited,
             first_token=self._first - self._sent,
             total=self._last - self._sent,
-            tokens_per_second=later / span if later > 0 and span > 0 else None,
+            tokens_per_second=later / span if paced else None,
         )

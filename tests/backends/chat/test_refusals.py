@@ -18,7 +18,7 @@ OPENAIS = {
     "temperature",
     "top_p",
 }
-OPENAIS |= {"presence_penalty", "frequency_penalty", "seed", "stop", "max_completion_tokens"}
+OPENAIS |= {"presence_penalty", "frequency_penalty", "seed", "max_completion_tokens"}
 
 
 def like_openai(body):

@@ -138,7 +138,7 @@ async def test_a_page_that_is_no_completion_is_not_an_empty_answer(body):
 
 async def test_a_long_raw_response_keeps_its_start_and_end():
     words = [f"word{i} " for i in range(5000)]
-    result = await Scripted(lambda _: stream(*map(chunk, words), finish())).answer()
+    result = await Scripted(lambda _: stream(*map(chunk, words), finish())).answer(max_tokens=5000)
     assert result.text == "".join(words)
     assert len(result.raw_response) < 100_000
     assert all(part in result.raw_response for part in ("word0 ", "events left out", "word4999", "[DONE]"))

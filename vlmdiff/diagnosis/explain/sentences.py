@@ -249,7 +249,11 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
         f"stopped at {d.candidate:,} tokens of the {d.reference:,} allowed: it has a cap of its own, or its "
         "context is full"
     ),
-    "ran_long": lambda d: f"gave {d.candidate:,} tokens, past the limit of {d.reference:,}",
+    "ran_long": lambda d: (
+        f"gave {d.candidate:,} tokens, past the limit of {d.reference:,}"
+        if d.candidate
+        else f"went on past the limit of {d.reference:,} tokens"
+    ),
     "context_budget": lambda d: (
         f"gave no answer with max_tokens={d.reference:,} and answers with {d.candidate:,}: the prompt and "
         "max_tokens together do not fit its context"
