@@ -61,7 +61,7 @@ def lmdeploy_server(model=None, *arguments, logprobs=True, wait=True):
 
 
 @contextmanager
-def serving(command, config, wait=True):
+def serving(command, config, wait=True, health="/health"):
     """Run `command` with a free port as its last argument, under the guard that ends it with us."""
     port = free_port()
     backend = BackendConfig(
@@ -73,7 +73,7 @@ def serving(command, config, wait=True):
         tempfile.NamedTemporaryFile(suffix=".log") as log,
         subprocess.Popen(guarded, stdin=subprocess.PIPE, stdout=log, stderr=log, env=env) as process,
     ):
-        _running[backend.url] = process, log.name
+        _running[backend.url] = process, log.name, health
         try:
             yield wait_for(backend) if wait else backend
         finally:
@@ -81,14 +81,14 @@ def serving(command, config, wait=True):
 
 
 def wait_for(backend):
-    process, log = _running[backend.url]
+    process, log, health = _running[backend.url]
 
     def healthy():
         if process.poll() is not None:
             with open(log, errors="replace") as text:
                 raise AssertionError(f"{backend.engine} stopped while starting:\n{text.read()[-6000:]}")
         try:
-            return client.get(f"{backend.url}/health").is_success
+            return client.get(f"{backend.url}{health}").is_success
         except httpx.TransportError:
             return False
 
