@@ -54,14 +54,14 @@ class Exchange:
     context: int | None
     fallbacks: list[Fallback] = field(default_factory=list)
     raw: RawResponse = field(default_factory=RawResponse)
+    _splitter: EventSplitter = field(default_factory=EventSplitter)
+    _done: bool = False
     plain_system: str | None = None
     """What the server said to a list-form system message, when it was then sent as a string."""
     _as_given: bytes | None = None
     _streaming: tuple[Fields, list[Fallback]] | None = None
     """The request as it was when its stream broke off."""
     _crashed: bool = False
-    _splitter: EventSplitter = field(default_factory=EventSplitter)
-    _done: bool = False
 
     def fall_back(self, more: list[Fallback]) -> None:
         for fallback in more:
