@@ -20,7 +20,10 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
+from backends.workers.templates import template_messages, template_options
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.values import Value
 
 log = logging.getLogger(__name__)
@@ -170,20 +173,17 @@ class ModelVocabulary:
         token: int | None = self._tokenizer.token_to_id(spelling)
         return token
 
-    def render(self, conversation: Conversation, generation_prompt: bool = True) -> str | None:
+    def render(
+        self, conversation: Conversation, generation_prompt: bool = True, decoding: Decoding | None = None
+    ) -> str | None:
         if not isinstance(self._template, str):
             return None
-        messages = [
-            {
-                "role": m.role,
-                "content": m.content
-                if isinstance(m.content, str)
-                else [p.model_dump() if isinstance(p, TextPart) else {"type": "image"} for p in m.content],
-            }
-            for m in conversation.messages
-        ]
+        messages = template_messages(write_messages(conversation, None))
+        asked = template_options(decoding.extras if decoding else {})
         try:
-            return str(self._compiled.render(messages=messages, add_generation_prompt=generation_prompt))
+            return str(
+                self._compiled.render(asked, messages=messages, add_generation_prompt=generation_prompt)
+            )
         except (TemplateError, TypeError, ValueError, LookupError):
             return None
 

@@ -12,6 +12,7 @@ from typing import Any
 import httpx
 from pydantic import ValidationError
 
+from backends.declarations import extras_taken, support_for
 from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from backends.failures import known_cause
 from backends.launch.install.environments import interpreter
@@ -20,6 +21,7 @@ from backends.workers.server import content_parts
 from vlmdiff import long_json
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError, OutOfMemoryError, explain
+from vlmdiff.inputs.decoding import Support
 from vlmdiff.inputs.images import digest
 from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.redaction import scrub, secrets_of
@@ -34,6 +36,7 @@ RAW_RESPONSE_LINES = 4000
 _LARGE = 100_000
 """Bytes of JSON. Less is read and written on the event loop, where it takes less time than a thread would."""
 OVERRIDES = ("chat_template", "processor", "ignore_eos")
+BY_REPEATING = Support(how="emulated", note="It is asked once for each answer, with the next seed.")
 _SETTINGS = {
     *("model", "revision", "served_name", "script", "trust_remote_code", "weights"),
     *("dtype", "device", "memory_share", "attention", "processor", "options"),
@@ -93,8 +96,9 @@ class WorkerBackend(HttpBackend):
         return None
 
     async def stream(self, job: Job) -> AsyncGenerator[Update, None]:
-        job = self._with_processor(job)
-        yield observed(raw_request=wire_job(job, logged=True), support=self._support(job))
+        support = support_for(self.capabilities.settings, job, self._as_sent(job).processor)
+        job, answers = self._as_sent(job), job.decoding.n
+        yield observed(raw_request=wire_job(job, logged=True), support=support)
         raw: list[str] = []
         async with aclosing(self._call("generate", await _body(job))) as lines:
             async for line in lines:
@@ -110,17 +114,30 @@ class WorkerBackend(HttpBackend):
                 if len(raw) < RAW_RESPONSE_LINES:
                     raw.append(json.dumps(line, ensure_ascii=False))
         yield observed(raw_response="\n".join(raw))
+        if answers > 1 and support["n"].how != "unsupported":
+            async with aclosing(self._other_answers(job, answers)) as others:
+                async for update in others:
+                    yield update
 
-    def _with_processor(self, job: Job) -> Job:
-        """Sent with each request, since a worker on another machine has not read this config."""
-        return replace(job, processor=self.config.processor | job.processor)
+    async def _other_answers(self, job: Job, answers: int) -> AsyncGenerator[Update, None]:
+        texts: list[str] = []
+        for number in range(1, answers):
+            again, text = replace(job, decoding=job.decoding.replace(seed=job.decoding.seed + number)), ""
+            async with aclosing(self._call("generate", await _body(again))) as lines:
+                async for line in lines:
+                    text = line.get("evidence", {}).get("text", text + line.get("delta", {}).get("text", ""))
+                    yield Evidence({})  # a sign of progress
+            texts.append(text)
+            yield observed(other_answers=texts)
 
-    def _support(self, job: Job) -> dict[str, Any]:
-        unused = {name for name in OVERRIDES if not getattr(job, name)}
-        return {name: how for name, how in self.capabilities.settings.items() if name not in unused}
+    def _as_sent(self, job: Job) -> Job:
+        """The config's processor options go with each request: a worker elsewhere has not read them."""
+        taken = extras_taken(self.capabilities.settings, job).keys() - {"n"}
+        decoding = job.decoding.without(*(job.decoding.extras.keys() - taken))
+        return replace(job, processor=self.config.processor | job.processor_options, decoding=decoding)
 
     async def prepare(self, job: Job) -> Evidence:
-        (line,) = [line async for line in self._call("prepare", await _body(self._with_processor(job)))]
+        (line,) = [line async for line in self._call("prepare", await _body(self._as_sent(job)))]
         return await _evidence(line["evidence"])
 
     async def score(
@@ -137,7 +154,7 @@ class WorkerBackend(HttpBackend):
         precision: Precision,
     ) -> list[Scored]:
         forced = {"token_ids": token_ids, "candidates": candidates, "precision": precision}
-        body = await _body(self._with_processor(job)) | forced
+        body = await _body(self._as_sent(job)) | forced
         try:
             (line,) = [line async for line in self._call(method, body)]
         except EngineError as error:

@@ -12,6 +12,11 @@ def released_as(key: str, name: str) -> Any:
     return Field(validation_alias=AliasChoices(name, key), serialization_alias=key)
 
 
+def when_used(default: Any, **rules: Any) -> Any:
+    """For a field that dumps leave out while it has its default, so that most JSON stays as released."""
+    return Field(default=default, exclude_if=lambda value: value == default, **rules)
+
+
 class Value(BaseModel):
     """Immutable, and strict about unknown keys."""
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from backends.chat import token_checks
+from backends.chat.choices import CallReader, OtherChoices
 from backends.chat.events import TextJoiner, UnreadableError, storable
 from backends.chat.tokens import TokenReader, token_ids
 from vlmdiff.errors import EngineError
@@ -47,6 +48,9 @@ class AnswerReader:
         self._said: list[str] = []
         self._length = self._chunks = 0
         self._reasoned = False
+        self.answers_sent = 1
+        """The `n` of the request that the server accepted."""
+        self._calls, self._others = CallReader(), OtherChoices()
         self._text, self._reasoning = TextJoiner(), TextJoiner()
 
     def read(self, event: Json) -> list[Update]:
@@ -64,8 +68,9 @@ class AnswerReader:
         if usage := event.get("usage"):
             self.prompt_count = _count(usage.get("prompt_tokens"))
             self.answer_count = _count(usage.get("completion_tokens"))
-        if choices := event.get("choices"):
-            choice = choices[0]
+        choices = event.get("choices")
+        if choices and (choice := self._others.first_of(choices, self.decoding.n)) is not None:
+            self.began |= self._calls.read(choice.get("delta") or choice.get("message") or {})
             if choice.get("finish_reason"):
                 self._finish(choice)
             delta = self.adjusted(self._delta(choice))
@@ -158,14 +163,18 @@ class AnswerReader:
     def end(self) -> list[Update]:
         rest = Delta(self.held_back(), reasoning=self._reasoning.add("", final=True))
         self._said.append(rest.text)
+        others = self._others.texts()
+        self.answer_count = None if others else self.answer_count  # the server counts them all together
         unreliable = self._put_spaces_back() or self._unreliable()
         ending = observed(
+            tool_calls=self._calls.calls() or None,
+            other_answers=others or None,
             finish_reason=self.finish_reason,
             stop_reason=self.stop_reason,
             prompt_token_count=self.prompt_count or len(self.prompt_ids or ()) or None,
             completion_token_count=self.answer_count,
             pieces=self.tokens.pieces,
-            support=self._length_limit(),
+            support=self._length_limit() | self._fewer_answers(1 + len(others)),
         )
         self.seen |= {name for name, got in (("token_ids", self.ids), ("logprobs", self.steps)) if got}
         return [rest, ending, *self._revision(), *(withdrawn(name, why) for name, why in unreliable.items())]
@@ -210,6 +219,10 @@ class AnswerReader:
         if self.steps and not self.tokens.saw_uncertainty:
             return {"logprobs": AFTER_SAMPLING}
         return {}
+
+    def _fewer_answers(self, given: int) -> dict[str, Support]:
+        note = f"The server gave {given} of the {self.answers_sent} answers."
+        return {"n": Support(how="unsupported", note=note)} if given < self.answers_sent else {}
 
     def _length_limit(self) -> dict[str, Support]:
         count, limit = self.answer_count, self.decoding.max_tokens

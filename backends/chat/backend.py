@@ -19,6 +19,7 @@ from backends.chat.messages import with_plain_system
 from backends.chat.models import ServedModel, choose, names, read_models
 from backends.chat.refusals import FallbackCache, Fields, ServerError
 from backends.chat.tokens import TokenReader
+from backends.declarations import extras_taken, support_for
 from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
@@ -94,7 +95,16 @@ class ChatBackend(HttpBackend):
         return self.config.options if self.config.url else {}
 
     def processor(self, job: Job) -> dict[str, Any]:
-        return (self.config.processor if self.config.url else {}) | job.processor
+        return (self.config.processor if self.config.url else {}) | job.processor_options
+
+    def request_extras(self, job: Job, fields: Fields) -> Fields:
+        """The request's extras that the server takes. A table adds to the one in the config's `options`."""
+        extras = extras_taken(self.capabilities.settings, job)
+        if "tools" not in extras:
+            extras.pop("tool_choice", None)
+        if "chat_template_kwargs" in extras and isinstance(own := fields.get("chat_template_kwargs"), dict):
+            extras["chat_template_kwargs"] = own | extras["chat_template_kwargs"]
+        return extras
 
     async def ready(self) -> None:
         await self.endpoint.ready(self.probe)
@@ -145,6 +155,7 @@ class ChatBackend(HttpBackend):
         large = sum(len(job.blobs[image.sha256]) for image in job.conversation.images()) > LARGE_IMAGES
         conversation = await asyncio.to_thread(write) if large else write()
         fields = {k: v for k, v in self.fields(job).items() if k not in ("model", "messages")}
+        fields |= self.request_extras(job, fields)
         max_wait = min(LONGEST_WAIT, self.config.timeout / 2)
         url = f"{self.api}/chat/completions"
         return Exchange(
@@ -180,6 +191,7 @@ class ChatBackend(HttpBackend):
             raise await self._explained(failure) from None
         self._fallbacks.remember(asked, exchange.fallbacks)
         await self.complete_tokens(job, exchange, reader)
+        reader.answers_sent = exchange.fields.get("n", 1)
         for update in reader.end():
             yield update
         for update in await self.further_evidence(job, exchange, reader):
@@ -189,12 +201,7 @@ class ChatBackend(HttpBackend):
         yield observed(withheld={name: withheld[name] for name in missing}, notes=self._notes(exchange))
 
     def _as_sent(self, job: Job, exchange: Exchange) -> Evidence:
-        in_use = {
-            "chat_template": job.chat_template,
-            "processor": self.processor(job),
-            "ignore_eos": job.ignore_eos,
-        }
-        declared = {name: how for name, how in self.capabilities.settings.items() if in_use.get(name, True)}
+        declared = support_for(self.capabilities.settings, job, self.processor(job))
         fields = reports.loggable(exchange.fields, self.extra_fields())
         messages = self.messages(job, None)
         messages = messages if exchange.plain_system is None else with_plain_system(messages)

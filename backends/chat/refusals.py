@@ -17,10 +17,10 @@ Fields = dict[str, Any]
 
 REMEMBER_SECONDS = 120
 LONGEST_MESSAGE = 400
-_NEEDS = {"logprobs": ("top_logprobs",), "stream": ("stream_options",)}
 _EVIDENCE_ONLY = ("logprobs", "top_logprobs")
 _LAST_RESORTS = ("logprobs", "stop")
 """OpenAI's own fields that an answer can do without, in the order in which they are given up."""
+_NEEDS = {"logprobs": ("top_logprobs",), "stream": ("stream_options",), "tools": ("tool_choice",)}
 _ECHO = re.compile(r"""['"]?\binput(_value)?['"]?\s*[:=].*""", re.S)
 """A validation error quotes the request after naming the field."""
 
@@ -67,6 +67,8 @@ class ServerError(Exception):
         """The field that the server objects to: the first that it names."""
         if self.param in fields:
             return self.param
+        if "tools" in fields and re.search(r"tool.(choice|call.parser)", self.message):
+            return "tool_choice" if fields.get("tool_choice", "none") != "none" else "tools"
         if "max_tokens" in fields and re.search(r"context length.*requested", self.message):
             return "max_tokens"
         found = (

@@ -14,7 +14,8 @@ from vlmdiff.redaction import without_secrets
 
 _SETTINGS_IN = {
     "response_format": ("json_mode", "json_schema"),
-    "mm_processor_kwargs": ("processor",),
+    "mm_processor_kwargs": ("processor", "mm_processor_kwargs"),
+    "tools": ("tools", "tool_choice"),
     "max_completion_tokens": ("max_tokens",),
 }
 

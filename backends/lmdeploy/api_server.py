@@ -66,6 +66,10 @@ class LMDeployServerBackend(ChatBackend):
                 "max_dynamic_patch, and only for some models.",
             ),
             "chat_template": Support(how="unsupported", note="Only the server's --chat-template sets it."),
+            "tools": Support(note="If the server has a --tool-call-parser."),
+            "tool_choice": Support(note="If the server has a --tool-call-parser."),
+            "logit_bias": Support(note="With the PyTorch backend only."),
+            "n": Support(note="If the server's release has it."),
         },
         fixes=_FIXES,
     )

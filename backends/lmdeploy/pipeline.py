@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from backends.worker_backend import WorkerBackend
+from backends.worker_backend import BY_REPEATING, WorkerBackend
 from vlmdiff.inputs.decoding import SETTINGS, Support
 from vlmdiff.runtime.backend import Capabilities
 from vlmdiff.schema.trace import EVIDENCE
@@ -35,6 +35,11 @@ class LMDeployWorkerBackend(WorkerBackend):
             "processor": Support(
                 note="Only min_pixels and max_pixels, or max_dynamic_patch for InternVL-Chat."
             ),
+            "tools": Support(),
+            "tool_choice": Support(how="unsupported", note="Its pipeline neither forces nor forbids a call."),
+            "chat_template_kwargs": Support(),
+            "logit_bias": Support(how="unsupported", note="Its pipeline has no such setting."),
+            "n": BY_REPEATING,
         },
         fixes={
             "chat_template": "Pass chat_template_config=ChatTemplateConfig('hf', model_path=...), "

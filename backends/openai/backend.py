@@ -4,7 +4,7 @@ import re
 
 from backends.chat.backend import STREAMING, ChatBackend
 from backends.chat.refusals import Fields
-from vlmdiff.inputs.decoding import SETTINGS, TOP_LOGPROBS, Support
+from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, TOP_LOGPROBS, Support
 from vlmdiff.inputs.openai_format import write_decoding
 from vlmdiff.runtime.backend import Capabilities
 from vlmdiff.schema.job import Job
@@ -27,8 +27,8 @@ class OpenAIBackend(ChatBackend):
             "token_ids": "if the server returns them, or logprobs to reconstruct them from",
             "logprobs": "if the server returns it",
         },
-        settings=dict.fromkeys(SETTINGS, Support())
-        | dict.fromkeys(_NOT_OPENAIS, _UNCONFIRMED)
+        settings=dict.fromkeys((*SETTINGS, *EXTRAS), Support())
+        | dict.fromkeys((*_NOT_OPENAIS, "chat_template_kwargs", "mm_processor_kwargs"), _UNCONFIRMED)
         | {"chat_template": _NO_FIELD, "processor": _NO_FIELD},
         fixes={
             "chat_template": "Give the server the model's own template (SGLang: --chat-template; llama.cpp: "

@@ -5,21 +5,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from backends.worker_backend import OVERRIDES, WorkerBackend
+from backends.worker_backend import BY_REPEATING, OVERRIDES, WorkerBackend
 from vlmdiff.config.backend import BackendConfig
-from vlmdiff.inputs.decoding import SETTINGS, Support
+from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, Support
 from vlmdiff.runtime.backend import Capabilities, Vocabularies
 from vlmdiff.schema.trace import EVIDENCE
 
 _UNDECLARED = Support(how="unsupported", note="Not in the script's SETTINGS.")
 _UNREAD = Support(how="unsupported", note="Unknown until the script loads.")
+_DECLARABLE = (*SETTINGS, *OVERRIDES, *(name for name in EXTRAS if name not in ("mm_processor_kwargs", "n")))
 
 
 class ScriptBackend(WorkerBackend):
     capabilities = Capabilities(
         title="the script",
         evidence=dict.fromkeys(EVIDENCE, "if the script gives it"),
-        settings=dict.fromkeys((*SETTINGS, *OVERRIDES), _UNREAD),
+        settings=dict.fromkeys(_DECLARABLE, _UNREAD) | {"n": BY_REPEATING},
         fixes={
             "chat_template": "Build the script's prompt with the model's own template, from every message.",
             "image_order": "Keep each image at its place among the message's parts in the script.",
@@ -45,12 +46,12 @@ class ScriptBackend(WorkerBackend):
     def _on_ready(self, state: dict[str, Any]) -> None:
         declared = {name: Support.model_validate(claim) for name, claim in state["declared"].items()}
         self.capabilities = self.capabilities.replace(
-            settings=dict.fromkeys(self.capabilities.settings, _UNDECLARED) | declared,
+            settings=self.capabilities.settings | dict.fromkeys(_DECLARABLE, _UNDECLARED) | declared,
             score="score" in state["methods"],
         )
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"declarable": list(self.capabilities.settings)}
+        return super()._settings() | {"declarable": list(_DECLARABLE)}
 
 
 def _defines_score(script: str | None) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from backends.vocabulary import CodeTokens, ModelFiles
-from backends.worker_backend import WorkerBackend
+from backends.worker_backend import BY_REPEATING, WorkerBackend
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.inputs.decoding import SETTINGS, Support
 from vlmdiff.runtime.backend import Capabilities, Precision, Scored, Vocabularies
@@ -15,6 +15,7 @@ _BY_PROCESSOR = Support(
     how="emulated", note="transformers has no such penalty; a logits processor applies it."
 )
 _BY_GRAMMAR = Support(how="emulated", note="transformers has no JSON mode; llguidance masks the logits.")
+_OF_THE_INPUTS = ("chat_template", "processor", "tools", "chat_template_kwargs")
 
 
 class TransformersBackend(WorkerBackend):
@@ -28,6 +29,11 @@ class TransformersBackend(WorkerBackend):
             "json_mode": _BY_GRAMMAR,
             "json_schema": _BY_GRAMMAR,
             "stop": Support(how="emulated", note="Matched in the text and cut from it, as servers do."),
+            "tools": Support(),
+            "tool_choice": Support(how="unsupported", note="transformers neither forces nor forbids a call."),
+            "chat_template_kwargs": Support(),
+            "logit_bias": Support(),
+            "n": BY_REPEATING,
         },
         prepare=True,
         score=True,
@@ -57,7 +63,7 @@ class TransformersBackend(WorkerBackend):
         own = self.capabilities
         self.capabilities = own.replace(
             evidence=dict.fromkeys(("prompt", "prompt_token_ids", "pixels"), ""),
-            settings={name: own.settings[name] for name in ("chat_template", "processor")},
+            settings={name: own.settings[name] for name in _OF_THE_INPUTS},
             score=False,
             transplant=False,
         )

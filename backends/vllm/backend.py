@@ -34,6 +34,7 @@ _EVIDENCE_FIELDS = {
     "spaces_between_special_tokens": False,  # as the tokenizer itself decodes
 }
 _NO_RENDER = "The server has no render route. Start it with --enable-scale-out, or let vlmdiff launch vLLM."
+_WITH_A_PARSER = "If the server has --enable-auto-tool-choice and a --tool-call-parser."
 _FIXES = {
     "chat_template": "Start vLLM with --chat-template FILE. If it flattens the parts or adds a newline after "
     "an image, add --chat-template-content-format openai.",
@@ -62,10 +63,13 @@ class VllmBackend(ChatBackend):
         title="vLLM",
         evidence=dict.fromkeys(EVIDENCE, "")
         | dict.fromkeys(("pixels", "settings"), "if the server has --enable-scale-out"),
-        settings=dict.fromkeys((*SETTINGS, "ignore_eos"), Support())
+        settings=dict.fromkeys((*SETTINGS, "ignore_eos", "chat_template_kwargs", "logit_bias"), Support())
         | {
             "chat_template": Support(note="If the server has --trust-request-chat-template."),
             "processor": Support(note="If the server has --trust-request-mm-kwargs."),
+            "tools": Support(note=_WITH_A_PARSER),
+            "tool_choice": Support(note=_WITH_A_PARSER),
+            "n": Support(note="If the temperature is above 0."),
         },
         fixes=_FIXES,
     )

@@ -22,7 +22,7 @@ METHODS = ("generate", "prepare", "score", "reroute")
 def content_parts(messages: list[Json], kind: str) -> list[Json]:
     """The parts of one type in all messages. Content that is a string counts as one text part."""
     contents = (message["content"] for message in messages)
-    lists = ([{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents)
+    lists = ([{"type": "text", "text": c}] if isinstance(c, str) else c or () for c in contents)
     return [part for parts in lists for part in parts if part["type"] == kind]
 
 

@@ -92,12 +92,24 @@ def _engine(result: Result) -> str:
 
 
 def _answer(run: Run, result: Result) -> Text:
-    reference = run.result(run.reference)
-    at = first_difference(reference.text, result.text) if reference.has_answer else None
-    answer = plain(result.text[:at]) + plain("" if at is None else result.text[at:], "underline")
+    reference, given = run.result(run.reference), run.answer(result)
+    expected = run.answer(reference) if reference.has_answer else given
+    answer = _marked(expected.text, given.text)
+    if given.reasoning:
+        answer = plain("Reasoning: ", "dim") + _marked(expected.reasoning, given.reasoning) + "\n\n" + answer
+    if given.calls:
+        label = plain("\n" * bool(given.text) + "Tool calls: ", "dim")
+        answer += label + _marked("\n".join(expected.calls), "\n".join(given.calls))
+    for number, other in enumerate(result.other_answers, 2):
+        answer += plain(f"\n\nAnswer {number}: ", "dim") + plain(other)
     if result.status != "ok":
         answer += plain("\n" * bool(result.text) + f"{result.status}: {result.error or ''}", "red")
     return answer
+
+
+def _marked(expected: str, text: str) -> Text:
+    at = first_difference(expected, text)
+    return plain(text[:at]) + plain("" if at is None else text[at:], "underline")
 
 
 def _footer(run: Run, result: Result) -> str:

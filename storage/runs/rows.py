@@ -65,7 +65,7 @@ def result_columns(result: Result) -> dict[str, object]:
         "model": model_of(result),
         "status": result.status,
         "verdict": result.verdict,
-        "answer": without_nul(result.text[:PREVIEW_CHARACTERS]),
+        "answer": without_nul(result.said[:PREVIEW_CHARACTERS]),
     }
 
 

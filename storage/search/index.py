@@ -39,9 +39,9 @@ def _texts(run: Run) -> Iterator[str]:
     yield from (run.id, run.origin.expected or "")
     for message in run.request.conversation.messages:
         yield from (part.text if part.type == "text" else part.name for part in message.parts)
-        yield from message.by_column.values()
+        yield from (*message.by_column.values(), *message.beside_content)
     for result in run.results:
-        yield from (result.text, result.reasoning, result.error or "")
+        yield from (result.said, result.reasoning, result.error or "")
     yield from (finding.summary for finding in run.findings if finding.status != "ruled_out")
 
 

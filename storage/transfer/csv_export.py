@@ -71,7 +71,7 @@ def _row(record: Record, result: Result) -> list[object]:
         result.status,
         result.verdict,
         ", ".join(dict.fromkeys(causes)),
-        result.text,
+        result.said,
         result.finish_reason,
         result.error,
         result.prompt_token_count,

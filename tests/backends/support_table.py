@@ -39,16 +39,18 @@ def _condition(able, piece):
     return able.evidence.get(piece) and f"Only {able.evidence[piece]}."
 
 
+def _support(able, name):
+    support = able.settings.get(name)
+    return (support.how, support.note) if support else ("unsupported", "")
+
+
 def tables():
     declared = [adapter.capabilities for adapter in ADAPTERS.values()]
     evidence = [
         (title, [("yes" if piece in able.evidence else "no", _condition(able, piece)) for able in declared])
         for piece, title in EVIDENCE.items()
     ]
-    settings = [
-        (f"`{name}`", [(able.settings[name].how, able.settings[name].note) for able in declared])
-        for name in declared[0].settings
-    ]
+    settings = [(f"`{name}`", [_support(able, name) for able in declared]) for name in declared[0].settings]
     return {"evidence": table(evidence), "settings": table(settings)}
 
 

@@ -5,14 +5,14 @@ from typing import get_args
 import pytest
 
 from tests.backends.support_table import ADAPTERS, DOCS, with_current_tables
-from vlmdiff.inputs.decoding import SETTINGS
+from vlmdiff.inputs.decoding import EXTRAS, SETTINGS
 from vlmdiff.schema.findings import Cause
 
 
 @pytest.mark.parametrize("name", ADAPTERS)
 def test_every_setting_is_declared_and_any_caveat_explained(name):
     settings = ADAPTERS[name].capabilities.settings
-    assert settings.keys() == {*SETTINGS, "chat_template", "processor", "ignore_eos"}
+    assert settings.keys() - set(EXTRAS) == {*SETTINGS, "chat_template", "processor", "ignore_eos"}
     assert all(support.note for support in settings.values() if support.how != "applied")
 
 

@@ -64,10 +64,16 @@ def markdown_report(run: Run, private: bool) -> str:
     if not private:
         lines += [_fenced(_conversation(run))]
         for result in run.results:
-            lines += [f"### {_plain(result.backend)}", "", _fenced(result.error or result.text)]
+            lines += [f"### {_plain(result.backend)}", "", *_answer(run, result)]
             if result.prompt:
                 lines += [f"Prompt ({result.source('prompt')}):", "", _fenced(result.prompt)]
     return "\n".join([*lines, f"Run {run.id}, vlmdiff {_plain(run.versions.get('vlmdiff', ''))}.", ""])
+
+
+def _answer(run: Run, result: Result) -> list[str]:
+    answer = run.answer(result)
+    reasoning = ["Reasoning:", "", _fenced(answer.reasoning), "Answer:", ""] if answer.reasoning else []
+    return [*reasoning, _fenced(result.error or answer.said)]
 
 
 def _stages(by_column: dict[str, tuple[Cell, ...]]) -> list[str]:
@@ -109,7 +115,11 @@ def _conversation(run: Run) -> str:
             return part.text
         return "[{mime} {width}x{height} {mode}, EXIF orientation {orientation}]".format_map(vars(part))
 
-    return "\n".join(f"{m.role}: {''.join(map(shown, m.parts))}" for m in run.request.conversation.messages)
+    turns = (
+        f"{m.role}: {''.join([*map(shown, m.parts), *map(str, m.tool_calls)])}"
+        for m in run.request.conversation.messages
+    )
+    return "\n".join(turns)
 
 
 def _plain(text: str) -> str:

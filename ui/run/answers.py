@@ -35,7 +35,8 @@ def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
         describe_outliers=describe_outliers,
         reducible=reducible_columns(run) if live and settled else [],
         sentences=sentences,
-        marked=lambda text: marked_answer(reference.text if reference.has_answer else text, text),
+        reference=reference,
+        marked=marked_answer,
         markdown=markdown,
     )
 

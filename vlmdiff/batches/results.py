@@ -88,8 +88,10 @@ def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
         findings=findings,
         error="" if ok else (result.error or f"The answer was {result.status}.")[:500],
         engine=" ".join(filter(None, (engine.engine, engine.version))) if engine and ok else "",
-        answer=short_digest(result.text),
-        match=match(result.text, expected) if result.has_answer and expected is not None else None,
+        answer=short_digest(result.said),
+        match=match(run.answer(result).said, expected)
+        if result.has_answer and expected is not None
+        else None,
         drift_band=None if floors is None else bisect_right(DRIFT_EDGES, floors),
         first_token=result.timings.first_token if ok else None,
         seconds=result.timings.total if ok else None,

@@ -34,6 +34,13 @@ class ColumnEvidence:
     """None when the backend is gone or its config has changed, so that it cannot be asked again."""
     spelled: bool = False
     """The engine showed IDs and no text, and `result.prompt` is what those IDs spell."""
+    returned: Result | None = None
+    """What the engine's parsers made of the answer. `result` then has the whole of it, if that is known."""
+
+    def render(self, conversation: Conversation, generation_prompt: bool = True) -> str | None:
+        """By the model's own template, with the request's tools and template variables."""
+        vocabulary = self.vocabulary
+        return vocabulary.render(conversation, generation_prompt, self.decoding) if vocabulary else None
 
     @property
     def name(self) -> str:

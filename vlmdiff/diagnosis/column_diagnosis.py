@@ -12,6 +12,7 @@ from vlmdiff.diagnosis.replay.drift import usable_steps
 from vlmdiff.diagnosis.verdict import NO_MEMORY, judge
 from vlmdiff.errors import EngineError, OutOfMemoryError
 from vlmdiff.runtime.deadlines import work_timeout
+from vlmdiff.schema.answers import ANSWERS, THINKS
 from vlmdiff.schema.findings import Drift, Finding
 from vlmdiff.schema.run import Result
 
@@ -45,8 +46,12 @@ class ColumnDiagnosis:
                 self.obstacle = (
                     "It has no logprobs, and a text alone can be judged only under plain greedy decoding."
                 )
-            elif candidate.result.reasoning and not usable_steps(candidate.result):
-                self.obstacle = "Its reasoning came apart from its answer, with no tokens to replay."
+            elif candidate.result.parsed and not usable_steps(candidate.result):
+                self.obstacle = "Its parser took the answer apart, and it shows no tokens to replay."
+            elif self._may_hide_reasoning():
+                self.obstacle = (
+                    "The reference reasons before it answers, and it shows no reasoning to replay."
+                )
             elif harness.can("score") and candidate.result.has_answer:
                 harness.begin("Replaying the answer on the reference")
                 case.replay = await harness.replay(await harness.job(), candidate.result)
@@ -56,6 +61,15 @@ class ColumnDiagnosis:
             self._failed = True
             harness.record("control", "Replayed the answer on the reference.", error=error)
         self.awaits_replay = False
+
+    def _may_hide_reasoning(self) -> bool:
+        result, expected = self.case.result, self.harness.reference.result
+        shows_all = result.seen("token_ids") or (result.completion_token_count and usable_steps(result))
+        return (
+            ANSWERS in expected.text
+            and ANSWERS not in result.text
+            and not (shows_all or THINKS in result.text)
+        )
 
     async def _rebuild_prompt(self) -> None:
         """For a server that hides it: what the reference's processor makes of the same request."""

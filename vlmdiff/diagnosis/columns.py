@@ -62,10 +62,11 @@ async def _evidence(run: Run, result: Result, pool: BackendPool) -> ColumnEviden
     engine = result.engine if result.engine and result.engine.model else run.result(run.reference).engine
     vocabulary = await pool.vocabularies.get(engine.model, engine.revision) if engine else None
     spelled = None if result.seen("prompt") else _spelled(run, result, vocabulary)
+    whole = unparsed(result)
     return ColumnEvidence(
-        result.replace(prompt=spelled, provenance=result.provenance | {"prompt": "engine"})
+        whole.replace(prompt=spelled, provenance=result.provenance | {"prompt": "engine"})
         if spelled
-        else result,
+        else whole,
         title if unique else column.name,
         asked.conversation,
         asked.decoding,
@@ -73,7 +74,17 @@ async def _evidence(run: Run, result: Result, pool: BackendPool) -> ColumnEviden
         configured.backend.capabilities.fixes if configured else {},
         configured if configured and configured.config.was(result.config) else None,
         spelled=bool(spelled),
+        returned=result if result.parsed else None,
     )
+
+
+def unparsed(result: Result) -> Result:
+    """As the engine would have answered without its reasoning and tool-call parsers, where that is known."""
+    if result.finish_reason == "tool_calls":
+        result = result.replace(finish_reason="stop")
+    if result.generated is None:
+        return result
+    return result.replace(text=result.generated, reasoning="", tool_calls=(), generated=None)
 
 
 def _spelled(run: Run, result: Result, vocabulary: Vocabulary | None) -> str | None:

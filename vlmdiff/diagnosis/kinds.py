@@ -9,7 +9,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("template", "chat_template"): """added_system unknown_system no_default_system other_default_system
         dropped_system dropped_text strings_dropped message_step double_bos no_generation_prompt
         prompt_whitespace special_tokens other_prompt prompt_edit prompt_length hidden_prompt
-        dropped_messages merged_system""",
+        dropped_messages merged_system dropped_field""",
     ("template", "image_order"): "part_order dropped_images extra_images other_image_order",
     ("template", "truncation"): "dropped_turns dropped_to_fit",
     ("tokens", "truncation"): "dropped_tokens",
@@ -29,7 +29,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
         "text",
         "detokenization",
     ): """kept_specials stripped_specials edge_whitespace broken_characters other_text
-        other_skip hidden_specials""",
+        other_skip hidden_specials parser_lost_text parser_added_text""",
     # Details, which are evidence for a finding and never one themselves.
     ("template", None): "text missing_text moved_text",
     ("tokens", None): "token_ids",
@@ -37,7 +37,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("resize", None): "tile_shapes value_range",
     ("model", None): "engine_fact token_logprob",
     ("decoding", None): "choice fitted_setting stop",
-    ("text", None): "removed_tokens",
+    ("text", None): "removed_tokens words",
 }
 STAGES = {kind: stage for (stage, _), kinds in _KINDS.items() for kind in kinds.split()}
 CAUSES = {kind: cause for (_, cause), kinds in _KINDS.items() for kind in kinds.split() if cause}

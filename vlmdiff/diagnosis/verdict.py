@@ -3,10 +3,12 @@
 import itertools
 
 from vlmdiff.diagnosis.case import Case, Symptom
+from vlmdiff.diagnosis.differences import parser
 from vlmdiff.diagnosis.differences.template import prompt_counts
 from vlmdiff.diagnosis.evidence import image_loading, prompts
 from vlmdiff.diagnosis.replay.drift import MARGIN, NOISE, Replay
 from vlmdiff.diff.divergence import divergent_token
+from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.findings import Verdict
 from vlmdiff.schema.trace import EVIDENCE, SAYS_IT_RUNS
 
@@ -36,6 +38,12 @@ def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, 
                 "inconclusive",
                 "The same answer. Its logprobs would show whether its prompt differs.",
             )
+    if without := _answered_without(case):
+        remarks.append(without)
+        if verdict in ("identical", "noise"):
+            verdict, reason = "inconclusive", "No fault was found, but the two did not get the same request."
+    if parser.all_reasoning(case):
+        remarks.append("Its parser took all of it for reasoning, so a client gets an empty answer.")
     if case.replay and case.result.logprobs and not case.replay.by_logprobs:
         remarks.append("Its logprobs were not used, because they do not follow its answer token by token.")
     if case.replay and case.replay.out_of_memory:
@@ -48,6 +56,19 @@ def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, 
     return verdict, " ".join([reason.strip(), *remarks]).strip()
 
 
+def _answered_without(case: Case) -> str:
+    """`n` is no part of it, since only the first answer is compared."""
+    sentences = []
+    for column in (case.reference, case.candidate) if case.reference else ():
+        asked, support = column.decoding.extras.keys() - {"n"}, column.result.support
+        if "mm_processor_kwargs" in asked and "processor" in support:
+            support = {"mm_processor_kwargs": support["processor"]} | support
+        lacking = sorted(name for name in asked if name in support and support[name].how == "unsupported")
+        if lacking and not column.result.inputs_only:
+            sentences.append(f"{column.who} answered without {' and '.join(lacking)}.")
+    return " ".join(sentences)
+
+
 def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, str]:
     candidate, reference, replay = case.candidate, case.reference, case.replay
     measured = _measured(replay) if replay else ""
@@ -57,7 +78,7 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
                 "mismatch",
                 f"What differs is harmless for this answer, and may not be for others. {measured}",
             )
-        if reference and reference.result.has_answer and reference.result.text == candidate.result.text:
+        if reference and reference.result.has_answer and same_answer(reference.result, candidate.result):
             return "mismatch", f"The answer is the same, but something else differs. {measured}"
         return "mismatch", measured or "The evidence shows a fault, which the findings name."
     if reference is None:
@@ -80,7 +101,7 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
         return "inconclusive", f"The counts of prompt tokens differ. {obstacle or _ADD_A_REFERENCE}"
     expected, actual = reference.result, candidate.result
     if (
-        expected.text.strip() == actual.text.strip() if candidate.pasted else expected.text == actual.text
+        expected.text.strip() == actual.text.strip() if candidate.pasted else same_answer(expected, actual)
     ) and divergent_token(expected, actual) is None:
         if _own_logprobs_differ(case):
             return (

@@ -1,6 +1,7 @@
 """One line on whether and where the answers diverge."""
 
 from vlmdiff.diff.alignment import first_difference, same_model
+from vlmdiff.schema.answers import same_answer, taken_apart
 from vlmdiff.schema.run import Result, Run
 
 
@@ -11,7 +12,7 @@ def divergent_token(reference: Result, result: Result) -> int | None:
     at = first_difference(reference.token_ids, result.token_ids)
     # Some servers leave out the token that stopped the answer.
     only_the_end = at == min(len(reference.token_ids), len(result.token_ids))
-    return None if only_the_end and reference.text == result.text else at
+    return None if only_the_end and same_answer(reference, result) else at
 
 
 def describe_divergence(run: Run) -> str:
@@ -34,8 +35,11 @@ def _where(reference: Result, result: Result) -> str | None:
     who = f"{result.backend} diverges from {reference.backend}"
     if (at := divergent_token(reference, result)) is not None:
         return f"{who} at token {at + 1}: {_token(result, at)} against {_token(reference, at)}."
-    if (at := first_difference(reference.text, result.text)) is not None:
-        actual, expected = (_quoted(one.text[at : at + 12]) for one in (result, reference))
+    texts = [one.whole_text for one in (result, reference)]
+    if any(one.parsed and one.generated is None for one in (result, reference)):
+        texts = [f"{one.reasoning}\n{one.said}".strip() for one in map(taken_apart, (result, reference))]
+    if (at := first_difference(texts[1], texts[0])) is not None:
+        actual, expected = (_quoted(text[at : at + 12]) for text in texts)
         return f"{who} at character {at + 1}: {actual} against {expected}."
     return None
 

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from vlmdiff.diff import tiles
 from vlmdiff.diff.alignment import prompt_spans, same_model
+from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.differences import Stage
 from vlmdiff.schema.findings import Cause, Finding
 from vlmdiff.schema.run import Result, Run
@@ -126,7 +127,7 @@ def _observed(
     if not conversation.messages:  # The private form has lost the evidence, so its blanks prove nothing.
         return {}
     pasted = run.request.column(result.backend).backend is None
-    equal = reference.text.strip() == result.text.strip() if pasted else reference.text == result.text
+    equal = reference.text.strip() == result.text.strip() if pasted else same_answer(reference, result)
     text = equal if reference.has_answer and result.has_answer else None
     one_history = conversation.for_column(result.backend) == conversation.for_column(run.reference)
     if not (one_history and same_model(reference, result)):
@@ -192,4 +193,5 @@ def _same_settings(run: Run, reference: Result, result: Result) -> bool:
     asked, both = run.request.decoding, (reference, result)
     honoured = all(s.how == "emulated" for one in both for s in one.caveats(asked).values())
     expected, actual = (asked.departures(one.settings or {}) for one in both)
+    actual.pop("skip_special_tokens", None)  # a parser turns it off; any other reason has a finding
     return _both_saw("settings", *both) and honoured and expected == actual

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import ImagePart
 from vlmdiff.inputs.limits import Limits
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 
 def _whole_characters(text: str) -> str:
@@ -20,7 +20,7 @@ def _whole_characters(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_whole_characters)]
-Role = Literal["system", "user", "assistant"]
+Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 
 class TextPart(Value):
@@ -31,12 +31,31 @@ class TextPart(Value):
 Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
 
 
+class ToolCall(Value):
+    id: Text = ""
+    name: Text
+    arguments: Text
+    """JSON, as it was written."""
+
+    def __str__(self) -> str:
+        return f"{self.name}({self.arguments})"
+
+
 class Message(Value):
     role: Role
     content: Text | tuple[Part, ...]
     """A string and a list of parts are different inputs: templates can render them differently."""
     by_column: dict[str, Text] = {}
     """Each column's own answer, for conversations in which every column continues from its own."""
+    name: Text | None = when_used(None)
+    reasoning: Text | None = when_used(None)
+    tool_calls: tuple[ToolCall, ...] = when_used(())
+    tool_call_id: Text | None = when_used(None)
+
+    @property
+    def beside_content(self) -> list[str]:
+        """The texts that it holds outside its content."""
+        return [text for text in (self.name, self.reasoning, *map(str, self.tool_calls)) if text]
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -66,7 +85,7 @@ class Conversation(Value):
     def for_column(self, name: str) -> "Conversation":
         return Conversation(
             messages=tuple(
-                Message(role=m.role, content=m.by_column.get(name, m.content)) for m in self.messages
+                m.replace(content=m.by_column.get(name, m.content), by_column={}) for m in self.messages
             )
         )
 
@@ -77,4 +96,5 @@ class Conversation(Value):
         limits.enforce("messages", len(self.messages), subject, "messages")
         limits.enforce("images", sum(1 for _ in self.images()), subject, "images")
         longest = (max([len(m.text), *map(len, m.by_column.values())]) for m in self.messages)
-        limits.enforce("characters", sum(longest), subject, "characters")
+        beside = sum(len(text) for message in self.messages for text in message.beside_content)
+        limits.enforce("characters", sum(longest) + beside, subject, "characters")

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from vlmdiff.errors import InputError
-from vlmdiff.inputs.conversation import Conversation, Message, Part, TextPart
-from vlmdiff.inputs.decoding import SETTINGS, Decoding
+from vlmdiff.inputs.conversation import Conversation, Message, Part, TextPart, ToolCall
+from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, Decoding
 from vlmdiff.inputs.images import Blobs, ImagePart, data_url, read_image
 from vlmdiff.inputs.limits import Limits
 
@@ -19,6 +19,7 @@ ImageFinder = Callable[[str], bytes]
 """Supplies the bytes for an image path, where a caller has files that the user handed over."""
 
 _TRANSPORT = {"model", "messages", "stream", "stream_options", "logprobs", "top_logprobs", "user"}
+_OF_A_MESSAGE = {"role", "content", "name", "tool_calls", "tool_call_id", "reasoning", "reasoning_content"}
 
 
 @dataclass
@@ -70,15 +71,24 @@ class _MessageReader:
     def message(self, raw: object, where: str) -> Message:
         if not isinstance(raw, dict):
             raise InputError(f'{where} must be an object with "role" and "content".')
-        self.unused |= {f"messages.{key}" for key in raw if raw[key] and key not in ("role", "content")}
-        content = raw.get("content")
+        self.unused |= {f"messages.{key}" for key in raw if raw[key] and key not in _OF_A_MESSAGE}
+        content, calls = raw.get("content"), raw.get("tool_calls") or []
+        if not isinstance(calls, list):
+            raise InputError(f"{where}.tool_calls must be a list.")
+        if content is None and calls:
+            content = []
         if isinstance(content, list):
             content = tuple(self.part(part, f"{where}.content[{i}]") for i, part in enumerate(content))
         elif isinstance(content, str):
             TextPart.parse({"text": content}, where)
         else:
             raise InputError(f"{where}.content must be a string or a list of parts.")
-        return Message.parse({"role": raw.get("role"), "content": content}, where)
+        fields = {name: raw.get(name) for name in ("role", "name", "tool_call_id")} | {
+            "content": content,
+            "reasoning": raw.get("reasoning_content") or raw.get("reasoning") or None,
+            "tool_calls": [_tool_call(call, f"{where}.tool_calls[{i}]") for i, call in enumerate(calls)],
+        }
+        return Message.parse(fields, where)
 
     def part(self, raw: object, where: str) -> Part:
         if not isinstance(raw, dict) or raw.get("type") not in ("text", "image_url"):
@@ -114,6 +124,16 @@ class _MessageReader:
             raise InputError(f"{where} is a data URL whose base64 is cut short or damaged.") from None
 
 
+def _tool_call(raw: object, where: str) -> ToolCall:
+    match raw:
+        case {"function": {"name": name, **function}, **call}:
+            arguments = function.get("arguments") or ""
+            if isinstance(function.get("arguments"), dict):  # as transformers' templates have them
+                arguments = json.dumps(function["arguments"], ensure_ascii=False, default=str)
+            return ToolCall.parse({"id": call.get("id") or "", "name": name, "arguments": arguments}, where)
+    raise InputError(f"{where} must have function.name and function.arguments.")
+
+
 def is_data_url(url: str) -> bool:
     return url[:5].lower() == "data:"
 
@@ -138,8 +158,8 @@ def _decoding(body: dict[str, Any]) -> tuple[Decoding, list[str]]:
     if given.get("top_k") == -1:  # vLLM's spelling of "off"
         given["top_k"] = 0
     given |= _response_format(given.pop("response_format", {"type": "text"}))
-    decoding = Decoding.parse({key: given[key] for key in SETTINGS if key in given}, "Decoding settings")
-    return decoding, sorted(set(given) - set(SETTINGS) - _TRANSPORT)
+    known = {key: given[key] for key in (*SETTINGS, *EXTRAS) if key in given}
+    return Decoding.parse(known, "Decoding settings"), sorted(given.keys() - known.keys() - _TRANSPORT)
 
 
 def _response_format(raw: object) -> dict[str, Any]:
@@ -165,15 +185,28 @@ def write_messages(conversation: Conversation, blobs: Blobs | None) -> list[dict
         detail = {"detail": part.detail} if part.detail else {}
         return {"type": "image_url", "image_url": {"url": url, **detail}}
 
-    return [
-        {"role": m.role, "content": m.content if isinstance(m.content, str) else list(map(write, m.content))}
-        for m in conversation.messages
+    def content(message: Message) -> str | list[dict[str, Any]] | None:
+        if isinstance(message.content, str):
+            return message.content
+        return None if message.tool_calls and not message.content else list(map(write, message.content))
+
+    return [{"role": m.role, "content": content(m), **write_beside_content(m)} for m in conversation.messages]
+
+
+def write_beside_content(message: Message) -> dict[str, Any]:
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in message.tool_calls
     ]
+    fields = {"name": message.name, "tool_calls": calls or None, "tool_call_id": message.tool_call_id}
+    # vLLM reads the first spelling; other servers and most templates read the second.
+    fields |= dict.fromkeys(("reasoning", "reasoning_content"), message.reasoning)
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def write_decoding(decoding: Decoding) -> dict[str, Any]:
-    """Every setting, in the spelling that OpenAI and vLLM share."""
-    fields = decoding.model_dump(mode="json", exclude={"json_mode", "json_schema"})
+    """Every setting, in the spelling that OpenAI and vLLM share. The extras are left to the caller."""
+    fields = decoding.model_dump(mode="json", exclude={"json_mode", "json_schema", *EXTRAS})
     if decoding.json_schema is not None:
         schema = {"name": "answer", "schema": decoding.json_schema}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -185,4 +218,5 @@ def write_decoding(decoding: Decoding) -> dict[str, Any]:
 def write_body(
     conversation: Conversation, decoding: Decoding, blobs: Blobs | None, model: str
 ) -> dict[str, Any]:
-    return {"model": model, "messages": write_messages(conversation, blobs), **write_decoding(decoding)}
+    messages = write_messages(conversation, blobs)
+    return {"model": model, "messages": messages, **write_decoding(decoding), **decoding.extras}

@@ -48,7 +48,7 @@ def shuffled(run: Run) -> Shown:
     columns = defaultdict(list)
     for result in run.results:
         if result.has_answer:
-            columns[result.text].append(result.backend)
+            columns[run.answer(result).said].append(result.backend)
     groups = [tuple(group) for group in columns.values()]
     secrets.SystemRandom().shuffle(groups)
     return tuple(groups)
@@ -60,11 +60,17 @@ def blind(run: Run, shown: Shown) -> BlindRun:
     numbers = iter(range(1, images + 1))
     return BlindRun(
         turns=tuple(
-            Turn(m.role, tuple(p.text if isinstance(p, TextPart) else next(numbers) for p in m.parts))
+            Turn(
+                m.role,
+                (
+                    *(p.text if isinstance(p, TextPart) else next(numbers) for p in m.parts),
+                    *map(str, m.tool_calls),
+                ),
+            )
             for m in messages
         ),
         images=images,
-        answers=marked([run.result(columns[0]).text for columns in shown]),
+        answers=marked([run.answer(run.result(columns[0])).said for columns in shown]),
         own_histories=any(len(set(message.by_column.values())) > 1 for message in messages),
     )
 

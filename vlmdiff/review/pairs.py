@@ -21,9 +21,9 @@ def preference_pairs(run: Run, votes: Sequence[Vote]) -> Iterator[Pair]:
     prompts = [run.request.conversation.for_column(result.backend) for result in answered]
     if not prompts or any(prompt != prompts[0] for prompt in prompts):
         return  # columns that followed their own histories answered different prompts
-    answers = list(dict.fromkeys(result.text for result in answered))
+    answers = list(dict.fromkeys(run.answer(result).said for result in answered))
     winners = agreed(votes)
-    preferred = [run.result(min(winners)).text] if isinstance(winners, frozenset) else []
+    preferred = [run.answer(run.result(min(winners))).said] if isinstance(winners, frozenset) else []
     # A "correction" that repeats an answer is a vote for it, and may have been outvoted.
     preferred += [
         v.correction for v in votes if v.outcome and v.correction.strip() and v.correction not in answers

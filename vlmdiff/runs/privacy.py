@@ -9,7 +9,7 @@ from vlmdiff.schema.findings import Experiment, Finding, Progress
 from vlmdiff.schema.request import Column, Request
 from vlmdiff.schema.run import Origin, Result, Run
 
-_MAY_HOLD_TEXT = {"stop", "json_schema"}
+_MAY_HOLD_TEXT = {"stop", "json_schema", "tools", "tool_choice", "chat_template_kwargs", "logit_bias"}
 
 
 def private(run: Run) -> Run:

@@ -15,6 +15,7 @@ import vlmdiff
 from vlmdiff.diagnosis import diagnose
 from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError, VlmdiffError
 from vlmdiff.inputs.images import Blobs
+from vlmdiff.inputs.options import enforce_image_size
 from vlmdiff.retrying import until_stored
 from vlmdiff.runs import tile_packing
 from vlmdiff.runs.gpu_quota import NoGpuError, until_refused
@@ -127,6 +128,7 @@ class Runner:
     def _check(self, request: Request) -> None:
         limits = self.pool.config.limits
         request.conversation.check(limits)
+        enforce_image_size(request.decoding.mm_processor_kwargs, limits)
         limits.enforce("columns", len(request.columns), "The run", "columns")
         if not any(column.backend for column in request.columns):
             raise InputError("Pick at least one engine.")
@@ -287,7 +289,7 @@ class Runner:
         finally:
             checkpoints.cancel()
         live.publish(live.run)
-        result = await with_token_text(answer.result(), self.pool.vocabularies)
+        result = await with_token_text(answer.result(), self.pool.vocabularies, decoding=answer.decoding)
         tiles = answer.builder.blobs
         if column.as_pasted and result.status == "ok":
             result, tiles = pasted_result(column.replace(pasted=result.text)), {}

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from vlmdiff.inputs.conversation import Conversation
-from vlmdiff.inputs.decoding import Support
+from vlmdiff.inputs.decoding import Decoding, Support
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EngineInfo, Evidence, Step, Update
 from vlmdiff.values import Value
@@ -18,7 +18,10 @@ class Capabilities(Value):
     evidence: dict[str, str] = {}
     """Each piece of evidence that it can give, with any condition ("" for none)."""
     settings: dict[str, Support] = {}
-    """For every decoding setting, and for `chat_template`, `processor` and `ignore_eos`."""
+    """For every decoding setting, and for `chat_template`, `processor` and `ignore_eos`.
+
+    Also for each of the request's extras that it takes. One that is not here is not sent.
+    """
     prepare: bool = False
     score: bool = False
     reroute: bool = False
@@ -125,8 +128,13 @@ class Vocabulary(Protocol):
     def spelled(self, spelling: str) -> int | None:
         """The token with exactly this spelling in the vocabulary file."""
 
-    def render(self, conversation: Conversation, generation_prompt: bool = True) -> str | None:
-        """Apply the model's chat template. None when it has none, or it refuses the conversation."""
+    def render(
+        self, conversation: Conversation, generation_prompt: bool = True, decoding: Decoding | None = None
+    ) -> str | None:
+        """Apply the model's chat template, with the tools and variables in `decoding`.
+
+        None when it has none, or it refuses the conversation.
+        """
 
 
 class Vocabularies(Protocol):

@@ -1,6 +1,6 @@
 """Each backend's state and what it supports, for the Backends page and `doctor`."""
 
-from vlmdiff.inputs.decoding import SETTINGS, Support
+from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, Support
 from vlmdiff.runtime.backend import BackendStatus
 from vlmdiff.runtime.pool import BackendPool, ConfiguredBackend
 from vlmdiff.schema.trace import EVIDENCE
@@ -52,7 +52,13 @@ def report_on(pool: BackendPool) -> list[BackendReport]:
 
 def _report(configured: ConfiguredBackend, pool: BackendPool, reference: str) -> BackendReport:
     able, others = configured.backend.capabilities, (m for m in pool.backends.values() if m is not configured)
-    names = (*SETTINGS, "chat_template", "processor", "ignore_eos")
+    names = (
+        *SETTINGS,
+        "chat_template",
+        "processor",
+        "ignore_eos",
+        *(name for name in EXTRAS if name != "mm_processor_kwargs"),
+    )
     return BackendReport(
         name=configured.name,
         status=configured.backend.status(),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from vlmdiff.errors import VlmdiffError
+from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.runtime.pool import ConfiguredBackend
 from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.job import Job
@@ -24,6 +25,8 @@ class Generation:
         self.builder = TraceBuilder()
         self.status: ResultStatus = "running"
         self.error: str | None = None
+        self.decoding: Decoding | None = None
+        """What the engine was sent."""
         self._blank = Result(backend=name, config=configured.config.public())
         self._activity: Callable[[], str] = self._starting
         self._created = time.monotonic()
@@ -34,6 +37,7 @@ class Generation:
 
     async def produce(self, job: Job, priority: Priority) -> None:
         """A failure is recorded in `status` and `error`. Only cancellation is raised."""
+        self.decoding = job.decoding
         try:
             async with self.configured.slot(priority, self._queued):
                 await self._stream(job)

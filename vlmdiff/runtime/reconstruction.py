@@ -1,6 +1,8 @@
 """Completing a result: the text of its token IDs, or the blank evidence of a pasted answer."""
 
-from vlmdiff.runtime.backend import Vocabularies
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.runtime.backend import Vocabularies, Vocabulary
+from vlmdiff.schema.answers import ANSWERS, THINKS
 from vlmdiff.schema.request import Column
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import EVIDENCE, EngineInfo, Trace
@@ -24,7 +26,9 @@ def ids_in(trace: Trace) -> set[int]:
     return {*(trace.prompt_token_ids or ()), *(trace.token_ids or ()), *candidates}
 
 
-async def with_token_text(result: Result, vocabularies: Vocabularies, model: str | None = None) -> Result:
+async def with_token_text(
+    result: Result, vocabularies: Vocabularies, model: str | None = None, decoding: Decoding | None = None
+) -> Result:
     """Give each ID its text, and mark special and image tokens, so that a view needs only the run."""
     engine = result.engine or EngineInfo(engine="")
     ids = ids_in(result)
@@ -36,4 +40,21 @@ async def with_token_text(result: Result, vocabularies: Vocabularies, model: str
         pieces=pieces | result.pieces,
         special_ids=tuple(sorted({*result.special_ids, *(ids & vocabulary.special_ids)})),
         image_token_ids=result.image_token_ids or tuple(sorted(vocabulary.image_token_ids)),
+        generated=_generated(result, vocabulary, decoding) if decoding else result.generated,
     )
+
+
+def _generated(result: Result, vocabulary: Vocabulary, decoding: Decoding) -> str | None:
+    """The text that the engine would have returned without its parsers. None if it has used none."""
+    tokens = result.token_ids or ()
+    counted = result.completion_token_count and 0 <= result.completion_token_count - len(tokens) <= 1
+    if not (tokens and min(tokens) >= 0 and (result.seen("token_ids") or counted) and result.status == "ok"):
+        return None
+    if result.finish_reason != "length" and tokens[-1] in {*vocabulary.end_ids, result.stop_reason}:
+        tokens = tokens[:-1]
+    spelled = vocabulary.decode(tokens, decoding.skip_special_tokens)
+    for stop in decoding.stop:
+        spelled = spelled.partition(stop)[0]
+    # Empty reasoning, and a call that could not be read, leave no other sign of a parser.
+    taken_out = any(mark in spelled and mark not in result.text for mark in (THINKS, ANSWERS, "<tool_call>"))
+    return spelled if result.reasoning or result.tool_calls or taken_out else None

@@ -26,6 +26,11 @@ class Job:
     prompt_token_ids: tuple[int, ...] | None = None
     pixels: Pixels | None = None
 
+    @property
+    def processor_options(self) -> dict[str, Any]:
+        """The request's, under the column's own."""
+        return self.decoding.mm_processor_kwargs | self.processor
+
     def with_overrides(self, *layers: Overrides | None) -> "Job":
         """Call this off the event loop, because image steps decode and encode images."""
         job = self

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from vlmdiff.inputs.decoding import Decoding, Support
+from vlmdiff.schema.answers import Answer, same_answer, taken_apart
 from vlmdiff.schema.findings import Drift, Experiment, Finding, Progress, Verdict
 from vlmdiff.schema.reduction import Reduced, Reduction
 from vlmdiff.schema.request import Request
@@ -91,7 +92,12 @@ class Run(Value):
 
     @property
     def answers_differ(self) -> bool:
-        return len({result.text for result in self.results if result.has_answer}) > 1
+        answered = [result for result in self.results if result.has_answer]
+        return not all(same_answer(answered[0], result) for result in answered[1:])
+
+    def answer(self, result: Result) -> Answer:
+        """Once any engine has parsed its answer, all are taken apart, so that like stands beside like."""
+        return taken_apart(result) if any(one.parsed for one in self.results) else Answer(result.text)
 
     def blob_names(self) -> set[str]:
         """The SHA-256 of every upload and pixel tile that this run refers to."""

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from vlmdiff.inputs.conversation import ToolCall
 from vlmdiff.inputs.decoding import Support
 from vlmdiff.inputs.images import Sha256
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 Provenance = Literal["engine", "reconstructed", "unavailable"]
 EVIDENCE = {
@@ -112,6 +113,24 @@ class Trace(Value):
     notes: tuple[str, ...] = ()
     inputs_only: bool = False
     """The engine has no weights. It shows what a model would be given, and gives no answer."""
+    tool_calls: tuple[ToolCall, ...] = when_used(())
+    generated: str | None = when_used(None)
+    """What its tokens spell, where the engine's parser split that into reasoning, text and tool calls."""
+    other_answers: tuple[str, ...] = when_used(())
+    """Those after the first, when the request's `n` asks for several."""
+
+    @property
+    def parsed(self) -> bool:
+        return bool(self.reasoning or self.tool_calls) or self.generated is not None
+
+    @property
+    def whole_text(self) -> str:
+        return self.text if self.generated is None else self.generated
+
+    @property
+    def said(self) -> str:
+        """What a client gets: the text, then any tool calls."""
+        return "\n".join(filter(None, (self.text, *map(str, self.tool_calls))))
 
     def source(self, piece: str) -> Provenance:
         return self.provenance.get(piece, "unavailable")

@@ -59,7 +59,7 @@ def _images(choose: Callable[[list[Part]], list[Part | None]]) -> Callable[[Mess
 
 def _last_turn_only(messages: Messages) -> Messages:
     last = max((i for i, m in enumerate(messages) if m.role == "user"), default=0)
-    return tuple(m for i, m in enumerate(messages) if i >= last or m.role == "system")
+    return tuple(m for i, m in enumerate(messages) if i >= last or m.role in ("system", "developer"))
 
 
 STEPS: dict[str, Callable[[Messages], Messages]] = {
@@ -78,6 +78,9 @@ STEPS: dict[str, Callable[[Messages], Messages]] = {
     "as_lists": lambda messages: tuple(m.replace(content=m.parts) for m in messages),
     "all_as_user": lambda messages: tuple(m.replace(role="user") for m in messages),
     "last_turn_only": _last_turn_only,
+    "developer_as_system": lambda messages: tuple(
+        m.replace(role="system") if m.role == "developer" else m for m in messages
+    ),
 }
 
 

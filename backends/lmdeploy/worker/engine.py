@@ -104,6 +104,10 @@ class LMDeployEngine:
             options["chat_template_kwargs"] = {"chat_template": job["chat_template"]}
         elif job["chat_template"]:
             support["chat_template"] = _unsupported("LMDeploy uses a built-in template for this model.")
+        if tools := job["decoding"].get("tools"):
+            options["tools"] = tools
+        if variables := job["decoding"].get("chat_template_kwargs"):
+            options["chat_template_kwargs"] = variables | options.get("chat_template_kwargs", {})
         if given := self.processor | job["processor"]:
             asked = image_options(given, self.hooks.image_config())
             read = {name: value for name, value in asked.items() if name in self.hooks.image_options()}

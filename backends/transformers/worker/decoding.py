@@ -19,6 +19,7 @@ def generation_config(decoding: Json, end_ids: list[int], room: int) -> Any:
         max_new_tokens=min(decoding["max_tokens"], room),
         repetition_penalty=float(decoding["repetition_penalty"]),
         eos_token_id=end_ids or None,
+        sequence_bias={(int(token),): bias for token, bias in decoding.get("logit_bias", {}).items()} or None,
         **sampling,
     )
 

@@ -14,6 +14,7 @@ from transformers.image_utils import load_image
 from ...workers.layouts import COMPANIONS
 from ...workers.pixels import decode_pixels, encode_pixels, open_tiles, write_pixels
 from ...workers.server import Json, Refused, content_parts
+from ...workers.templates import template_messages, template_options
 
 _TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 _TRANSPLANTED = {
@@ -45,8 +46,11 @@ class InputMaker:
         self.image_config = processor.image_processor.to_dict()
 
     def make(self, job: Json) -> Inputs:
-        prompt = job.get("prompt") or self._render(job)
+        asked = template_options(job.get("decoding", {}))
+        prompt = job.get("prompt") or self._render(job, asked)
         notes: list[str] = []
+        if "tools" in asked and prompt == self._render(job, asked | {"tools": None}):
+            notes.append("The model's chat template does not use tools, so they are not in the prompt.")
         texts = (part["text"] for part in content_parts(job["messages"], "text"))
         placeholder = getattr(self.processor, "image_token", None)
         if isinstance(placeholder, str) and any(placeholder in text for text in texts):
@@ -71,19 +75,10 @@ class InputMaker:
             self._replace_pixels(tensors, job["pixels"])
         return Inputs(prompt, tensors, notes, ignored)
 
-    def _render(self, job: Json) -> str:
+    def _render(self, job: Json, asked: Json) -> str:
         # Rendering apart from processing: done in one call, an empty system message raises.
-        def plain(content: Any) -> Any:
-            if isinstance(content, str):
-                return content
-            return [{"type": "image"} if part["type"] == "image_url" else part for part in content]
-
-        messages = [{"role": m["role"], "content": plain(m["content"])} for m in job["messages"]]
-        return str(
-            self.processor.apply_chat_template(
-                messages, chat_template=job["chat_template"], add_generation_prompt=True, tokenize=False
-            )
-        )
+        own = {"chat_template": job["chat_template"], "add_generation_prompt": True, "tokenize": False}
+        return str(self.processor.apply_chat_template(template_messages(job["messages"]), **asked, **own))
 
     def _load(self, url: str, notes: list[str]) -> Any:
         try:

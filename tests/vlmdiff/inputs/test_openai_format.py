@@ -41,14 +41,20 @@ def test_an_embedded_image_keeps_its_bytes_whatever_type_it_claims(payload):
 
 
 def test_other_spellings_of_settings_are_understood_and_unused_fields_are_named():
-    given = {"max_completion_tokens": 9, "stop": "END", "top_p": None, "n": 2, "extra_body": {"top_k": -1}}
+    given = {
+        "max_completion_tokens": 9,
+        "stop": "END",
+        "top_p": None,
+        "best_of": 2,
+        "extra_body": {"top_k": -1},
+    }
     body = parse_body({"messages": HELLO, "response_format": {"type": "json_object"}} | given, Limits())
     assert body.decoding.model_dump(exclude_defaults=True) == {
         "max_tokens": 9,
         "stop": ("END",),
         "json_mode": True,
     }
-    assert body.notes == ("Fields of the request that are not sent on: n.",)
+    assert body.notes == ("Fields of the request that are not sent on: best_of.",)
 
 
 def test_a_written_body_reads_back_as_it_was():
@@ -66,7 +72,7 @@ def test_a_written_body_reads_back_as_it_was():
         ("[" * 100_000, "nested too deeply"),
         ("[]", '"messages" list'),
         ('{"messages": []}', "no user message"),
-        ('{"messages": [{"role": "tool", "content": ""}]}', r"messages\[0\].*role"),
+        ('{"messages": [{"role": "robot", "content": ""}]}', r"messages\[0\].*role"),
         ('{"messages": [{"role": "user", "content": "\\ud83d"}]}', "surrogate"),
         (json.dumps({"messages": HELLO, "temperature": -1}), "temperature"),
         (json.dumps(showing("https://example.com/a.png")), "never fetches"),

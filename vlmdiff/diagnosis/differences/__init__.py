@@ -6,6 +6,7 @@ from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.differences import (
     decoding,
     model,
+    parser,
     pixels,
     resize,
     stopping,
@@ -25,6 +26,7 @@ OBSERVERS: tuple[Callable[[Case], Iterable[Symptom]], ...] = (
     stopping.observe,
     structured_output.observe,
     text.observe,
+    parser.observe,
 )
 
 

@@ -1,13 +1,14 @@
 """Tokens were sampled, or a setting was ignored, came from elsewhere or means something else."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.evidence import sampler
 from vlmdiff.diagnosis.evidence.prompts import piece
 from vlmdiff.diagnosis.kinds import difference, output_token
 from vlmdiff.diagnosis.replay.drift import usable_steps
-from vlmdiff.inputs.decoding import Decoding, Support
+from vlmdiff.inputs.decoding import Support, defaults
 from vlmdiff.transforms.overrides import Overrides
 
 GREEDY = Overrides(decoding={"temperature": 0})
@@ -21,10 +22,10 @@ _USUAL = {"repetition_penalty": (1.05, 1.1, 1.15, 1.2, 1.3, 1.5, 2.0, 3.0)} | di
 def observe(case: Case) -> Iterator[Symptom]:
     asked, departures = case.candidate.decoding, case.candidate.departures
     yield from _sampling(case)
-    names = (*PENALTIES, *(() if asked.greedy else _SAMPLERS))
+    names = (*PENALTIES, "logit_bias", *(() if asked.greedy else _SAMPLERS))
     ignored = [n for n, s in case.result.caveats(asked).items() if s.how == "unsupported" and n in names]
     for name in ignored:
-        yield _without(case, "unsupported_setting", {name: Decoding.model_fields[name].default})
+        yield _without(case, "unsupported_setting", defaults(name))
     if used := {name: value for name, value in departures.items() if name in names and name not in ignored}:
         wanted = {name: getattr(asked, name) for name in used}
         yield Symptom(difference("other_setting", "", None, wanted, used), imitation=Overrides(decoding=used))
@@ -45,7 +46,7 @@ def _sampling(case: Case) -> Iterator[Symptom]:
         yield Symptom(difference("sampled", candidate=used.temperature), repair=repair)
 
 
-def _without(case: Case, kind: str, neutral: dict[str, float]) -> Symptom:
+def _without(case: Case, kind: str, neutral: dict[str, Any]) -> Symptom:
     """The engines agree only with these settings off."""
     wanted, off = (
         {name: getattr(case.candidate.decoding, name) for name in neutral},
@@ -58,11 +59,11 @@ def _by_length(case: Case) -> Iterator[Symptom]:
     result, asked = case.result, case.candidate.decoding.max_tokens
     count = result.completion_token_count or (len(result.token_ids or ()) if result.seen("token_ids") else 0)
     imitation = Overrides(decoding={"max_tokens": count}) if count else None
-    empty = not (count or result.text or result.reasoning or result.token_ids)
+    empty = not (count or result.text or result.parsed or result.token_ids)
     # Engines differ by one in whether the last token counts.
     if (count or empty) and result.finish_reason == "length" and count < asked - 1:
         yield Symptom(difference("stopped_short", "", None, asked, count), imitation=imitation)
-    elif count > asked + 1 and not result.reasoning:
+    elif count > asked + 1 and not result.parsed:
         yield Symptom(difference("ran_long", "", None, asked, count), imitation=imitation)
     elif result.support.get("max_tokens", Support()).how == "unsupported" and not count:
         yield Symptom(difference("ran_long", "", None, asked))
@@ -97,7 +98,17 @@ def _by_penalised_choices(case: Case) -> Iterator[Symptom]:
     asked = case.candidate.decoding
     if not asked.greedy or asked.constrained or not sampler.misses(case, asked):
         return
-    neutral = {name: value for name, value in PENALTIES.items() if getattr(asked, name) != value}
+    neutral = {
+        name: value
+        for name, value in defaults(*PENALTIES, "logit_bias").items()
+        if getattr(asked, name) != value
+    }
+    if (
+        len(neutral) > 1
+        and "logit_bias" in neutral
+        and sampler.misses(case, asked.without("logit_bias")) == 0
+    ):
+        neutral = defaults("logit_bias")
     if sampler.misses(case, asked.replace(**neutral)) == 0:
         # Unless the answer repeats itself, a penalty on the answer's own tokens looks like none.
         unclear = "repetition_penalty" in neutral and sampler.misses(case, asked, counts_prompt=False) == 0

@@ -19,6 +19,10 @@ _ENDLESS = 8
 def observe(case: Case) -> Iterator[Symptom]:
     asked = case.candidate.decoding
     used = asked.replace(**case.candidate.departures)
+    if asked.forces_a_call or (
+        asked.tools and case.candidate.returned and case.candidate.returned.tool_calls
+    ):
+        return  # a call has a grammar of the engine's own making
     if asked.constrained:
         if found := _went_wrong(case):
             if found.kind == "invalid_json":  # dropping the constraint would hide it, and fix nothing
@@ -42,7 +46,8 @@ def _went_wrong(case: Case) -> Difference | None:
     cut_short = (
         result.finish_reason != "stop" or result.stop_reason is not None or case.candidate.decoding.stop
     )
-    if not case.candidate.pasted and not (_starts_as_json if cut_short else _is_json)(result.text):
+    answer = (case.candidate.returned or result).text  # the constraint begins after the reasoning
+    if not case.candidate.pasted and not (_starts_as_json if cut_short else _is_json)(answer):
         return difference("invalid_json")
     if case.reference and (at := _grammars_diverge(case, case.reference.result)) is not None:
         return difference("other_grammar", place=output_token(at))

@@ -73,6 +73,8 @@ def _by_rendering(case: Case) -> list[Symptom]:
     found = []
     for step in case.once(renderings.exact_steps) or ():
         symptom = _message_step(case, step.messages[0]) if step.messages else _system(case)
+        if step.decoding:
+            symptom = Symptom(difference("dropped_field", "".join(step.decoding)), _details(case))
         if symptom:
             symptom.imitation = step
             found.append(symptom)
@@ -99,6 +101,8 @@ def _message_step(case: Case, step: str) -> Symptom:
     symptom = Symptom(difference("message_step", step), _details(case), repair_scope="everyone")
     if step == "print_lists" and _reads_strings(case):
         symptom.repair = Overrides(messages=("as_strings",))
+    elif step == "developer_as_system":
+        symptom.repair = Overrides(messages=(step,))
     return symptom
 
 
@@ -122,7 +126,7 @@ def _reads_strings(case: Case) -> bool:
     """A template that only loops over parts drops a string's text, so strings would be no fix."""
     candidate = case.candidate
     as_strings = Conversation(messages=STEPS["as_strings"](candidate.conversation.messages))
-    rendered = candidate.vocabulary.render(as_strings) if candidate.vocabulary else None
+    rendered = candidate.render(as_strings)
     return rendered is None or not prompts.layout_of(candidate, rendered).missing
 
 
@@ -216,8 +220,7 @@ def _only_moved(case: Case) -> bool:
 
 
 def _wording(case: Case) -> str:
-    vocabulary, conversation = case.candidate.vocabulary, case.candidate.conversation
-    whole, bare = ((vocabulary and vocabulary.render(conversation, on)) or "" for on in (True, False))
+    whole, bare = (case.candidate.render(case.candidate.conversation, on) or "" for on in (True, False))
     expected, actual = renderings.expected_prompt(case) or "", case.result.prompt or ""
     if "".join(expected.split()) == "".join(actual.split()):
         return "prompt_whitespace"

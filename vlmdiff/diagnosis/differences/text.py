@@ -18,7 +18,7 @@ def observe(case: Case) -> Iterator[Symptom]:
     hidden = set(result.token_ids or ()) & set(result.special_ids) - sampler.end_ids(case)
     if wanted is not None and not _cut_at_a_stop(candidate, wanted):
         yield _wrong_text(case, wanted)
-    elif "skip_special_tokens" in candidate.departures:
+    elif "skip_special_tokens" in candidate.departures and not kept_for_a_parser(case):
         yield Symptom(difference("other_skip", "", None, skip, not skip))
     elif skip and hidden and candidate.name == case.run.reference:
         removed = [prompts.piece(case, token) for token in sorted(hidden)[:8]]
@@ -32,6 +32,12 @@ def observe(case: Case) -> Iterator[Symptom]:
         )
 
 
+def kept_for_a_parser(case: Case) -> bool:
+    """A server with a parser decodes special tokens too, whatever it is sent, for the parser to read."""
+    sent = (case.result.raw_request or {}).get("skip_special_tokens")
+    return sent is True and case.candidate.departures.get("skip_special_tokens") is False
+
+
 def _wanted(case: Case) -> str | None:
     """The text that the candidate should have given for its tokens, if it gave another."""
     candidate, result, reference = case.candidate, case.result, case.reference
@@ -43,7 +49,9 @@ def _wanted(case: Case) -> str | None:
         return None
     if not (reference and result.token_ids and reference.result.token_ids == result.token_ids):
         return None
-    if reference.result.text == result.text or result.reasoning or candidate.decoding.stop:
+    if reference.result.parsed:
+        return None
+    if reference.result.text == result.text or result.parsed or candidate.decoding.stop:
         return None
     spelled = decoded(case, reference, skip)
     return reference.result.text if spelled is None or _alike(spelled, reference) else None
@@ -53,7 +61,7 @@ def decoded(case: Case, column: ColumnEvidence, skip: bool) -> str | None:
     """What the IDs spell, where they are known to be the whole answer."""
     result, tokens = column.result, column.result.token_ids or ()
     counted = result.completion_token_count and len(usable_steps(result)) == len(tokens)
-    if not (tokens and (result.seen("token_ids") or counted) and column.vocabulary) or result.reasoning:
+    if not (tokens and (result.seen("token_ids") or counted) and column.vocabulary) or result.parsed:
         return None
     ended = result.finish_reason == "stop" and tokens[-1] in {*sampler.end_ids(case), result.stop_reason}
     return column.vocabulary.decode(tokens[:-1] if ended else tokens, skip)

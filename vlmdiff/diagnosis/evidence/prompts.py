@@ -89,9 +89,9 @@ def layout(case: Case) -> Layout | None:
 
 def own_renderings(case: Case) -> list[str]:
     """By the model's own template: of the conversation as it is, and with its strings made lists."""
-    conversation, vocabulary = case.candidate.conversation, case.candidate.vocabulary
+    conversation = case.candidate.conversation
     forms = (conversation, Conversation(messages=STEPS["as_lists"](conversation.messages)))
-    return [text for form in forms if vocabulary and (text := vocabulary.render(form))]
+    return [text for form in forms if (text := case.candidate.render(form))]
 
 
 class TextChange(NamedTuple):

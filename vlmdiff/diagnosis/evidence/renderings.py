@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vlmdiff.diagnosis.case import Case
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
+from vlmdiff.inputs.decoding import Decoding, defaults
 from vlmdiff.runtime.backend import Vocabulary
 from vlmdiff.schema.job import Job
 from vlmdiff.transforms.message_steps import STEPS
@@ -28,8 +29,8 @@ def expected_prompt(case: Case) -> str | None:
     """The reference's prompt, or else what the model's own template gives."""
     if case.reference and case.both_saw("prompt"):
         return case.reference.result.prompt
-    vocabulary, messages = case.candidate.vocabulary, case.candidate.conversation.messages
-    return vocabulary.render(Conversation(messages=STEPS["as_lists"](messages))) if vocabulary else None
+    messages = STEPS["as_lists"](case.candidate.conversation.messages)
+    return case.candidate.render(Conversation(messages=messages))
 
 
 def systems(case: Case) -> Systems | None:
@@ -38,6 +39,10 @@ def systems(case: Case) -> Systems | None:
     frame = vocabulary and _system_frame(vocabulary)
     if not (vocabulary and frame and expected and case.result.seen("prompt")):
         return None
+    if case.candidate.decoding.tools and case.candidate.render(case.candidate.conversation) != (
+        vocabulary.render(case.candidate.conversation)
+    ):
+        return None  # templates write the tools into the system turn
     opening, closing = frame
 
     def system_in(prompt: str) -> str | None:
@@ -66,7 +71,8 @@ def exact_steps(case: Case) -> list[Overrides] | None:
     job = Job(case.candidate.conversation, case.candidate.decoding, {})
 
     def rendered(*changes: Overrides) -> str:
-        return _without_bos(vocabulary.render(job.with_overrides(*changes).conversation) or "", vocabulary)
+        changed = job.with_overrides(*changes)
+        return _without_bos(vocabulary.render(changed.conversation, True, changed.decoding) or "", vocabulary)
 
     plain, target = rendered(), _without_bos(actual, vocabulary)
     if plain == target or plain != _without_bos(expected, vocabulary):
@@ -74,9 +80,15 @@ def exact_steps(case: Case) -> list[Overrides] | None:
     steps = [Overrides(messages=(step,)) for step in STEPS]
     if (found := case.once(systems)) and found.expected != found.actual:
         steps.insert(0, Overrides(system=False if found.actual is None else found.actual))
+    steps[:0] = dropping_template_fields(job.decoding)
     steps = [step for step in steps if rendered(step) != plain]
     options = (chosen for n in range(_MOST_STEPS) for chosen in itertools.combinations(steps, n + 1))
     return next((list(chosen) for chosen in options if rendered(*chosen) == target), None)
+
+
+def dropping_template_fields(decoding: Decoding) -> list[Overrides]:
+    used = (name for name in ("tools", "chat_template_kwargs") if name in decoding.extras)
+    return [Overrides(decoding=defaults(name)) for name in used]
 
 
 def _without_bos(prompt: str, vocabulary: Vocabulary) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from vlmdiff.diagnosis.case import Case
 from vlmdiff.diagnosis.replay.drift import looks_like_json, margins, usable_steps
+from vlmdiff.diff.divergence import divergent_token
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.schema.trace import Step
 
@@ -31,6 +32,7 @@ def non_greedy_choices(
 
     def score(token: int, logprob: float, at: int) -> float:
         logit, penalty = logprob + (normalisers[at] if normalisers else 0), decoding.repetition_penalty
+        logit += decoding.logit_bias.get(token, 0)
         if token in in_prompt or so_far[token]:
             logit = logit / penalty if logit > 0 else logit * penalty
         return (
@@ -95,7 +97,21 @@ def misses(case: Case, decoding: Decoding, counts_prompt: bool = True) -> int | 
         normalisers = [value for value in known if value is not None][: len(steps)]
     if not steps or (decoding.repetition_penalty != 1 and len(normalisers) < len(steps)):
         return None
+    if case.candidate.decoding.logit_bias:
+        steps = _with_the_references_choice(case, steps)
     return len(non_greedy_choices(steps, decoding, prompt_ids(case) if counts_prompt else (), normalisers))
+
+
+def _with_the_references_choice(case: Case, steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    """A bias can lift a token that is not among the likeliest. At the divergence its logprob is known."""
+    if not (case.reference and case.replay and case.replay.level == "noise"):
+        return steps
+    expected = case.reference.result.logprobs or ()
+    at = divergent_token(case.reference.result, case.result)
+    if at is None or at >= min(len(steps), len(expected)):
+        return steps
+    rival = (expected[at].id, expected[at].logprob)
+    return (*steps[:at], steps[at]._replace(top=(*steps[at].top, rival)), *steps[at + 1 :])
 
 
 def prompt_ids(case: Case) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal, TypeVar, cast
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
-from vlmdiff.diagnosis.columns import cases
+from vlmdiff.diagnosis.columns import cases, unparsed
 from vlmdiff.diagnosis.experiments.spooled_blobs import SpooledBlobs
 from vlmdiff.diagnosis.replay import drift, retokenize
 from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
@@ -48,7 +48,8 @@ class Harness:
         self.priority = Priority.EXPERIMENT if case.run.origin.batch_id else Priority.REPLAY
         self.calls_left: int | None = None
         request = case.run.request
-        self.request = Job(request.conversation.for_column(case.candidate.name), request.decoding, case.blobs)
+        conversation = request.conversation.for_column(case.candidate.name)
+        self.request = Job(conversation, request.decoding.without("n"), case.blobs)
         self._began = time.monotonic()
 
     def open_budget(self) -> None:
@@ -127,6 +128,9 @@ class Harness:
         return await asyncio.to_thread(job.with_overrides, *changes)
 
     async def ask(self, column: ColumnEvidence, *changes: Overrides, request: Job | None = None) -> Result:
+        return unparsed(await self._answer(column, *changes, request=request))
+
+    async def _answer(self, column: ColumnEvidence, *changes: Overrides, request: Job | None) -> Result:
         answer = Generation(column.name, self._configured(column))
         self._spend()
         job = await self.job(*changes, request=request, column=column.name)
@@ -140,7 +144,7 @@ class Harness:
         if answer.status != "ok":
             raise EngineError(answer.error or "The engine did not answer.")
         await asyncio.to_thread(self.blobs.add, answer.builder.blobs)
-        return await with_token_text(answer.result(), self._pool.vocabularies)
+        return await with_token_text(answer.result(), self._pool.vocabularies, decoding=job.decoding)
 
     async def rerun(
         self, repair: Overrides, columns: Sequence[str], *also: Overrides, request: Job | None = None
@@ -150,7 +154,7 @@ class Harness:
         pair = [column for column in (case.reference, case.candidate) if column]
         fixes = {column.name: ((repair,) if column.name in columns else ()) + also for column in pair}
         results = [
-            await self.ask(column, *fixes[column.name], request=request)
+            await self._answer(column, *fixes[column.name], request=request)
             if fixes[column.name] or request is not self.request
             else case.run.result(column.name)
             for column in pair

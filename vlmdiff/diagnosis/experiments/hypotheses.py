@@ -11,7 +11,7 @@ from functools import partial
 from PIL import Image, ImageOps
 
 from vlmdiff.diagnosis.differences.pixels import NORMALISE, statistics
-from vlmdiff.diagnosis.evidence import image_loading
+from vlmdiff.diagnosis.evidence import image_loading, renderings
 from vlmdiff.diagnosis.experiments import message_edits, prompt_edits, requests
 from vlmdiff.diagnosis.experiments.prompt_edits import Edit
 from vlmdiff.diagnosis.kinds import difference
@@ -74,7 +74,9 @@ class Hypothesis:
             return d.replace(candidate=[])
         if d.kind in ("image_step", "resize_filter", "size_step", "text_step", "dropped_images"):
             return d.replace(name="")
-        return difference("other_prompt") if d.kind in ("added_system", "message_step") else d
+        return (
+            difference("other_prompt") if d.kind in ("added_system", "message_step", "dropped_field") else d
+        )
 
 
 def _messages(kind: str, step: str, repair: str = "") -> Hypothesis:
@@ -83,6 +85,10 @@ def _messages(kind: str, step: str, repair: str = "") -> Hypothesis:
 
 
 def of_messages(request: Job) -> Iterator[Hypothesis]:
+    for dropped in renderings.dropping_template_fields(request.decoding):
+        yield Hypothesis(difference("dropped_field", "".join(dropped.decoding)), dropped)
+    if any(message.role == "developer" for message in request.conversation.messages):
+        yield _messages("message_step", "developer_as_system", "developer_as_system")
     if request.conversation.system is None:
         for text in _USUAL_SYSTEMS:
             added = Overrides(system=text)

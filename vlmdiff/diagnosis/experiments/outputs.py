@@ -22,6 +22,8 @@ async def prove(harness: Harness, symptom: Symptom) -> None:
     case, kind = harness.case, symptom.difference.kind
     if _is_harmless(case, symptom):
         symptom.harmless = True
+    elif case.candidate.returned and symptom.cause == "detokenization":
+        _decode_unparsed(harness, symptom)
     elif symptom.cause == "detokenization":
         _decode_here(harness, symptom)
     elif kind == "stopped_short" and not symptom.imitation:
@@ -55,6 +57,11 @@ def _decode_here(harness: Harness, symptom: Symptom) -> None:
     if spelled is not None and symptom.decisive and spelled != case.result.text:
         description = "Decoded the engine's own tokens with the model's tokenizer, which gives another text."
         symptom.tested(harness.record("repair", description, explains=True, text=spelled), True)
+
+
+def _decode_unparsed(harness: Harness, symptom: Symptom) -> None:
+    description = "Decoded the engine's own tokens with no parser, which gives other words than it returned."
+    symptom.tested(harness.record("repair", description, explains=True, text=harness.case.result.text), True)
 
 
 async def _lower_limit(harness: Harness, symptom: Symptom) -> None:

@@ -85,10 +85,15 @@ class Trials:
         request, candidate = self.harness.request, self.case.candidate
         if not (self.case.replay and self.case.replay.by_logprobs):
             return request
-        settings: dict[str, float] = {"max_tokens": min(request.decoding.max_tokens, self.length)}
+        settings: dict[str, object] = {"max_tokens": min(request.decoding.max_tokens, self.length)}
         settings |= {} if request.decoding.greedy else {"temperature": 0}
         if not candidate.logprobs_are_raw:
-            settings |= {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+            settings |= {
+                "repetition_penalty": 1,
+                "presence_penalty": 0,
+                "frequency_penalty": 0,
+                "logit_bias": {},
+            }
         return replace(request, decoding=request.decoding.replace(**settings))
 
     async def ask(self, request: Job) -> Result:
@@ -110,7 +115,7 @@ class Trials:
             job = await harness.overridden(job, step.imitation)
         if not harness.can("prepare"):
             return Inputs(job, (), None)
-        key = (job.conversation.model_dump_json(), repr(job.processor))
+        key = (job.conversation.model_dump_json(), repr(job.processor), repr(job.decoding.extras))
         if key not in self._prepared:
             self._prepared[key] = await harness.prepare(job)
         ids, pixels = tuple(self._prepared[key].prompt_token_ids or ()), self._prepared[key].pixels

@@ -37,7 +37,13 @@ _PLAIN_PNG = (
     'In vlmdiff.toml, that is overrides.images = ["normalise"] on both backends.'
 )
 _NO_STRAY_STOPS = "Remove the stop token or stop string that the server or its wrapper adds."
+_RIGHT_PARSER = (
+    "Check that the server's reasoning parser and tool-call parser are those for this model. Some lose or "
+    "repeat text only when they stream. Without them, it returns the whole text."
+)
 _WHOLE_FIX = {
+    "parser_lost_text": _RIGHT_PARSER,
+    "parser_added_text": _RIGHT_PARSER,
     "strings_dropped": 'Send content as [{"type": "text", "text": ...}], not as a string.',
     "merged_system": "Put the system message's text in the first user message for both, or give the server "
     "a template with a system turn.",
@@ -110,6 +116,10 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
     match d.kind:
         case "added_system" | "unknown_system" | "no_default_system" | "other_default_system":
             return _system_advice(symptom), engine()
+        case "dropped_field":
+            return f"The server must pass {d.name} on to a template that uses it.", engine()
+        case "message_step" if d.name == "developer_as_system":
+            return ('Send the message with the role "system".',)
         case "message_step" if d.name == "print_lists" and symptom.repair:
             return ("Send assistant and system content as a string, not as a list.",)
         case "image_step" | "reference_image_step":

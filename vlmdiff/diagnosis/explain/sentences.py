@@ -12,6 +12,7 @@ _SAMPLE = 60
 _STEPS = {
     "print_lists": "pasted a list-form message into the prompt as Python prints it",
     "newline_between_parts": "put a newline between the parts of a message",
+    "developer_as_system": "sent the developer message as a system message",
     "all_as_user": "sent every message as the user's",
     "as_lists": "turned string content into lists",
     "as_strings": "turned list content into strings",
@@ -154,6 +155,7 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     "dropped_system": "left out or replaced the system message",
     "dropped_messages": lambda d: f"left {d.candidate:,} of the earlier messages out of the prompt",
     "merged_system": "put the system message's text into the first user message",
+    "dropped_field": lambda d: f"rendered the prompt without the request's {d.name}",
     "dropped_text": "left the conversation's text out of the prompt",
     "strings_dropped": "left a message's text out of the prompt: the template reads only list-form content",
     "message_step": lambda d: step(d.name),
@@ -280,6 +282,13 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     "edge_whitespace": "gave the same tokens as {other}, and other whitespace at the ends of the text",
     "broken_characters": "broke characters that span several tokens",
     "other_text": "turned its tokens into other text than they spell",
+    "parser_lost_text": lambda d: (
+        f"lost {d.candidate:,} of the words that it generated as its parser split them into reasoning, "
+        "answer and tool calls"
+    ),
+    "parser_added_text": lambda d: (
+        f"repeated or added {d.candidate:,} of the words in its reasoning and answer as its parser split them"
+    ),
     "other_skip": lambda d: f"decoded with skip_special_tokens={d.candidate}, not as asked",
     "hidden_specials": "has special tokens in its answer, such as a box's markers, which skip_special_tokens "
     "removes from the text",
@@ -350,6 +359,8 @@ def evidence(d: Difference, candidate: str, reference: str) -> str:
             return f"{settings(actual)} would choose every token as it did."
         case "stop":
             return f"The string: {expected!r}" if actual is None else f"It stopped at {actual!r}."
+        case "words":
+            return f"Among them: {', '.join(actual)}"
         case "removed_tokens":
             return f"Removed: {' '.join(expected)}"
     return f"It fits as well that {summary(d, candidate, reference)}"

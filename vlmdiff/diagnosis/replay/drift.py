@@ -132,9 +132,7 @@ def usable_steps(trace: Trace) -> tuple[Step, ...]:
     if trace.seen("token_ids"):
         tokens = trace.token_ids or ()
     elif trace.completion_token_count is None or abs(trace.completion_token_count - len(steps)) <= 1:
-        tokens = (
-            () if trace.reasoning and trace.completion_token_count is None else tuple(s.id for s in steps)
-        )
+        tokens = () if trace.parsed and trace.completion_token_count is None else tuple(s.id for s in steps)
     else:
         tokens = ()
     pairs = enumerate(zip(steps, tokens, strict=False))

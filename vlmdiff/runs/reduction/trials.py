@@ -42,7 +42,7 @@ async def answered(request: Request, reference: str, blobs: Blobs, pool: Backend
         else:
             await generation.produce(job, Priority.EXPERIMENT)
         held.update(generation.builder.blobs)
-        return await with_token_text(generation.result(), pool.vocabularies)
+        return await with_token_text(generation.result(), pool.vocabularies, decoding=generation.decoding)
 
     results = await asyncio.gather(*map(answer, request.columns))
     if failed := next((result for result in results if result.status != "ok"), None):

@@ -41,7 +41,10 @@ class ChatEngine(ModelEngine):
         self.tokens = {"added": _added(tokenizer), "image": [self._filler], "end": self._end_ids}
 
     def _declarations(self) -> Json:
-        unsupported = {"chat_template": "The model's own chat method builds the prompt."}
+        unsupported = dict.fromkeys(
+            ("chat_template", "tools", "chat_template_kwargs"),
+            "The model's own chat method builds the prompt.",
+        )
         if not self.tokenizer.is_fast:
             unsupported |= dict.fromkeys(("json_mode", "json_schema"), "llguidance needs a fast tokenizer.")
         declared = {name: {"how": "unsupported", "note": note} for name, note in unsupported.items()}

@@ -33,6 +33,8 @@ class Dialogue:
             (file := next(files)).write_bytes(base64.b64decode(given["image_url"]["url"].partition(",")[2]))
             return file
 
+        if content_parts(messages, "video_url") or any("tool_calls" in message for message in messages):
+            raise Refused("This model's own chat method takes neither videos nor tool calls.")
         system = messages[:1] if messages[0]["role"] == "system" else []
         spoken = messages[len(system) :]
         roles = [message["role"] for message in spoken]

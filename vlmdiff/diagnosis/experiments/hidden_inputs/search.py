@@ -165,7 +165,9 @@ class Search:
         vocabulary = self.harness.reference.vocabulary
         if vocabulary is None or not before.inputs.ids:
             return None
-        cued, bare = (vocabulary.render(before.request.conversation, on) or "" for on in (True, False))
+        cued, bare = (
+            self.harness.reference.render(before.request.conversation, on) or "" for on in (True, False)
+        )
         edits = list(
             prompt_edits.edits(before.inputs.ids, vocabulary, cued.removeprefix(bare) if bare else "")
         )
