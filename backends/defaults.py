@@ -19,12 +19,19 @@ GPU_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
 GPU_MODEL_LICENCE = "the Qwen Research License, which allows non-commercial use only"
 
 
+def with_default_backends(config: Config) -> tuple[Config, str]:
+    """This machine's backends, if the config has none, and a sentence about them."""
+    if config.backends:
+        return config, ""
+    config, notice = _on_gpus(config) if gpus.visible_gpus() else _on_cpu(config)
+    Config.parse(config.model_dump(include={"reference", "backends"}), "With the default backends")
+    return config, notice
+
+
 def with_defaults(config: Config) -> tuple[Config, str]:
     """The config checked and placed on the GPUs, and a few sentences on what was chosen for the user."""
-    devices, notice = gpus.visible_gpus(), ""
-    if not config.backends:
-        config, notice = _on_gpus(config) if devices else _on_cpu(config)
-        Config.parse(config.model_dump(include={"reference", "backends"}), "With the default backends")
+    devices = gpus.visible_gpus()
+    config, notice = with_default_backends(config)
     check_keys(config)
     checkpoints = _checkpoints(config) if devices else {}
     config, on_versions = _with_last_versions(config, checkpoints)

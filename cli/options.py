@@ -13,4 +13,18 @@ Model = Annotated[str | None, typer.Option(metavar="NAME", help="A hub name or f
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let the engines run the code that comes with the model.")
 ]
+Servers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--server",
+        metavar="[NAME=]URL",
+        help="A running server, to compare with --model in transformers. Repeatable.",
+    ),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="A config key, such as backends.prod.dtype=float16. Repeatable."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Write JSON, and nothing else, to standard output.")]

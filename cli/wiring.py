@@ -1,19 +1,22 @@
 """Joining config, backends and store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from backends.defaults import with_defaults
+from backends.defaults import with_default_backends, with_defaults
 from backends.launch.process import NO_TELEMETRY
 from backends.registry import build_pool
+from backends.served_model import with_served_model
 from storage.db.database import Database
 from storage.db.migrate import migrate
 from storage.indexers import INDEXERS
 from storage.maintenance.bucket import restore
 from storage.runs.store import RunStore
+from vlmdiff.config.assignments import Assignment, assigned
+from vlmdiff.config.attaching import servers_of, with_reference
 from vlmdiff.config.file import Config, home, load_config
 from vlmdiff.runs.runner import Runner
 
@@ -33,10 +36,38 @@ class Core:
 
 
 def read_config(
-    path: Path | None, model: str | None = None, trust_remote_code: bool = False
+    path: Path | None,
+    model: str | None = None,
+    trust_remote_code: bool = False,
+    servers: Sequence[str] | None = None,
+    assignments: Sequence[str | Assignment] | None = None,
 ) -> tuple[Config, str]:
-    """The config with this machine's defaults, and a sentence about them if any were needed."""
-    return with_defaults(load_config(path).with_flags(model, trust_remote_code))
+    """The config as it will run on this machine, and a few sentences on what was chosen for the user."""
+    given, notice = given_config(path, model, trust_remote_code, servers, assignments)
+    config, remarks = with_defaults(given)
+    return config, f"{notice} {remarks}".strip()
+
+
+def given_config(
+    path: Path | None,
+    model: str | None,
+    trust_remote_code: bool,
+    servers: Sequence[str] | None,
+    assignments: Sequence[str | Assignment] | None,
+) -> tuple[Config, str]:
+    """The file and the flags, with every backend that they imply. Nothing is placed on a GPU yet."""
+    config = load_config(path).with_flags(model, trust_remote_code)
+    changes = [Assignment.parse(one) if isinstance(one, str) else one for one in assignments or ()]
+    attached = servers_of(servers or (), config)
+    config = config.replace(backends={**config.backends, **attached})
+    # The rest decide which backends vlmdiff adds. These can name one of those, so they wait.
+    declared = {None, *config.backends, *(one.backend for one in changes if one.declares_backend)}
+    late = [one for one in changes if one.backend not in declared or one.key == ("reference",)]
+    config = assigned(config, [one for one in changes if one not in late])
+    if attached:
+        return with_served_model(assigned(with_reference(config), late), list(attached))
+    config, notice = with_default_backends(config)
+    return assigned(config, late), notice + " Then --set applies." * bool(notice and late)
 
 
 def connect(config: Config) -> Database:

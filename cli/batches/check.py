@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from rich.console import Console
 
 from cli.batches.output import OutputOptions, write_batch
+from cli.runs.progress import progress
 from cli.runs.terminal import plain
 from cli.wiring import build_runner, open_store
 from storage.batches.queries import SqlBatchQueries
@@ -26,7 +26,6 @@ from vlmdiff.errors import InputError, VlmdiffError
 EXIT_CODES: dict[Outcome, int] = {"identical": 0, "noise": 0, "mismatch": 1, "error": 2, "inconclusive": 3}
 RESUME_WITHIN = timedelta(days=1)
 """An older interrupted batch is not resumed by itself, since its engines may have been upgraded."""
-_LOG_SECONDS = 30
 
 _stderr = Console(stderr=True, highlight=False, soft_wrap=True)
 
@@ -82,7 +81,8 @@ def _cancel_on_signals() -> list[int]:
 async def _start(batches: Batches, task: Start) -> Batch:
     batch = await batches.create(task.source.name, task.plan, LOCAL.name)
     try:
-        with _stderr.status(plain(f"Reading {batch.name}")):
+        with progress() as say:
+            say(f"Reading {batch.name}")
             batch = await batches.read(batch, task.source)
     except InputError:
         await batches.delete(batch.id)
@@ -106,12 +106,7 @@ def _same_job(batch: Batch, other: Batch) -> bool:
 
 
 async def _follow(batches: Batches, batch_id: str) -> None:
-    logged = time.monotonic()
-    with _stderr.status("Starting") as status:
+    with progress() as say:
         async for batch in batches.watch(batch_id):
             doing = (batch.time_left, batch.note, *batches.waiting_for(batch))
-            line = plain("; ".join([f"{batch.finished:,} of {batch.cases:,} cases", *filter(None, doing)]))
-            status.update(line)
-            if not _stderr.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
-                logged = time.monotonic()
-                _stderr.print(line)
+            say("; ".join([f"{batch.finished:,} of {batch.cases:,} cases", *filter(None, doing)]))

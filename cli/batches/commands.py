@@ -2,11 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from cli.options import AsJson, ConfigFile, Model, TrustRemoteCode
+from cli.decoding_flags import with_decoding_flags
+from cli.options import AsJson, Assignments, ConfigFile, Model, Servers, TrustRemoteCode
 from vlmdiff.errors import InputError
 
 commands = typer.Typer()
@@ -16,6 +17,7 @@ Against = Annotated[str | None, typer.Option(metavar="BATCH_ID", help="Compare w
 
 
 @commands.command()
+@with_decoding_flags
 def check(
     cases: Annotated[
         Path | None, typer.Argument(help="A JSONL, JSON, CSV or XLSX file, a zip, or a folder of images.")
@@ -27,10 +29,8 @@ def check(
         Path | None, typer.Option(metavar="FOLDER", help="Where image paths start. Default: beside CASES.")
     ] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of CASES. Default: detected.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(metavar="N", help="In place of each case's own.")] = None,
-    temperature: Annotated[
-        float | None, typer.Option(metavar="T", help="In place of each case's own.")
-    ] = None,
+    max_tokens: int | None = None,
+    temperature: float | None = None,
     backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these. Repeatable.")] = None,
     representatives: Annotated[
         int, typer.Option(metavar="N", help="How many of each group of like cases get experiments.")
@@ -46,6 +46,9 @@ def check(
     config: ConfigFile = None,
     model: Model = None,
     trust_remote_code: TrustRemoteCode = False,
+    server: Servers = None,
+    assignments: Assignments = None,
+    decoding: dict[str, Any] | None = None,
 ) -> None:
     """Run a batch as a gate. Exits 0 for identical or noise, 1 mismatch, 2 error, 3 inconclusive."""
     from cli.batches import check as checking
@@ -60,14 +63,15 @@ def check(
         raise InputError("Give one of: a cases file or folder, --builtin, or --resume BATCH_ID.")
     if (retry_errors and resume is None) or (dry_run and resume is not None):
         raise InputError("--retry-errors goes only with --resume, and --dry-run only without it.")
-    settings, notice = read_config(config, model, trust_remote_code)
+    settings, notice = read_config(config, model, trust_remote_code, server, assignments)
     texts = {"prompt": prompt, "system": system, "encoding": encoding}
-    options = ReadingOptions.parse(texts | {"max_tokens": max_tokens, "temperature": temperature}, "Options")
+    options = ReadingOptions.parse(texts | {"decoding": decoding or {}}, "Options")
     depth = {"depth": "replay" if replay else "static", "representatives": representatives}
     plan = Plan.parse(depth | {"backends": backend or ()}, "Options")
     task: checking.Start | checking.Resume
     if resume is not None:
         task = checking.Resume(resume, retry_errors)
+        notice += " A resumed batch keeps its decoding, so those flags are not used." * bool(decoding)
     else:
         source = (
             from_path(cases, options, settings.limits, images) if cases else probes(options, settings.limits)
@@ -76,7 +80,7 @@ def check(
             raise typer.Exit(output.write_cases(source))
         task = checking.Start(source, plan, pick_up=not (fresh or builtin))
     if notice:
-        print(notice, file=sys.stderr)
+        print(notice.strip(), file=sys.stderr)
     raise typer.Exit(checking.check(settings, task, output.OutputOptions(as_json, junit, against)))
 
 

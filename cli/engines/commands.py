@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cli.options import AsJson, ConfigFile, Model, TrustRemoteCode
+from cli.options import AsJson, Assignments, ConfigFile, Model, Servers, TrustRemoteCode
 
 commands = typer.Typer()
 
@@ -16,12 +16,15 @@ def doctor(
     start: Annotated[bool, typer.Option(help="Start the engines, installing them if need be.")] = True,
     as_json: AsJson = False,
     trust_remote_code: TrustRemoteCode = False,
+    server: Servers = None,
+    assignments: Assignments = None,
 ) -> None:
     """Check the config and each backend, and say what each supports. Exit 2 if any has failed."""
     from cli.engines.doctor import examine
     from cli.wiring import read_config
 
-    raise typer.Exit(0 if examine(*read_config(config, model, trust_remote_code), start, as_json) else 2)
+    settings, notice = read_config(config, model, trust_remote_code, server, assignments)
+    raise typer.Exit(0 if examine(settings, notice, start, as_json) else 2)
 
 
 @commands.command()

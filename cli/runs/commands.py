@@ -2,11 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from cli.options import AsJson, ConfigFile, Model, TrustRemoteCode
+from cli.decoding_flags import with_decoding_flags
+from cli.options import AsJson, Assignments, ConfigFile, Model, Servers, TrustRemoteCode
 
 commands = typer.Typer()
 
@@ -15,14 +16,17 @@ Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each prompt
 
 
 @commands.command()
+@with_decoding_flags
 def run(
     image: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Repeat it for several.")] = None,
     prompt: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
     system: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A system message; may be empty.")
     ] = None,
-    request: Annotated[Path | None, typer.Option(metavar="FILE", help="An OpenAI chat request.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1)] = None,
+    request: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An OpenAI chat request: JSON, curl or Python.")
+    ] = None,
+    max_tokens: int | None = None,
     backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these. Repeatable.")] = None,
     pasted: Annotated[str | None, typer.Option(metavar="TEXT", help="An answer from elsewhere.")] = None,
     diagnose: Annotated[bool, typer.Option(help="Run experiments to prove the cause.")] = True,
@@ -31,13 +35,16 @@ def run(
     config: ConfigFile = None,
     model: Model = None,
     trust_remote_code: TrustRemoteCode = False,
+    server: Servers = None,
+    assignments: Assignments = None,
+    decoding: dict[str, Any] | None = None,
 ) -> None:
     """Compare the backends on one conversation. Exits 0 when every backend answered, else 2."""
     from cli.runs.compare import compare, read_input, write
     from cli.wiring import read_config
 
-    settings, notice = read_config(config, model, trust_remote_code)
-    body = read_input(image or [], prompt, system, request, max_tokens, settings.limits)
+    settings, notice = read_config(config, model, trust_remote_code, server, assignments)
+    body = read_input(image or [], prompt, system, request, max_tokens, settings.limits, decoding)
     if notice:
         print(notice, file=sys.stderr)
     finished = compare(settings, body, backend, pasted, "full" if diagnose else "replay")
@@ -64,13 +71,16 @@ def reduce(
     config: ConfigFile = None,
     model: Model = None,
     trust_remote_code: TrustRemoteCode = False,
+    server: Servers = None,
+    assignments: Assignments = None,
 ) -> None:
     """Find the smallest case that shows a run's cause, with generated pictures and neutral text."""
     from cli.runs.compare import write
     from cli.runs.reducing import reduce_run
     from cli.wiring import read_config
 
-    write(reduce_run(read_config(config, model, trust_remote_code)[0], run_id, backend), as_json, prompts)
+    settings, _ = read_config(config, model, trust_remote_code, server, assignments)
+    write(reduce_run(settings, run_id, backend), as_json, prompts)
 
 
 @commands.command()

@@ -2,12 +2,15 @@
 
 import asyncio
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
-from cli.runs.terminal import plain, print_run
+from cli.runs.progress import Say, progress
+from cli.runs.terminal import print_run
 from cli.wiring import build_runner, open_store
 from vlmdiff.config.file import Config, load_config
 from vlmdiff.errors import InputError
@@ -29,6 +32,7 @@ def read_input(
     request: Path | None,
     max_tokens: int | None,
     limits: Limits,
+    decoding: Mapping[str, Any] | None = None,
 ) -> ParsedBody:
     if request and (images or prompt is not None or system is not None):
         raise InputError("Give either --request, or --image, --prompt and --system; not both.")
@@ -45,8 +49,8 @@ def read_input(
             messages.insert(0, Message(role="system", content=(text,)))
         blobs = {name: data for _, kept in read for name, data in kept.items()}
         body = ParsedBody(Conversation(messages=tuple(messages)), Decoding(), blobs)
-    settings = body.decoding.model_dump() | ({"max_tokens": max_tokens} if max_tokens else {})
-    return replace(body, decoding=Decoding.parse(settings, "--max-tokens"))
+    flags = dict(decoding or {}) | ({"max_tokens": max_tokens} if max_tokens else {})
+    return replace(body, decoding=Decoding.parse(body.decoding.model_dump() | flags, "Decoding settings"))
 
 
 def _read(path: Path) -> bytes:
@@ -59,20 +63,23 @@ def _read(path: Path) -> bytes:
 def compare(
     config: Config, body: ParsedBody, names: list[str] | None, pasted: str | None, depth: Depth
 ) -> Run:
-    async def run_to_end(runner: Runner) -> Run:
-        async with runner:
-            columns = runner.pool.columns(names)
-            if pasted:
-                columns += (Column.parse({"name": PASTED_COLUMN, "pasted": pasted}, "--pasted"),)
-            request = Request(conversation=body.conversation, decoding=body.decoding, columns=columns)
-            run = await runner.start(request, body.blobs, depth=depth, notes=body.notes)
-            with Console(stderr=True).status("Starting") as status:
-                async for run in runner.watch(run.id, 0.3):  # noqa: B020
-                    status.update(plain(_activity(run)))
-            return run
+    with open_store(config) as store, progress() as say:
+        return asyncio.run(run_to_end(build_runner(config, store), body, names, pasted, depth, say))
 
-    with open_store(config) as store:
-        return asyncio.run(run_to_end(build_runner(config, store)))
+
+async def run_to_end(
+    runner: Runner, body: ParsedBody, names: Sequence[str] | None, pasted: str | None, depth: Depth, say: Say
+) -> Run:
+    async with runner:
+        columns = runner.pool.columns(names)
+        if pasted:
+            columns += (Column.parse({"name": PASTED_COLUMN, "pasted": pasted}, "The pasted answer"),)
+        request = Request(conversation=body.conversation, decoding=body.decoding, columns=columns)
+        run = await runner.start(request, body.blobs, depth=depth, notes=body.notes)
+        async for run in runner.watch(run.id, 0.3):  # noqa: B020
+            if run.state in ("running", "diagnosing"):
+                say(_activity(run))
+        return run
 
 
 def _activity(run: Run) -> str:

@@ -3,10 +3,8 @@
 import asyncio
 from pathlib import Path
 
-from rich.console import Console
-
 from cli.runs.compare import stored
-from cli.runs.terminal import plain
+from cli.runs.progress import progress
 from cli.wiring import build_runner, open_store
 from vlmdiff.config.file import Config
 from vlmdiff.errors import NotFoundError, VlmdiffError
@@ -21,9 +19,9 @@ def reduce_run(config: Config, run_id: str, column: str | None) -> Run:
             run = await runner.get(run_id)
             earlier = run.reduction.run_id
             await runner.reduce(run.id, column)
-            with Console(stderr=True).status("Starting") as status:
+            with progress() as say:
                 async for run in runner.watch(run.id, 0.3):  # noqa: B020
-                    status.update(plain(run.diagnosis.activity or run.reduction.activity))
+                    say(run.diagnosis.activity or run.reduction.activity)
             if run.reduction.run_id is None or run.reduction.run_id == earlier:
                 raise VlmdiffError(
                     run.reduction.error or "Another process was working on the run. Try again."

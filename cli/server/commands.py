@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cli.options import ConfigFile, Model, TrustRemoteCode
+from cli.options import Assignments, ConfigFile, Model, Servers, TrustRemoteCode
 from cli.server import users
 
 commands = typer.Typer()
@@ -38,13 +38,15 @@ def serve(
     config: ConfigFile = None,
     model: Model = None,
     trust_remote_code: TrustRemoteCode = False,
+    server: Servers = None,
+    assignments: Assignments = None,
 ) -> None:
     """Start the web app."""
     from cli.server import hosting, zero_gpu
     from cli.wiring import read_config
 
     settings, notice = (zero_gpu.read_config if hosting.on_zero_gpu() else read_config)(
-        config, model, trust_remote_code
+        config, model, trust_remote_code, server, assignments
     )
     if access:
         settings = settings.replace(access=settings.access.replace(mode=access.value))

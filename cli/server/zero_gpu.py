@@ -1,12 +1,14 @@
 """Serving on ZeroGPU: which backends get its GPU, and what is said about it."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from backends.defaults import with_defaults
 from backends.registry import ENGINES, build_pool
+from cli.wiring import given_config
 from vlmdiff.config.backend import BackendConfig
-from vlmdiff.config.file import Config, load_config
+from vlmdiff.config.file import Config
 from vlmdiff.runtime.backend import Backend, Vocabularies
 from vlmdiff.runtime.pool import BackendPool
 
@@ -39,16 +41,20 @@ def notice(config: Config) -> str:
 
 
 def read_config(
-    path: Path | None, model: str | None = None, trust_remote_code: bool = False
+    path: Path | None,
+    model: str | None = None,
+    trust_remote_code: bool = False,
+    servers: Sequence[str] | None = None,
+    assignments: Sequence[str] | None = None,
 ) -> tuple[Config, str]:
     """As on a machine with no GPU, since there is none to place engines on."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `spaces` sets it again in the fork that gets the GPU.
-    given = load_config(path)
-    config, _ = with_defaults(given.with_flags(model, trust_remote_code))
+    given, said = given_config(path, model, trust_remote_code, servers, assignments)
+    config, _ = with_defaults(given)
     if "seconds" not in config.diagnosis.model_fields_set:
         config = config.replace(diagnosis=config.diagnosis.replace(seconds=DIAGNOSIS_SECONDS))
     default = f"No backends are configured, so this compares {config.model} in float32 and bfloat16."
-    return config, "" if given.backends else default
+    return config, default if said and not servers else said
 
 
 def start_pool(config: Config) -> BackendPool:

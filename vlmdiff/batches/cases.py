@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -52,9 +52,12 @@ class ReadingOptions(Value):
     max_tokens: int | None = Field(default=None, ge=1, lt=2**31)
     temperature: float | None = Field(default=None, ge=0, le=2)
     encoding: str | None = None
+    decoding: dict[str, Any] = {}
+    """Checked settings that replace each case's own."""
 
     def applied_to(self, decoding: Decoding) -> Decoding:
-        return decoding.replace(**self.model_dump(include={"max_tokens", "temperature"}, exclude_none=True))
+        named = self.model_dump(include={"max_tokens", "temperature"}, exclude_none=True)
+        return decoding.replace(**self.decoding | named)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""vlmdiff.toml: the only place that names URLs, paths, commands and templates."""
+"""vlmdiff.toml. Only it and the command line name URLs, paths, commands and templates."""
 
 import os
 import re
 import tomllib
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -25,7 +26,8 @@ from vlmdiff.inputs.limits import Limits
 from vlmdiff.values import Value
 
 DEFAULT_FILE = "vlmdiff.toml"
-BackendName = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]{0,63}$")]
+BACKEND_NAME = r"^\w[\w.+-]{0,63}$"
+BackendName = Annotated[str, StringConstraints(pattern=BACKEND_NAME)]
 
 
 class DiagnosisConfig(Value):
@@ -131,13 +133,15 @@ def parse_config(data: bytes, name: str) -> Config:
         raise InputError(f"{name} is not valid TOML: {error}.{hint}") from None
 
 
+def located(name: str | None, folder: Path) -> str | None:
+    """A name that is no file in the folder stays a name."""
+    path = name and os.path.abspath(folder / os.path.expanduser(name))
+    return path if path and os.path.exists(path) else name
+
+
 def _anchored(config: Config, folder: Path) -> Config:
-    """Paths in a config are relative to its own folder. A name that is no file there stays a name."""
-
-    def locate(name: str | None) -> str | None:
-        path = name and os.path.abspath(folder / os.path.expanduser(name))
-        return path if path and os.path.exists(path) else name
-
+    """Paths in a config are relative to its own folder."""
+    locate = partial(located, folder=folder)
     backends = {
         name: b.replace(model=locate(b.model), script=locate(b.script), python=locate(b.python))
         for name, b in config.backends.items()

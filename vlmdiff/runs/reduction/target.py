@@ -63,7 +63,8 @@ def choose_column(run: Run, pool: BackendPool, name: str | None) -> str:
         configured = pool.backends.get(run.request.column(column).backend or "")
         if configured is None or not configured.config.was(run.result(column).config):
             raise InputError(
-                f"The config of {column} has changed since this run. Run it again, and reduce the new run."
+                f"The config of {column} has changed since this run. Give the same config and flags, such "
+                "as --model, --server and --set; or run it again, and reduce the new run."
             )
     return name
 
