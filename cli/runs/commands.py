@@ -24,7 +24,7 @@ def run(
         str | None, typer.Option(metavar="TEXT", help="A system message; may be empty.")
     ] = None,
     request: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An OpenAI chat request: JSON, curl or Python.")
+        Path | None, typer.Option(metavar="FILE", help="A chat request as JSON, curl or Python; - for stdin.")
     ] = None,
     max_tokens: int | None = None,
     backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these. Repeatable.")] = None,

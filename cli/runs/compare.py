@@ -18,7 +18,8 @@ from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.images import Blobs, read_image
 from vlmdiff.inputs.limits import Limits
-from vlmdiff.inputs.openai_format import ParsedBody, load_json, parse_body
+from vlmdiff.inputs.openai_format import ParsedBody, parse_body
+from vlmdiff.inputs.pasted import load_request
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.findings import Depth
 from vlmdiff.schema.request import PASTED_COLUMN, Column, Request
@@ -34,10 +35,10 @@ def read_input(
     limits: Limits,
     decoding: Mapping[str, Any] | None = None,
 ) -> ParsedBody:
-    if request and (images or prompt is not None or system is not None):
-        raise InputError("Give either --request, or --image, --prompt and --system; not both.")
+    if request and (prompt is not None or system is not None):
+        raise InputError("Give either --request, or --prompt and --system; not both.")
     if request:
-        body = parse_body(load_json(_read(request), str(request)), limits)
+        body = _read_request(request, images, limits)
     elif prompt is None:
         raise InputError("Give --prompt TEXT, with --image FILE for each image, or --request FILE.")
     else:
@@ -51,6 +52,30 @@ def read_input(
         body = ParsedBody(Conversation(messages=tuple(messages)), Decoding(), blobs)
     flags = dict(decoding or {}) | ({"max_tokens": max_tokens} if max_tokens else {})
     return replace(body, decoding=Decoding.parse(body.decoding.model_dump() | flags, "Decoding settings"))
+
+
+def _read_request(path: Path, images: list[Path], limits: Limits) -> ParsedBody:
+    """The files take the places of the images that the request names and does not hold, in order."""
+    left = list(images)
+
+    def next_file(url: str) -> bytes:
+        if not left:
+            name = url.partition("?")[0].rpartition("/")[2][:100]
+            raise InputError(
+                f"The request names an image that it does not hold{f', {name!r}' * bool(name)}. vlmdiff "
+                "never fetches a URL or opens a path from a request: add --image FILE for each, in order."
+            )
+        return _read(left.pop(0))
+
+    piped = str(path) == "-"
+    source = load_request(sys.stdin.buffer.read()) if piped else load_request(_read(path), str(path))
+    body = parse_body(source, limits, next_file)
+    if left:
+        raise InputError(
+            f"--image {left[0]} has no place in the request. With --request, each --image stands for an "
+            "image that it names by a URL, a path or a variable."
+        )
+    return body
 
 
 def _read(path: Path) -> bytes:

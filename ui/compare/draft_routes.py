@@ -11,6 +11,7 @@ from ui.identity import allowance_of, viewer_of
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import ImagePart, digest, encode, mime_of, preview
 from vlmdiff.inputs.openai_format import load_json, parse_body, write_body
+from vlmdiff.inputs.pasted import load_request
 from vlmdiff.runs.runner import Runner
 
 _PLACEHOLDER = encode(Image.new("RGB", (1, 3), (1, 2, 3)), "PNG")
@@ -61,10 +62,10 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
         """An image given by URL or path comes back as a part of type `wanted`, for the page to ask for."""
         viewer, text = viewer_of(request, "compare"), await request.body()
         if not text.strip():
-            raise InputError("Paste a chat-completions request body first.")
+            raise InputError("Paste a chat-completions request first: its JSON, a curl command or Python.")
 
         def parse() -> Draft:
-            body = parse_body(load_json(text), limits, lambda _: _PLACEHOLDER)
+            body = parse_body(load_request(text), limits, lambda _: _PLACEHOLDER)
             body.blobs.pop(digest(_PLACEHOLDER), None)
             with allowance_of(request).upload(sum(map(len, body.blobs.values()))):
                 runner.store.add_upload(viewer.name, body.blobs)
@@ -74,7 +75,7 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
         draft = (await asyncio.to_thread(parse)).model_dump(mode="json")
         for part in (p for m in draft["messages"] if isinstance(m["content"], list) for p in m["content"]):
             if part.get("sha256") == digest(_PLACEHOLDER):
-                part["type"] = "wanted"
+                part |= {"type": "wanted", "name": part["name"].partition("?")[0]}  # a query can hold a key
         return draft
 
     @router.post("/compare/export")

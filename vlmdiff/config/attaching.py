@@ -22,8 +22,8 @@ def servers_of(typed: Sequence[str], config: Config) -> dict[str, BackendConfig]
                 f"that one with --set backends.{name}.url=URL."
             )
     servers: dict[str, BackendConfig] = {}
-    for name, url in given:
-        name = name or _free("server", {*names, *servers, *config.backends})
+    for chosen, url in given:
+        name = chosen or _free("server", {*names, *servers, *config.backends})
         servers[name] = BackendConfig.parse({"engine": "openai", "url": url}, f"--server {name}")
     return servers
 

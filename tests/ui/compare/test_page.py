@@ -171,3 +171,24 @@ async def test_an_image_path_in_a_pasted_request_is_asked_for_and_never_opened(c
     await compare.write("And its colour?")
     await page.locator("[data-action=send]").click()
     await expect(compare.error).to_contain_text("edited after they were answered")
+
+
+async def test_a_pasted_curl_command_runs_without_its_address_and_key(compare, page):
+    image = {"type": "image_url", "image_url": {"url": "https://images.invalid/a.png?key=SECRET"}}
+    body = {"messages": [{"role": "user", "content": [image, {"type": "text", "text": "Where is it?"}]}]}
+    await page.get_by_text("Paste request").click()
+    await page.get_by_label("OpenAI request body").fill(
+        f"curl SECRET.invalid/v1 \\\n  -H 'Authorization: Bearer SECRET' \\\n  -d '{json.dumps(body)}'"
+    )
+    await page.get_by_text("Replace the conversation").click()
+    await expect(page.locator("[data-turns]")).to_contain_text("Attach the file a.png itself")
+    await expect(page.get_by_label("OpenAI request body")).to_have_value("")
+    assert "SECRET" not in await page.evaluate("JSON.stringify(sessionStorage)")
+    file = {"name": "mine.png", "mimeType": "image/png", "buffer": RED}
+    await page.locator("[data-turns] [type=file]").set_input_files(file)
+    await page.get_by_text("Compare with a pasted answer").click()
+    await page.get_by_label("Pasted answer").fill(" The top left.")
+    run = await compare.press("[data-action=send]")
+    assert turns(run) == [("user", ["mine.png", "Where is it?"])]
+    assert "SECRET" not in json.dumps(run)
+    assert await compare.answer("pasted answer").text_content() == " The top left."

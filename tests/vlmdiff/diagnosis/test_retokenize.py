@@ -2,7 +2,9 @@ import pytest
 
 from backends.vocabulary import ModelVocabulary
 from tests.support import vocabularies
-from vlmdiff.diagnosis.replay.retokenize import first_guess
+from vlmdiff.diagnosis.replay.retokenize import better_guess, first_guess
+from vlmdiff.runtime.backend import Scored
+from vlmdiff.schema.trace import Step
 
 
 class Counting(ModelVocabulary):
@@ -39,3 +41,16 @@ def test_the_references_own_tokens_are_kept_past_split_characters_and_hidden_spe
     assert first_guess(f" {start} the cat\r\n", [*reference, end], vocabulary) == reference
     assert first_guess(f"{start}<|box|> the cat", [*reference, end], vocabulary) == reference
     assert first_guess(f"{start} the cat sat", [*reference, end], vocabulary)[: len(reference)] == reference
+
+
+@pytest.mark.parametrize(("reference", "paste"), [("q", " a cat"), (" q", " a cat"), (" q", "a cat")])
+def test_a_paste_that_differs_from_its_first_word_keeps_the_leading_space(vocabulary, reference, paste):
+    tokens = first_guess(paste, [vocabulary.token_id(reference.encode())], vocabulary)
+    assert "".join(map(vocabulary.piece, tokens)) == " a cat"
+
+
+def test_a_stray_space_before_a_word_that_ties_with_the_likeliest_is_not_held_against_it(vocabulary):
+    likeliest, tied, spaced, rest = (vocabulary.token_id(piece) for piece in (b"q", b"a", b" a", b" c"))
+    scored = [Scored(Step(spaced, -9.0, ((likeliest, -0.7), (tied, -0.71))), {})]
+    better = better_guess([spaced, rest], scored, vocabulary)
+    assert list(map(vocabulary.piece, better)) == ["a", " c"]

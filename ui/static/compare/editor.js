@@ -5,7 +5,7 @@ export const textPart = (text = "") => ({ type: "text", text });
 export const partsOf = (message) => (typeof message.content === "string" ? [textPart(message.content)] : message.content);
 export const textOf = (message) => partsOf(message).map((part) => part.text ?? "").join("");
 
-export const askFor = ({ name }) => `vlmdiff never fetches a URL or opens a path. Attach the file ${name} itself, with + Image on its turn.`;
+export const askFor = ({ name }) => `vlmdiff never fetches a URL or opens a path. Attach the file ${name ? `${name} ` : ""}itself, with + Image on its turn.`;
 
 export class Editor {
   /** `changed()` follows every edit; `failed(error)` every refused upload. */

@@ -197,6 +197,7 @@ class ComparePage {
     Object.assign(this.draft, { messages, notes });
     showDecoding(this.find("settings"), decoding);
     box.hidden = true;
+    box.firstElementChild.value = ""; // it may hold a key
     this.draw();
     if (notes.length) this.results.clear(notes.join(" "));
   }

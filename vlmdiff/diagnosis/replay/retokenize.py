@@ -13,16 +13,36 @@ _MOST_PENDING = 32
 
 
 def first_guess(text: str, reference: Sequence[int], vocabulary: Vocabulary) -> list[int] | None:
-    """The reference's own tokens for as long as they spell the text, and then the tokenizer's."""
-    text = text.replace("\r\n", "\n").strip()
+    """The reference's own tokens for as long as they spell the text, and then the tokenizer's.
+
+    A leading space is part of the first word's token. A text with none may have been trimmed, and is given
+    the reference's.
+    """
+    whole = text.replace("\r\n", "\n")
+    text = whole.strip()
     shown = list(itertools.takewhile(lambda token: token not in vocabulary.end_ids, reference))
     skips = (False,) if vocabulary.special_ids.isdisjoint(shown) else (False, True)
     count, length = max(_shared_start(text, shown, vocabulary, skip) for skip in skips)
-    tokens = _continued(shown[:count], text[length:], vocabulary)
+    if length:
+        tokens = _continued(shown[:count], text[length:], vocabulary)
+    else:
+        lead = _lead(whole) or _lead("".join(map(vocabulary.piece, shown[:_MOST_PENDING])))
+        hidden = list(itertools.takewhile(vocabulary.special_ids.__contains__, shown[:count]))
+        tokens = hidden + _begun(lead + text, vocabulary) if text else []
     if _spells(tokens, text, vocabulary):
         return tokens or None
     tokens = vocabulary.encode(text)
     return tokens if tokens and _spells(tokens, text, vocabulary) else None
+
+
+def _lead(text: str) -> str:
+    return text[: len(text) - len(text.lstrip())]
+
+
+def _begun(text: str, vocabulary: Vocabulary) -> list[int]:
+    """SentencePiece supplies a text's first space itself."""
+    supplied = text.startswith(" ") and vocabulary.piece(vocabulary.encode("a")[0]).startswith(" ")
+    return vocabulary.encode(text[supplied:])
 
 
 def _shared_start(text: str, tokens: Sequence[int], vocabulary: Vocabulary, skip: bool) -> tuple[int, int]:
@@ -71,9 +91,20 @@ def better_guess(tokens: list[int], scored: Sequence[Scored], vocabulary: Vocabu
     if wanted in vocabulary.special_ids:
         return None if wanted in vocabulary.end_ids else [*tokens[:at], wanted, *tokens[at:]]
     if at == 0:
-        piece, rest = piece.lstrip(), rest.lstrip()
+        rest = rest.lstrip()
+        wanted = _likeliest_start(rest, scored[0], vocabulary)
+        piece = vocabulary.piece(wanted).lstrip()
+        if wanted == tokens[0]:
+            return None
     if at == len(tokens) - 1 and piece.startswith(rest):  # the text was cut inside a token
         return [*tokens[:at], wanted]
     if not rest.startswith(piece):
         return None
     return _continued([*tokens[:at], wanted], rest[len(piece) :], vocabulary)
+
+
+def _likeliest_start(text: str, first: Scored, vocabulary: Vocabulary) -> int:
+    """Of the likeliest token and those tied with it, one that begins the text with whatever spacing."""
+    top = first.step.top
+    tied = {token: vocabulary.piece(token).lstrip() for token, p in top if top[0][1] - p <= _CLEAR_MARGIN}
+    return next((token for token, piece in tied.items() if text.startswith(piece)), top[0][0])

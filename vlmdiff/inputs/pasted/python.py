@@ -1,0 +1,155 @@
+"""The request in Python code: a dict, a list of messages, or a client's call. Only literals are read."""
+
+import ast
+import re
+from collections import Counter
+from typing import Any
+
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.pasted.computed import COMPUTED, settled
+
+LONGEST = 300_000
+"""Characters, apart from embedded files. A syntax tree takes hundreds of times its source's memory."""
+_EMBEDDED = re.compile(r"(?<=;base64,)[\w+/=-]{100,}", re.ASCII)
+_SET_ASIDE = "\ufdd1"
+_JSON_NAMES = {"true": True, "false": False, "null": None}
+
+
+def body_of(text: str, what: str) -> Any:
+    """Raises SyntaxError for a text that is not Python."""
+    files: dict[str, str] = {}
+
+    def set_aside(found: re.Match[str]) -> str:
+        files[mark := f"{_SET_ASIDE}{len(files)}{_SET_ASIDE}"] = found[0]
+        return mark
+
+    code = _EMBEDDED.sub(set_aside, text)
+    if len(code) > LONGEST:
+        raise InputError(
+            f"{what} is not valid JSON, and has {len(code):,} characters beside its images; the limit for "
+            f"Python is {LONGEST:,}. Give it as JSON."
+        )
+    try:
+        tree = _parsed(code)
+        return settled(_Literals(tree, files, len(text), what).request(), what)
+    except (RecursionError, MemoryError):
+        raise InputError(f"{what} is nested too deeply.") from None
+
+
+def _parsed(code: str) -> ast.Module:
+    """Code that was copied out of a function is indented. Dedenting it would change its long strings."""
+    indented = code.lstrip("\n").startswith((" ", "\t"))
+    try:
+        return ast.parse("if 1:\n" * indented + code)
+    except SyntaxError as error:
+        error.lineno = error.lineno and error.lineno - indented
+        raise
+    except ValueError:
+        raise SyntaxError("it holds a character that no source code has") from None
+
+
+class _Literals:
+    def __init__(self, tree: ast.Module, files: dict[str, str], length: int, what: str) -> None:
+        self._nodes, self._files, self._what = list(ast.walk(tree)), files, what
+        self._left = 4 * length + LONGEST
+        """A name can be used many times over, by names that are."""
+        self._cost_of_a_node = self._left // LONGEST
+        self._assigned = {
+            target.id: node.value
+            for node in self._nodes
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+            for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+            if isinstance(target, ast.Name)
+        }
+        self._changed = _changed_names(self._nodes)
+
+    def request(self) -> Any:
+        found = [node for node in self._nodes if _has_messages(node)]
+        if not found and "messages" in self._assigned:
+            return {"messages": self._read(ast.Name("messages"))}
+        found = found or [
+            n.value for n in self._nodes if isinstance(n, ast.Expr) and isinstance(n.value, ast.List)
+        ]
+        if len(found) != 1:
+            raise InputError(
+                f"{self._what} is not valid JSON, and as Python it holds {len(found) or 'no'} requests. Give "
+                'one dict with "messages", or one call with messages=.'
+            )
+        request = found[0]
+        if any(value is request and name in self._changed for name, value in self._assigned.items()):
+            return COMPUTED
+        return self._table(_pairs(request)) if isinstance(request, ast.Call) else self._read(request)
+
+    def _read(self, node: ast.AST) -> Any:
+        self._spend(self._cost_of_a_node)
+        match node:
+            case ast.Constant(value=str() as text):
+                return self._text(text)
+            case ast.Constant(value=None | bool() | int() | float()):
+                return node.value
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+                return -number
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [self._read(item) for item in items]
+            case ast.Dict() | ast.Call(func=ast.Name(id="dict"), args=[]):
+                return self._table(_pairs(node))
+            case ast.Name(id=name) if name in self._assigned and name not in self._changed:
+                return self._read(self._assigned[name])
+            case ast.Name(id=name):
+                return _JSON_NAMES.get(name, COMPUTED)
+            case ast.FormattedValue(value=inner, conversion=-1, format_spec=None):
+                return self._read(inner)
+            case ast.JoinedStr(values=parts):
+                return self._joined(parts)
+            case ast.BinOp(op=ast.Add(), left=left, right=right):
+                return self._joined([left, right])
+        return COMPUTED
+
+    def _joined(self, parts: list[ast.expr]) -> str:
+        return "".join(text if isinstance(text := self._read(part), str) else COMPUTED for part in parts)
+
+    def _table(self, pairs: list[tuple[ast.expr | None, ast.expr]]) -> dict[str, Any]:
+        table: dict[str, Any] = {}
+        for key, node in pairs:
+            value = self._read(node)
+            if key is None:  # **options
+                table |= value if isinstance(value, dict) else {COMPUTED: None}
+            else:
+                table[str(self._read(key))] = value
+        return table
+
+    def _text(self, text: str) -> str:
+        """JSON writes an emoji as two surrogates, which Python leaves apart."""
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+        def restored(mark: re.Match[str]) -> str:
+            self._spend(len(file := self._files.get(mark[0], mark[0])))
+            return file
+
+        self._spend(len(text))
+        return re.sub(rf"{_SET_ASIDE}\d+{_SET_ASIDE}", restored, text)
+
+    def _spend(self, characters: int) -> None:
+        self._left -= characters
+        if self._left < 0:
+            raise InputError(f"{self._what} repeats its variables too often. Give it as JSON.")
+
+
+def _changed_names(nodes: list[ast.AST]) -> set[str]:
+    """Those that are bound twice, or whose items or methods are used, as in `messages.append(...)`."""
+    bound = Counter(n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load))
+    bound.update(node.arg for node in nodes if isinstance(node, ast.arg))
+    owners = (node.value for node in nodes if isinstance(node, ast.Attribute | ast.Subscript))
+    reached = {owner.id for owner in owners if isinstance(owner, ast.Name)}
+    return reached | {name for name, count in bound.items() if count > 1}
+
+
+def _pairs(node: ast.Dict | ast.Call) -> list[tuple[ast.expr | None, ast.expr]]:
+    if isinstance(node, ast.Dict):
+        return list(zip(node.keys, node.values, strict=True))
+    return [(ast.Constant(word.arg) if word.arg else None, word.value) for word in node.keywords]
+
+
+def _has_messages(node: ast.AST) -> bool:
+    keys = (key for key, _ in _pairs(node)) if isinstance(node, ast.Dict | ast.Call) else ()
+    return any(isinstance(key, ast.Constant) and key.value == "messages" for key in keys)
