@@ -20,9 +20,13 @@ from vlmdiff.config.attaching import servers_of, with_reference
 from vlmdiff.config.file import Config, home, load_config
 from vlmdiff.runs.runner import Runner
 
-os.environ.update(NO_TELEMETRY, GRADIO_ANALYTICS_ENABLED="False")
-# Gradio would otherwise put its last 10,000 events through pandas after each one, for a page that is off.
-os.environ.update(GRADIO_ANALYTICS_MAX_EVENTS="1", GRADIO_ANALYTICS_CACHE_FREQUENCY=str(10**15))
+OWN_VARIABLES = NO_TELEMETRY | {
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    # Gradio would otherwise put its last 10,000 events through pandas after each one, for a page that is off.
+    "GRADIO_ANALYTICS_MAX_EVENTS": "1",
+    "GRADIO_ANALYTICS_CACHE_FREQUENCY": str(10**15),
+}
+os.environ.update(OWN_VARIABLES)
 
 
 @dataclass(frozen=True)

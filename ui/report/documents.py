@@ -1,4 +1,4 @@
-"""A run as one HTML file, or as Markdown for a GitHub issue."""
+"""A run as one HTML file, as a notebook's output, or as Markdown for a GitHub issue."""
 
 import re
 
@@ -38,8 +38,20 @@ def html_report(run: Run, blobs: Blobs, private: bool) -> str:
         answers=answers,
         panels=panels,
         picture=lambda image: inline(blobs[image.sha256], 900),
-        style=Markup("".join((STATIC / name).read_text("utf-8") for name in ("base.css", "run/run.css"))),
+        style=_style(),
     )
+
+
+def notebook_view(run: Run) -> str:
+    """A fragment with no script and no image, since a notebook keeps it."""
+    answers, prompts = render_answers(run, live=False), render_panel("prompt", run, {}, live=False)
+    return render(
+        "report/notebook.html", run=run, answers=Markup(answers), prompts=Markup(prompts), style=_style()
+    )
+
+
+def _style() -> Markup:
+    return Markup("".join((STATIC / name).read_text("utf-8") for name in ("base.css", "run/run.css")))
 
 
 def markdown_report(run: Run, private: bool) -> str:

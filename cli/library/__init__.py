@@ -1,0 +1,1 @@
+"""The other side of `vlmdiff.compare`, in its child process."""
