@@ -4,7 +4,6 @@ import asyncio
 import io
 import json
 import os
-import sys
 import threading
 import traceback
 from contextlib import suppress

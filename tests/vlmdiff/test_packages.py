@@ -172,6 +172,21 @@ print(STATIC)
     assert ran.stdout == f"{scratch.site.resolve()}/vlmdiff_packages/ui/static\n", ran.stderr
 
 
+def test_compare_works_from_a_wheel_in_a_program_with_packages_of_the_same_names(wheel, scratch):
+    scratch.install(wheel)
+    for name in PACKAGES:
+        (scratch.work / f"{name}.py").write_text("OWN = True")
+    (scratch.work / "engine.py").write_text("def generate(*_):\n    return 'Hello'\n")
+    program = """
+import cli, storage, vlmdiff
+run = vlmdiff.compare("Hi", set={"backends.mine": {"engine": "script", "script": "engine.py"}})
+import backends, ui
+print(run.results[0].text, "Hello" in run._repr_html_(), cli.OWN, storage.OWN, backends.OWN, ui.OWN)
+"""
+    ran = run(scratch.python, "-c", program, cwd=scratch.work, VLMDIFF_HOME=str(scratch.work))
+    assert ran.stdout == "Hello True True True True True\n", ran.stderr
+
+
 def test_a_gradio_space_runs_from_its_own_folder(scratch):
     assert run(sys.executable, "-m", "vlmdiff", "space", scratch.work, cwd=ROOT).returncode == 0
     ran = run(scratch.python, "-m", "vlmdiff", *COMMAND, cwd=scratch.work)

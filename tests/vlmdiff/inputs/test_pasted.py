@@ -73,7 +73,8 @@ def test_messages_alone_are_a_request(text):
     "form",
     [
         """curl x -d '{"messages": [{"content": [{"image_url": {"url": "'"$(touch ran)"'"}}]}]}'""",
-        """curl x -d @- <<E\n{"model": "$M",\n"messages": [{"content": [{"image_url": {"url": "`touch ran`"}}]}]}\nE""",
+        """curl x -d @- <<E\n{"model": "$M","""
+        """ "messages": [{"content": [{"image_url": {"url": "`touch ran`"}}]}]}\nE""",
         """{"messages": [{"content": [{"image_url": {"url": f"data:,{open('ran', 'w')}"}}]}]}""",
     ],
 )
