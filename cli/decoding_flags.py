@@ -32,8 +32,14 @@ FLAGS = {
     "skip_special_tokens": _flag(bool, None),
     "json_mode": _flag(bool, None),
     "json_schema": _flag(str, "JSON|FILE"),
+    "tools": _flag(str, "JSON|FILE"),
+    "tool_choice": _flag(str, "WORD|JSON", "auto, none, required, or one function."),
+    "chat_template_kwargs": _flag(str, "JSON|FILE"),
+    "mm_processor_kwargs": _flag(str, "JSON|FILE"),
+    "logit_bias": _flag(str, "JSON|FILE"),
+    "n": _flag(int, "N", "The first answer is compared."),
 }
-_AS_JSON = ("json_schema",)
+_AS_JSON = ("json_schema", "tools", "chat_template_kwargs", "mm_processor_kwargs", "logit_bias")
 
 
 def with_decoding_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -66,6 +72,8 @@ def _checked(flags: dict[str, Any]) -> dict[str, Any]:
     if "stop_token_ids" in flags:
         flags["stop_token_ids"] = " ".join(flags["stop_token_ids"]).replace(",", " ").split()
     flags |= {name: _json(name, flags[name]) for name in _AS_JSON if name in flags}
+    if flags.get("tool_choice", "").lstrip().startswith("{"):
+        flags["tool_choice"] = _json("tool_choice", flags["tool_choice"])
     if "json_mode" in flags:  # a request's schema would win over the flag
         flags.setdefault("json_schema", None)
     decoding = parse_body({"messages": [{"role": "user", "content": ""}], **flags}, Limits()).decoding

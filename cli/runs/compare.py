@@ -58,12 +58,11 @@ def _read_request(path: Path, images: list[Path], limits: Limits) -> ParsedBody:
     """The files take the places of the images that the request names and does not hold, in order."""
     left = list(images)
 
-    def next_file(url: str) -> bytes:
+    def next_file(_: str) -> bytes:
         if not left:
-            name = url.partition("?")[0].rpartition("/")[2][:100]
             raise InputError(
-                f"The request names an image that it does not hold{f', {name!r}' * bool(name)}. vlmdiff "
-                "never fetches a URL or opens a path from a request: add --image FILE for each, in order."
+                "The request names an image by a URL, a path or a variable. vlmdiff never fetches a URL or "
+                "opens a path from a request: give one --image FILE for each such image, in order."
             )
         return _read(left.pop(0))
 

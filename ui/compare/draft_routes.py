@@ -75,7 +75,7 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
         draft = (await asyncio.to_thread(parse)).model_dump(mode="json")
         for part in (p for m in draft["messages"] if isinstance(m["content"], list) for p in m["content"]):
             if part.get("sha256") == digest(_PLACEHOLDER):
-                part |= {"type": "wanted", "name": part["name"].partition("?")[0]}  # a query can hold a key
+                part["type"] = "wanted"
         return draft
 
     @router.post("/compare/export")

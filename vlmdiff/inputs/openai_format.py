@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
@@ -139,6 +140,8 @@ def is_data_url(url: str) -> bool:
 
 
 def _file_name(path: str) -> str:
+    if url := re.match(r"\s*https?://[^/?#]*([^?#]*)", path, re.I):  # its host or query can hold a key
+        path = url[1]
     return printable(PureWindowsPath(path.strip()).name[:200])  # which splits at either slash
 
 

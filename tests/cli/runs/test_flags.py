@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -40,7 +41,7 @@ def test_one_command_compares_a_server_on_a_pasted_curl_command(vlmdiff, toy_ser
     assert (prod["backend"], prod["engine"]["dtype"], prod["text"]) == ("prod", "float32", "A red")
     assert [prod["raw_request"][name] for name in ("top_p", "seed", "stop")] == [0.5, 7, [" square"]]
     assert "SECRET" not in out + err
-    assert err.startswith("[0 s] ")
+    assert re.match(r"\[\d+ s\] hf: ", err)
 
 
 def test_check_takes_a_server_and_decoding_flags(vlmdiff, toy_servers, tmp_path):
@@ -56,6 +57,7 @@ def test_check_takes_a_server_and_decoding_flags(vlmdiff, toy_servers, tmp_path)
     [
         (["--top-p", "2"], "top_p"),
         (["--max-tokens", "0"], "max_tokens"),
+        (["--chat-template-kwargs", '{"chat_template": "x"}'], "cannot name a template"),
         (["--json-schema", "{"], "--json-schema is not valid JSON"),
         (["--json-schema", "none.json"], "cannot read none.json"),
     ],
@@ -65,7 +67,15 @@ def test_a_bad_setting_is_refused_by_name(vlmdiff, flags, cause):
     assert (code, out, cause in err) == (2, "", True)
 
 
-def test_every_setting_has_a_flag():
+def test_every_setting_has_a_flag(vlmdiff, toy_servers, tmp_path):
+    tool = {"type": "function", "function": {"name": "look"}}
+    (tmp_path / "tools.json").write_text(json.dumps([tool]))
+    flags = "--tools tools.json --tool-choice none --n 2 --stop-token-ids 5,6 --no-skip-special-tokens"
+    flags += ' --logit-bias {"7":-1} --max-tokens 1 --backend server'
+    _, out, _ = vlmdiff("run", "--prompt", "?", "--server", toy_servers.good, *flags.split())
+    asked = {"tools": [tool], "tool_choice": "none", "n": 2, "logit_bias": {"7": -1}}
+    asked |= {"stop_token_ids": [5, 6], "skip_special_tokens": False}
+    assert {name: json.loads(out)["request"]["decoding"][name] for name in asked} == asked
     assert FLAGS.keys() == Decoding.model_fields.keys()
 
 
