@@ -191,7 +191,7 @@ def _check(response: httpx.Response) -> None:
 
 
 async def _body(job: Job) -> dict[str, Any]:
-    images = sum(len(job.blobs[image.sha256]) for image in job.conversation.images())
+    images = sum(len(job.blobs[image.sha256]) for image in job.conversation.media())
     return await asyncio.to_thread(wire_job, job) if job.pixels or images > _LARGE else wire_job(job)
 
 
@@ -202,7 +202,12 @@ async def _written(body: dict[str, Any]) -> tuple[int, bytes | AsyncIterator[byt
     hold every image of a diagnosis until the next full collection.
     """
     images = sum(len(part["image_url"]["url"]) for part in content_parts(body["messages"], "image_url"))
-    large = images > _LARGE or "pixels" in body or "token_ids" in body
+    large = (
+        images > _LARGE
+        or content_parts(body["messages"], "video_url")
+        or "pixels" in body
+        or "token_ids" in body
+    )
     data = await asyncio.to_thread(long_json.dumps, body) if large else long_json.dumps(body)
     return len(data), _chunks(data) if len(data) > _LARGE else data
 
@@ -237,7 +242,11 @@ def wire_job(job: Job, logged: bool = False) -> dict[str, Any]:
         "processor": job.processor,
         "ignore_eos": job.ignore_eos,
     }
-    transplants: dict[str, Any] = {"prompt": job.prompt, "prompt_token_ids": job.prompt_token_ids}
+    transplants: dict[str, Any] = {
+        "prompt": job.prompt,
+        "prompt_token_ids": job.prompt_token_ids,
+        "frames": job.frames,
+    }
     if job.pixels and not logged:
         files = map(TileReader(job.blobs).plain_png, (tile.sha256 for tile in job.pixels.tiles))
         tiles = [{"png": base64.b64encode(data).decode()} for data in files]

@@ -62,6 +62,8 @@ def with_api(page: Page, runner: Runner) -> Page:
 
 def _as_json(run: Run) -> dict[str, Any]:
     data = run.model_dump(mode="json")
-    if names_a_file(run.request.decoding.json_schema):
-        raise InputError(f"Gradio would take this run's JSON schema for a file. Use GET runs/{run.id}.")
+    if names_a_file(data["request"]["decoding"]):
+        raise InputError(
+            f"Gradio would take this run's JSON schema or tools for a file. Use GET runs/{run.id}."
+        )
     return data

@@ -152,7 +152,7 @@ class ChatBackend(HttpBackend):
             return json.dumps({"model": served.name, "messages": self.messages(job, job.blobs)}).encode()
 
         served = self.served()
-        large = sum(len(job.blobs[image.sha256]) for image in job.conversation.images()) > LARGE_IMAGES
+        large = sum(len(job.blobs[image.sha256]) for image in job.conversation.media()) > LARGE_IMAGES
         conversation = await asyncio.to_thread(write) if large else write()
         fields = {k: v for k, v in self.fields(job).items() if k not in ("model", "messages")}
         fields |= self.request_extras(job, fields)

@@ -13,6 +13,7 @@ from backends.chat.backend import STREAMING, ChatBackend
 from backends.chat.events import storable
 from backends.chat.exchange import Exchange, read_at_most
 from backends.chat.refusals import REMEMBER_SECONDS, Fields
+from backends.vllm.frames import read_frames
 from backends.vllm.render import SCALING, Json, ModelFacts, NoPixelsError, read_pixels, read_settings
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
@@ -43,6 +44,8 @@ _FIXES = {
     "image_size": "Set {value} in the JSON of --mm-processor-kwargs.",
     "image_pixels": "vLLM applies EXIF orientation and puts transparency on white (rgba_background_color in "
     "--media-io-kwargs). For the same pixels everywhere, send an upright RGB PNG.",
+    "video": "vLLM takes 2 frames a second for Qwen-VL, and 32 frames for a model with no loader of its own. "
+    "Set video.fps or video.num_frames in --media-io-kwargs, and the frames' size in --mm-processor-kwargs.",
     "tokenizer": "Check --tokenizer, --tokenizer-revision and the request's add_special_tokens.",
     "truncation": "Raise --max-model-len, and send no truncate_prompt_tokens.",
     "stale_cache": "Start vLLM with --no-enable-prefix-caching --mm-processor-cache-gb 0.",
@@ -113,7 +116,11 @@ class VllmBackend(ChatBackend):
                 rendered = await self.render(exchange)
                 if tuple(rendered["token_ids"]) != reader.prompt_ids:
                     raise EngineError("The render route gave another prompt than the one that was answered.")
-                return [await self._settings(job, rendered), await self._pixels(job, exchange, rendered)]
+                pixels, frames = (
+                    await self._pixels(job, exchange, rendered),
+                    await self._frames(job, rendered),
+                )
+                return [await self._settings(job, rendered), pixels, frames]
         except EngineError as error:
             why = str(error)
         except TimeoutError:
@@ -121,7 +128,12 @@ class VllmBackend(ChatBackend):
         except Exception:  # a change to this route in a new release must not lose the answer
             log.warning("Cannot read vLLM's render route", exc_info=True)
             why = "vlmdiff cannot read this version's render route."
-        return [observed(withheld={"pixels": why, "settings": why})]
+        return [
+            observed(
+                withheld={"pixels": why, "settings": why}
+                | ({"frames": why} if any(job.conversation.videos()) else {})
+            )
+        ]
 
     async def render(self, exchange: Exchange) -> Json:
         """Have vLLM preprocess the same request as for the answer, without running the model."""
@@ -162,6 +174,12 @@ class VllmBackend(ChatBackend):
             settings["stop_token_ids"] = list(dict.fromkeys((*ends, *stops)))
         added = [token for token in stops if token not in job.decoding.stop_token_ids]
         return observed(settings=settings, notes=(f"The server adds the stop tokens {added}.",) * bool(added))
+
+    async def _frames(self, job: Job, rendered: Json) -> Evidence:
+        if not any(job.conversation.videos()) or (facts := await self.facts()) is None:
+            return observed()
+        frames = await asyncio.to_thread(read_frames, rendered, job, facts.image_processor)
+        return observed(frames=frames or None)
 
     async def _pixels(self, job: Job, exchange: Exchange, rendered: Json) -> Evidence:
         if not any(job.conversation.images()):

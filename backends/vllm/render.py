@@ -78,9 +78,11 @@ def read_pixels(rendered: Json, processor: Mapping[str, Any]) -> tuple[Evidence,
     name = next((key for key in items[0] if key.startswith("pixel_values")), None)
     if name is None:
         raise NoPixelsError("This model's image input is not a pixel tensor.")
-    dtypes, tensors = zip(*(tensor for item in items for tensor in _tensors(item[name]["data"])), strict=True)
+    dtypes, tensors = zip(
+        *(tensor for item in items for tensor in tensors_in(item[name]["data"])), strict=True
+    )
     companions = {
-        key: [tensor.astype(int) for item in items for _, tensor in _tensors(item[key]["data"])]
+        key: [tensor.astype(int) for item in items for _, tensor in tensors_in(item[key]["data"])]
         for key in COMPANIONS
         if key in items[0]
     }
@@ -109,11 +111,11 @@ def _scale(processor: Mapping[str, Any], channels: int) -> dict[str, list[float]
     return {side: values.astype(np.float32)[:channels].tolist() for side, values in ends.items()}
 
 
-def _tensors(data: list[Any]) -> Iterator[tuple[str, Array]]:
+def tensors_in(data: list[Any]) -> Iterator[tuple[str, Array]]:
     """A tensor is [dtype, shape, bytes]; tensors of unequal shapes come as a list of those."""
     if not isinstance(data[0], str):
         for inner in data:
-            yield from _tensors(inner)
+            yield from tensors_in(inner)
         return
     dtype, shape, raw = data
     if dtype == "bfloat16":  # the upper half of a float32

@@ -30,7 +30,7 @@ def day_of(timestamp: float) -> int:
 
 
 def run_columns(run: Run) -> dict[str, object]:
-    image = next(run.request.conversation.images(), None)
+    image = next(run.request.conversation.media(), None)
     return {
         "id": run.id,
         "created_at": run.created_at.timestamp(),

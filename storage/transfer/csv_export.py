@@ -63,7 +63,7 @@ def _row(record: Record, result: Result) -> list[object]:
         run.origin.case,
         run.verdict,
         conversation.question,
-        "\n".join(image.name or image.sha256 for image in conversation.images()),
+        "\n".join(image.name or image.sha256 for image in conversation.media()),
         run.origin.expected,
         result.backend,
         engine_of(result),

@@ -12,6 +12,7 @@ from storage.transfer.csv_export import csv_chunks
 from storage.transfer.records import Record, read_records
 from vlmdiff.inputs.conversation import Message, TextPart
 from vlmdiff.inputs.images import data_url
+from vlmdiff.inputs.openai_format import write_beside_content
 from vlmdiff.review.pairs import preference_pairs
 from vlmdiff.runs.history import ExportFormat, RunFilter
 
@@ -50,13 +51,17 @@ def _pair_lines(record: Record, queue_id: str | None) -> Iterator[bytes]:
             "images": [data_url(image, record.blobs) for image in pair.prompt.images()],
             "run_id": record.run.id,
         }
+        if videos := [data_url(video, record.blobs) for video in pair.prompt.videos()]:
+            fields["videos"] = videos
+        if tools := record.run.request.decoding.tools:
+            fields["tools"] = list(tools)
         yield json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
 def _message(message: Message) -> dict[str, object]:
     """Always a list of parts: a dataset's column cannot be a string in one row and a list in the next."""
     parts = [
-        {"type": "text", "text": p.text} if isinstance(p, TextPart) else {"type": "image"}
+        {"type": "text", "text": p.text} if isinstance(p, TextPart) else {"type": p.type}
         for p in message.parts
     ]
-    return {"role": message.role, "content": parts}
+    return {"role": message.role, "content": parts, **write_beside_content(message)}

@@ -2,19 +2,19 @@
 
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.inputs.decoding import Decoding
-from vlmdiff.inputs.images import read_image
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.media import read_media
 from vlmdiff.schema.request import Request
 
 
 def ask(*parts, history=(), system=None, columns=(), **decoding):
-    """A request and its blobs. Parts are strings or image bytes; history is (role, content) pairs."""
+    """A request and its blobs. Parts are strings or files; history is (role, content) pairs."""
     blobs = {}
 
     def part(item):
         if isinstance(item, str):
             return TextPart(text=item)
-        image, kept = read_image(item, "", Limits())
+        image, kept = read_media(item, "", Limits())
         blobs.update(kept)
         return image
 

@@ -4,17 +4,16 @@ import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from PIL import Image
 
 from ui.compare.drafts import Draft, Uploads
 from ui.identity import allowance_of, viewer_of
 from vlmdiff.errors import InputError
-from vlmdiff.inputs.images import ImagePart, digest, encode, mime_of, preview
-from vlmdiff.inputs.openai_format import load_json, parse_body, write_body
+from vlmdiff.inputs.images import digest
+from vlmdiff.inputs.media import MediaPart, mime_of, preview
+from vlmdiff.inputs.openai_format import WANTED, load_json, parse_body, write_body
 from vlmdiff.inputs.pasted import load_request
 from vlmdiff.runs.runner import Runner
 
-_PLACEHOLDER = encode(Image.new("RGB", (1, 3), (1, 2, 3)), "PNG")
 _CACHED = {"Cache-Control": "private, max-age=86400"}
 
 
@@ -33,7 +32,7 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
         return [{"name": name, "state": s.state, "detail": s.detail} for name, s in states.items()]
 
     @router.post("/images")
-    async def upload(request: Request, name: str = "") -> ImagePart:
+    async def upload(request: Request, name: str = "") -> MediaPart:
         viewer, name = viewer_of(request, "compare"), name[:200]
         declared = request.headers.get("content-length", "")
         data = bytearray()
@@ -42,7 +41,7 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
             size = max(len(data), int(declared) if declared.isdecimal() else 0)
             limits.enforce("image_megabytes", size / 1e6, name or "The image", "MB")
 
-        def store() -> ImagePart:
+        def store() -> MediaPart:
             with allowance_of(request).upload(len(data)):
                 return uploads.add(viewer, bytes(data), name)
 
@@ -65,8 +64,8 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
             raise InputError("Paste a chat-completions request first: its JSON, a curl command or Python.")
 
         def parse() -> Draft:
-            body = parse_body(load_request(text), limits, lambda _: _PLACEHOLDER)
-            body.blobs.pop(digest(_PLACEHOLDER), None)
+            body = parse_body(load_request(text), limits, lambda _: WANTED)
+            body.blobs.pop(digest(WANTED), None)
             with allowance_of(request).upload(sum(map(len, body.blobs.values()))):
                 runner.store.add_upload(viewer.name, body.blobs)
             notes = tuple(note[:2000] for note in body.notes[:5])
@@ -74,7 +73,7 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
 
         draft = (await asyncio.to_thread(parse)).model_dump(mode="json")
         for part in (p for m in draft["messages"] if isinstance(m["content"], list) for p in m["content"]):
-            if part.get("sha256") == digest(_PLACEHOLDER):
+            if part.get("sha256") == digest(WANTED):
                 part["type"] = "wanted"
         return draft
 

@@ -8,10 +8,11 @@ from pydantic import Field
 
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import InputError, NotFoundError
-from vlmdiff.inputs.conversation import Conversation, Message, Part, Text
+from vlmdiff.inputs.conversation import Conversation, Message, Part, Text, TextPart
 from vlmdiff.inputs.decoding import Decoding
-from vlmdiff.inputs.images import Blobs, ImagePart, read_image
+from vlmdiff.inputs.images import Blobs, ImagePart
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.media import MediaPart, read_media
 from vlmdiff.runs.store import Store
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.request import PASTED_COLUMN, Column, Request
@@ -58,11 +59,11 @@ class Uploads:
 
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store, self._limits = store, limits
-        self._described: LRUCache[str, ImagePart] = LRUCache(2000)
+        self._described: LRUCache[str, MediaPart] = LRUCache(2000)
         self._lock = threading.Lock()
 
-    def add(self, viewer: Viewer, data: bytes, name: str) -> ImagePart:
-        part, blobs = read_image(data, name, self._limits)
+    def add(self, viewer: Viewer, data: bytes, name: str) -> MediaPart:
+        part, blobs = read_media(data, name, self._limits)
         self._store.add_upload(viewer.name, blobs)
         self._remember(part)
         return part
@@ -76,19 +77,21 @@ class Uploads:
         """Each image is described from its bytes: the browser's description is not trusted."""
         claimed = Conversation(messages=messages)
         claimed.check(self._limits)
-        names = {name for image in claimed.images() for name in (image.sha256, image.original) if name}
+        names = claimed.blob_names()
         blobs = self.read(viewer, names) if names else {}
 
         def checked(part: Part) -> Part:
-            if not isinstance(part, ImagePart):
+            if isinstance(part, TextPart):
                 return part
             with self._lock:
                 known = self._described.get(part.sha256)
             if known is None:
-                known, converted = read_image(blobs[part.sha256], part.name, self._limits)
+                known, converted = read_media(blobs[part.sha256], part.name, self._limits)
                 blobs.update(converted)
                 self._remember(known)
-            return known.replace(name=part.name[:200], detail=part.detail, original=part.original)
+            if isinstance(known, ImagePart) and isinstance(part, ImagePart):
+                known = known.replace(detail=part.detail, original=part.original)
+            return known.replace(name=part.name[:200])
 
         described = (
             m if isinstance(m.content, str) else m.replace(content=tuple(map(checked, m.content)))
@@ -96,6 +99,6 @@ class Uploads:
         )
         return Conversation(messages=tuple(described)), blobs
 
-    def _remember(self, part: ImagePart) -> None:
+    def _remember(self, part: MediaPart) -> None:
         with self._lock:
             self._described[part.sha256] = part

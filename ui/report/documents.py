@@ -13,6 +13,7 @@ from vlmdiff.diff.outliers import describe_outliers
 from vlmdiff.diff.stages import DRIFT_AND_FLOOR, Cell, strips
 from vlmdiff.inputs.conversation import TextPart
 from vlmdiff.inputs.images import Blobs
+from vlmdiff.inputs.videos import VideoPart
 from vlmdiff.runs import privacy
 from vlmdiff.runs.reduction.sentences import describe_leftovers, describe_reduced
 from vlmdiff.schema.findings import Finding
@@ -125,6 +126,8 @@ def _conversation(run: Run) -> str:
     def shown(part: object) -> str:
         if isinstance(part, TextPart):
             return part.text
+        if isinstance(part, VideoPart):
+            return "[{mime} {width}x{height}, {frames} frames at {fps:g} a second]".format_map(vars(part))
         return "[{mime} {width}x{height} {mode}, EXIF orientation {orientation}]".format_map(vars(part))
 
     turns = (

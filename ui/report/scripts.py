@@ -23,7 +23,7 @@ def reproduction_script(run: Run, column: str, blobs: Blobs) -> str:
     sent = _as_sent(run, result, blobs)
     images = {
         image.sha256: f"data:{image.mime};base64,{base64.b64encode(sent.blobs[image.sha256]).decode()}"
-        for image in sent.conversation.images()
+        for image in sent.conversation.media()
     }
     engine = result.engine.model_dump(exclude_none=True) if result.engine else {}
     # A worker's request nests its settings. Any other is the body that a server was sent.

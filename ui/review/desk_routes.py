@@ -11,7 +11,7 @@ from ui.identity import viewer_of
 from ui.rendering import render
 from vlmdiff.auth.viewer import LOCAL, Viewer
 from vlmdiff.errors import NotFoundError
-from vlmdiff.inputs.images import preview
+from vlmdiff.inputs.media import preview
 from vlmdiff.review.blinding import blind
 from vlmdiff.review.queues import Assignments, Queues, Task
 from vlmdiff.review.votes import Ballot
@@ -95,7 +95,7 @@ def desk_routes(queues: Queues, desk: Assignments, store: Store) -> APIRouter:
     def image(
         request: Request, token: str, number: Annotated[int, Path(ge=1, le=10**6)], zoomed: bool = False
     ) -> Response:
-        images = desk.task(reviewer_of(request), token).run.request.conversation.images()
+        images = desk.task(reviewer_of(request), token).run.request.conversation.media()
         if (part := next(islice(images, number - 1, None), None)) is None:
             raise NotFoundError("This run has no such image.")
         picture = preview(store.packed_blobs([part.sha256])[part.sha256], _MAX_SIDE[zoomed])

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from ui.rendering import render
-from ui.run.panels import STAGE_PANELS, panels_of
+from ui.run.panels import panels_of, stage_panels
 from ui.run.text import markdown, marked_answer
 from vlmdiff.diff.divergence import describe_divergence
 from vlmdiff.diff.outliers import describe_outliers
@@ -30,7 +30,7 @@ def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
         divergence=describe_divergence(run) if settled and not private else "",
         panels=panels_of(run, private) if settled else {},
         strips=stages,
-        stage_panels=STAGE_PANELS,
+        stage_panels=stage_panels(run),
         drift_and_floor=DRIFT_AND_FLOOR,
         describe_outliers=describe_outliers,
         reducible=reducible_columns(run) if live and settled else [],

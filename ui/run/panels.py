@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ui.rendering import render
 from ui.run import blocks, drift, pictures, tokens
+from ui.run.frames import frame_views
 from ui.run.text import Segment, aligned_prompt
 from vlmdiff.diff.alignment import same_model, special_texts
 from vlmdiff.errors import NotFoundError
@@ -79,6 +80,12 @@ PANELS = {
     "output_tokens": Panel("Output tokens", partial(_tokens, "output_tokens")),
     "settings": Panel("Settings", _settings),
     "pixels": Panel("Pixels", _pixels, lambda run: any(run.request.conversation.images()), True),
+    "frames": Panel(
+        "Frames",
+        lambda *given: {"views": frame_views(*given)},
+        lambda run: any(run.request.conversation.videos()),
+        True,
+    ),
     "boxes": Panel("Boxes", lambda *given: {"drawn": pictures.drawn_boxes(*given)}, pictures.boxes_of, True),
     "drift": Panel("Drift", lambda *_: {"drift": drift}, lambda run: len(run.results) > 1),
     "experiments": Panel("Experiments", lambda *_: {}, lambda run: run.experiments),
@@ -94,6 +101,11 @@ STAGE_PANELS: dict[Stage, str] = {
     "text": "output_tokens",
 }
 _PRIVATE_PANELS = ("settings", "experiments")
+
+
+def stage_panels(run: Run) -> dict[Stage, str]:
+    shown = "frames" if any(run.request.conversation.videos()) else "pixels"
+    return {stage: shown if panel == "pixels" else panel for stage, panel in STAGE_PANELS.items()}
 
 
 def panels_of(run: Run, private: bool = False) -> dict[str, Panel]:

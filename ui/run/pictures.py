@@ -8,7 +8,8 @@ from PIL import Image
 
 from vlmdiff.diff import tiles
 from vlmdiff.diff.boxes import Box, find_boxes
-from vlmdiff.inputs.images import Blobs, ImagePart, encode, preview
+from vlmdiff.inputs.images import Blobs, ImagePart, encode
+from vlmdiff.inputs.media import preview
 from vlmdiff.schema.run import Result, Run
 from vlmdiff.schema.trace import Pixels, Tile
 from vlmdiff.transforms.tile_files import TileReader

@@ -31,7 +31,7 @@ class Case(Value):
         return hashlib.sha256(document.encode()).hexdigest()[:32]
 
     def blob_names(self) -> set[str]:
-        return {name for i in self.conversation.images() for name in (i.sha256, i.original) if name}
+        return self.conversation.blob_names()
 
 
 class LoadedCase(NamedTuple):

@@ -109,6 +109,8 @@ def _traits(request: Request) -> list[str]:
             for message in conversation.messages
             for before, part in zip(message.parts, message.parts[1:], strict=False)
         ),
+        "video": any(conversation.videos()),
+        **dict.fromkeys(decoding.extras, True),
         "history": any(message.role == "assistant" for message in conversation.messages),
         "system": conversation.system is not None,
         "empty system": conversation.system == "",

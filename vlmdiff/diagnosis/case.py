@@ -140,6 +140,10 @@ class Case:
     def has_images(self) -> bool:
         return any(self.candidate.conversation.images())
 
+    @property
+    def has_videos(self) -> bool:
+        return any(self.candidate.conversation.videos())
+
     def columns_for(self, symptom: Symptom) -> tuple[str, ...]:
         """The columns that the symptom's repair applies to."""
         if symptom.repair_scope == "everyone":

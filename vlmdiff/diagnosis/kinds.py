@@ -18,6 +18,8 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
         pixel_values hidden_pixels""",
     ("resize", "image_pixels"): "normalisation resize_filter resizing",
     ("resize", "image_size"): "image_tokens image_shape size_step",
+    ("image_loading", "video"): "other_frames video_tokens hidden_video",
+    ("resize", "video"): "frame_size",
     ("model", "stale_cache"): "stale_cache",
     ("model", "model"): "not_numbers other_logprobs wrong_token not_repeatable ignores_images",
     ("decoding", "sampling"): "sampling_asked sampled",
@@ -33,7 +35,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     # Details, which are evidence for a finding and never one themselves.
     ("template", None): "text missing_text moved_text",
     ("tokens", None): "token_ids",
-    ("image_loading", None): "pixel_distance",
+    ("image_loading", None): "pixel_distance frame_indices",
     ("resize", None): "tile_shapes value_range",
     ("model", None): "engine_fact token_logprob",
     ("decoding", None): "choice fitted_setting stop",

@@ -133,7 +133,7 @@ def _inputs_alone(case: Case) -> str:
     agreeing = {
         "prompt": case.both_saw("prompt") and not case.once(prompts.compare).text,
         "prompt_token_ids": case.once(prompts.compare).ids == [],
-    } | ({"pixels": same_pixels} if case.has_images else {})
+    } | ({"pixels": same_pixels and not case.has_videos} if case.has_images or case.has_videos else {})
     same, unseen = (
         [EVIDENCE[piece] for piece in agreeing if agreeing[piece] == seen] for seen in (True, False)
     )
@@ -178,7 +178,8 @@ def _above_the_floor(case: Case, replay: Replay, measured: str) -> tuple[Verdict
 
 def _unseen(case: Case) -> str:
     pieces = [piece for piece in EVIDENCE if piece != "pixels" and not case.both_saw(piece)]
-    pieces += ["pixels"] if case.has_images and case.once(image_loading.pixels_differ) is None else []
+    hidden = case.has_videos or (case.has_images and case.once(image_loading.pixels_differ) is None)
+    pieces += ["pixels"] if hidden else []
     return f" Not observed: {', '.join(EVIDENCE[piece] for piece in pieces)}." if pieces else ""
 
 

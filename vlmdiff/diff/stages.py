@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from vlmdiff.diff import tiles
 from vlmdiff.diff.alignment import prompt_spans, same_model
+from vlmdiff.diff.frames import ids_follow_the_frames
 from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.differences import Stage
 from vlmdiff.schema.findings import Cause, Finding
@@ -32,6 +33,7 @@ _STAGE_OF_CAUSE: dict[Cause, Stage] = {
     "tokenizer": "tokens",
     "image_size": "resize",
     "image_pixels": "image_loading",
+    "video": "image_loading",
     "stale_cache": "model",
     "model": "model",
     "sampling": "decoding",
@@ -82,7 +84,7 @@ def _cells(run: Run, result: Result) -> Iterator[Cell]:
     roots = [f for f in run.findings if f.backend in (result.backend, run.reference) and _counts(run, f)]
     findings = [finding for finding in _with_consequences(roots) if _counts(run, finding)]
     observed = _observed(run, result, roots, findings) if _compared(run) else {}
-    has_images = any(run.request.conversation.images())
+    has_images = any(run.request.conversation.media())
     for stage in _STAGES:
         here = [finding for finding in findings if stage_of(finding) == stage]
         if shown := [finding for finding in here if finding.status != "suspected"]:
@@ -133,6 +135,7 @@ def _observed(
     if not (one_history and same_model(reference, result)):
         return {"text": text}
     ids, pixels = _same_ids(reference, result), _same_pixels(reference, result, findings)
+    pixels = pixels and not any(conversation.videos())  # a video's are never shown
     # Engines spell an image's placeholder differently, so unequal prompt texts are left to the findings.
     prompt = _both_saw("prompt", reference, result) and reference.prompt == result.prompt
     return {
@@ -152,7 +155,7 @@ def _both_saw(piece: str, *results: Result) -> bool:
 
 def _same_ids(reference: Result, result: Result) -> bool | None:
     """The number of tokens that an image takes belongs to the resize."""
-    if not _both_saw("prompt_token_ids", reference, result):
+    if not _both_saw("prompt_token_ids", reference, result) or ids_follow_the_frames(reference, result):
         return None
     expected, actual = ([None if s.image else s.id for s in prompt_spans(one)] for one in (reference, result))
     return expected == actual or reference.prompt_token_ids == result.prompt_token_ids

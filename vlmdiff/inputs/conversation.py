@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import ImagePart
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.videos import VideoPart
 from vlmdiff.values import Value, when_used
 
 
@@ -28,7 +29,7 @@ class TextPart(Value):
     text: Text
 
 
-Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+Part = Annotated[TextPart | ImagePart | VideoPart, Field(discriminator="type")]
 
 
 class ToolCall(Value):
@@ -72,6 +73,16 @@ class Conversation(Value):
     def images(self) -> Iterator[ImagePart]:
         return (part for message in self.messages for part in message.parts if isinstance(part, ImagePart))
 
+    def videos(self) -> Iterator[VideoPart]:
+        return (part for part in self.media() if isinstance(part, VideoPart))
+
+    def media(self) -> Iterator[ImagePart | VideoPart]:
+        return (part for message in self.messages for part in message.parts if not isinstance(part, TextPart))
+
+    def blob_names(self) -> set[str]:
+        originals = {image.original for image in self.images() if image.original}
+        return originals | {part.sha256 for part in self.media()}
+
     @property
     def system(self) -> str | None:
         """None when there is no system message, which differs from an empty one."""
@@ -94,7 +105,7 @@ class Conversation(Value):
             raise InputError("The conversation has no user message. Write one, or add an image.")
         subject = "The conversation"
         limits.enforce("messages", len(self.messages), subject, "messages")
-        limits.enforce("images", sum(1 for _ in self.images()), subject, "images")
+        limits.enforce("images", sum(1 for _ in self.media()), subject, "images")
         longest = (max([len(m.text), *map(len, m.by_column.values())]) for m in self.messages)
         beside = sum(len(text) for message in self.messages for text in message.beside_content)
         limits.enforce("characters", sum(longest) + beside, subject, "characters")

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
 import pillow_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -46,7 +46,15 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def data_url(part: ImagePart, blobs: Blobs) -> str:
+class Stored(Protocol):
+    @property
+    def sha256(self) -> str: ...
+
+    @property
+    def mime(self) -> str: ...
+
+
+def data_url(part: Stored, blobs: Blobs) -> str:
     return f"data:{part.mime};base64,{base64.b64encode(blobs[part.sha256]).decode()}"
 
 

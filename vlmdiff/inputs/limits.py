@@ -8,8 +8,12 @@ from vlmdiff.values import Value
 
 class Limits(Value):
     image_megabytes: PositiveFloat = 30
+    """Of an image or a video."""
     image_megapixels: PositiveFloat = 100
+    video_megapixels: PositiveFloat = 1000
+    """All its frames together: some processors decode every one."""
     images: PositiveInt = 32
+    """Videos count too."""
     messages: PositiveInt = 400
     characters: PositiveInt = 2_000_000
     columns: PositiveInt = 8

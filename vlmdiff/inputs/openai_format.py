@@ -10,14 +10,20 @@ from pathlib import PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
 
+from PIL import Image
+
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.conversation import Conversation, Message, Part, TextPart, ToolCall
 from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, Decoding
-from vlmdiff.inputs.images import Blobs, ImagePart, data_url, read_image
+from vlmdiff.inputs.images import Blobs, ImagePart, data_url, encode, read_image
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.videos import VideoPart, read_video
 
 ImageFinder = Callable[[str], bytes]
 """Supplies the bytes for an image path, where a caller has files that the user handed over."""
+
+WANTED = encode(Image.new("RGB", (1, 3), (1, 2, 3)), "PNG")
+"""What an ImageFinder gives for an image or a video that the user has yet to attach."""
 
 _TRANSPORT = {"model", "messages", "stream", "stream_options", "logprobs", "top_logprobs", "user"}
 _OF_A_MESSAGE = {"role", "content", "name", "tool_calls", "tool_call_id", "reasoning", "reasoning_content"}
@@ -92,23 +98,34 @@ class _MessageReader:
         return Message.parse(fields, where)
 
     def part(self, raw: object, where: str) -> Part:
-        if not isinstance(raw, dict) or raw.get("type") not in ("text", "image_url"):
-            raise InputError(f'{where} must be an object whose "type" is "text" or "image_url".')
+        if not isinstance(raw, dict) or raw.get("type") not in ("text", "image_url", "video_url"):
+            raise InputError(f'{where} must be an object whose "type" is "text", "image_url" or "video_url".')
         if raw["type"] == "text":
             return TextPart.parse({"text": raw.get("text")}, where)
-        image = raw.get("image_url")
+        kind = raw["type"]
+        image = raw.get(kind)
         image = image if isinstance(image, dict) else {"url": image}
         if not isinstance(image.get("url"), str):
-            raise InputError(f"{where}.image_url.url must be a string.")
+            raise InputError(f"{where}.{kind}.url must be a string.")
         self.images += 1
         self.limits.enforce("images", self.images, "The conversation", "images or more")
-        self.unused |= {f"image_url.{key}" for key in image if key not in ("url", "detail")}
+        self.unused |= {f"{kind}.{key}" for key in image if key not in ("url", "detail")}
         url = image["url"]
         name = "" if is_data_url(url) else _file_name(url)
-        label = f"The image {name!r}" if name else f"The image at {where}"
+        label = f"The {kind.removesuffix('_url')} {repr(name) if name else f'at {where}'}"
+        if kind == "video_url":
+            return self.video(self.image_bytes(url, where), label, name)
         part, blobs = read_image(self.image_bytes(url, where), label, self.limits)
         self.blobs |= blobs
         return ImagePart.parse(part.model_dump() | {"name": name, "detail": image.get("detail")}, where)
+
+    def video(self, data: bytes, label: str, name: str) -> Part:
+        if data == WANTED:
+            part: Part = read_image(data, label, self.limits)[0]
+        else:
+            part = read_video(data, label, self.limits)
+            self.blobs[part.sha256] = data
+        return part.replace(name=name)
 
     def image_bytes(self, url: str, where: str) -> bytes:
         if not is_data_url(url):
@@ -185,6 +202,8 @@ def write_messages(conversation: Conversation, blobs: Blobs | None) -> list[dict
         if isinstance(part, TextPart):
             return {"type": "text", "text": part.text}
         url = f"sha256:{part.sha256}" if blobs is None else data_url(part, blobs)
+        if isinstance(part, VideoPart):
+            return {"type": "video_url", "video_url": {"url": url}}
         detail = {"detail": part.detail} if part.detail else {}
         return {"type": "image_url", "image_url": {"url": url, **detail}}
 

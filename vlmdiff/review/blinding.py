@@ -56,7 +56,7 @@ def shuffled(run: Run) -> Shown:
 
 def blind(run: Run, shown: Shown) -> BlindRun:
     messages = run.request.conversation.messages
-    images = len(list(run.request.conversation.images()))
+    images = len(list(run.request.conversation.media()))
     numbers = iter(range(1, images + 1))
     return BlindRun(
         turns=tuple(

@@ -18,6 +18,7 @@ Cause = Literal[
     "tokenizer",
     "image_size",
     "image_pixels",
+    "video",
     "stale_cache",
     "model",
     "sampling",

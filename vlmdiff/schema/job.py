@@ -25,6 +25,8 @@ class Job:
     prompt: str | None = None
     prompt_token_ids: tuple[int, ...] | None = None
     pixels: Pixels | None = None
+    frames: tuple[tuple[int, ...], ...] | None = None
+    """The frames to take from each video."""
 
     @property
     def processor_options(self) -> dict[str, Any]:

@@ -6,7 +6,15 @@ from vlmdiff.schema.findings import Cause
 from vlmdiff.values import Value
 
 Leftover = Literal[
-    "images", "colour_profiles", "text", "stop_strings", "json_schema", "fixes", "cached_inputs"
+    "images",
+    "colour_profiles",
+    "text",
+    "stop_strings",
+    "json_schema",
+    "fixes",
+    "cached_inputs",
+    "videos",
+    "request_fields",
 ]
 """Something of the user's that a reduced case still holds."""
 

@@ -101,10 +101,8 @@ class Run(Value):
 
     def blob_names(self) -> set[str]:
         """The SHA-256 of every upload and pixel tile that this run refers to."""
-        images = list(self.request.conversation.images())
         tiles = (tile for result in self.results if result.pixels for tile in result.pixels.tiles)
-        originals = {image.original for image in images if image.original}
-        return {image.sha256 for image in images} | originals | {tile.sha256 for tile in tiles}
+        return self.request.conversation.blob_names() | {tile.sha256 for tile in tiles}
 
     def interrupted(self) -> "Run":
         """The run, marked as left unfinished by a process that has stopped."""

@@ -59,6 +59,25 @@ class Pixels(Value):
     """What else the processor made for the model, which a replay cannot work out from another's tiles."""
 
 
+class Frames(Value):
+    """What the model was given of one video."""
+
+    count: int
+    width: int | None = None
+    height: int | None = None
+    indices: tuple[int, ...] | None = None
+    """Of the file's frames, from 0."""
+    matched: bool = False
+    """The indices were reconstructed, by looking for the engine's frames in the file."""
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.width, self.height) if self.width and self.height else None
+
+    def differs_in_choice(self, other: "Frames") -> bool:
+        return bool(self.indices and other.indices) and self.indices != other.indices
+
+
 class EngineInfo(Value):
     engine: str
     version: str | None = None
@@ -118,6 +137,9 @@ class Trace(Value):
     """What its tokens spell, where the engine's parser split that into reasoning, text and tool calls."""
     other_answers: tuple[str, ...] = when_used(())
     """Those after the first, when the request's `n` asks for several."""
+    frames: tuple[Frames, ...] = when_used(())
+    """For each video, if the engine shows them."""
+    video_token_ids: tuple[int, ...] = when_used(())
 
     @property
     def parsed(self) -> bool:

@@ -19,8 +19,12 @@ def _is_image(part: Part) -> bool:
     return isinstance(part, ImagePart)
 
 
+def _is_text(part: Part) -> bool:
+    return isinstance(part, TextPart)
+
+
 def _text_only_list(message: Message) -> bool:
-    return not isinstance(message.content, str) and not any(map(_is_image, message.parts))
+    return not isinstance(message.content, str) and all(map(_is_text, message.parts))
 
 
 def _newlines(parts: Parts) -> Parts:
@@ -28,8 +32,8 @@ def _newlines(parts: Parts) -> Parts:
 
 
 def _first_text_only(parts: Parts) -> Parts:
-    first = next((part for part in parts if not _is_image(part)), None)
-    return tuple(part for part in parts if _is_image(part) or part is first)
+    first = next((part for part in parts if _is_text(part)), None)
+    return tuple(part for part in parts if not _is_text(part) or part is first)
 
 
 def _print_lists(messages: Messages) -> Messages:
@@ -63,8 +67,8 @@ def _last_turn_only(messages: Messages) -> Messages:
 
 
 STEPS: dict[str, Callable[[Messages], Messages]] = {
-    "images_first": _each_list(lambda parts: tuple(sorted(parts, key=_is_image, reverse=True))),
-    "images_last": _each_list(lambda parts: tuple(sorted(parts, key=_is_image))),
+    "images_first": _each_list(lambda parts: tuple(sorted(parts, key=_is_text))),
+    "images_last": _each_list(lambda parts: tuple(sorted(parts, key=_is_text, reverse=True))),
     "reverse_images": _images(lambda images: [*reversed(images)]),
     "first_image_only": _images(lambda images: [images[0], *[None] * len(images)]),
     "last_image_only": _images(lambda images: [*[None] * (len(images) - 1), images[-1]]),

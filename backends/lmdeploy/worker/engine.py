@@ -86,6 +86,8 @@ class LMDeployEngine:
 
     def _request(self, job: Json) -> tuple[list[Json], Json, Json]:
         """The messages, the options of `stream_infer`, and what they cannot express."""
+        if content_parts(job["messages"], "video_url"):
+            raise Refused("vlmdiff sends no video to LMDeploy's pipeline. Attach to its api_server instead.")
         support: Json = {}
         wanted, known = generation_options(job, self.has_logprobs), field_names(lmdeploy.GenerationConfig)
         vocabulary_size = private(self.pipe, "async_engine.tokenizer.vocab_size") or 0

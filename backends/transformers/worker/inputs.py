@@ -15,6 +15,7 @@ from ...workers.layouts import COMPANIONS
 from ...workers.pixels import decode_pixels, encode_pixels, open_tiles, write_pixels
 from ...workers.server import Json, Refused, content_parts
 from ...workers.templates import template_messages, template_options
+from . import videos
 
 _TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 _TRANSPLANTED = {
@@ -34,6 +35,7 @@ class Inputs:
     tensors: dict[str, Any]
     notes: list[str] = field(default_factory=list)
     ignored_options: list[str] = field(default_factory=list)
+    frames: list[list[int]] = field(default_factory=list)
 
     @property
     def ids(self) -> list[int]:
@@ -64,7 +66,14 @@ class InputMaker:
             options.setdefault("add_special_tokens", False)
         parts = content_parts(job["messages"], "image_url")
         images = [self._load(part["image_url"]["url"], notes) for part in parts]
-        with _ignored_options() as ignored:
+        clips = [part["video_url"]["url"] for part in content_parts(job["messages"], "video_url")]
+        with (
+            _ignored_options() as ignored,
+            videos.decoding(self.processor, clips, job.get("frames")) as picked,
+        ):
+            if clips:
+                self._check_has_videos(prompt)
+                options["videos"] = [[f"video {number}" for number in range(len(clips))]]
             batch = self.processor(
                 text=prompt, images=[images] if images else None, return_tensors="pt", **options
             )
@@ -73,7 +82,14 @@ class InputMaker:
             self._replace_ids(tensors, job["prompt_token_ids"])
         if job.get("pixels"):
             self._replace_pixels(tensors, job["pixels"])
-        return Inputs(prompt, tensors, notes, ignored)
+        return Inputs(prompt, tensors, notes, ignored, picked)
+
+    def _check_has_videos(self, prompt: str) -> None:
+        placeholder = getattr(self.processor, "video_token", None)
+        if isinstance(placeholder, str) and placeholder not in prompt:
+            raise Refused(
+                f"This model's chat template writes no {placeholder} for a video, so it takes none."
+            )
 
     def _render(self, job: Json, asked: Json) -> str:
         # Rendering apart from processing: done in one call, an empty system message raises.
@@ -102,6 +118,12 @@ class InputMaker:
         for name in _TOKEN_TYPES:
             if name in tensors:
                 tensors[name] = torch.isin(ids, torch.tensor(marked)).long() * tensors[name].any()
+        if "mm_token_type_ids" in tensors and (of_videos := self._video_token_ids()):
+            tensors["mm_token_type_ids"][torch.isin(ids, torch.tensor(of_videos))] = 2
+
+    def _video_token_ids(self) -> list[int]:
+        token = getattr(self.processor, "video_token_id", None)
+        return [token] if isinstance(token, int) and token not in self.image_token_ids else []
 
     def _replace_pixels(self, tensors: dict[str, Any], pixels: Json) -> None:
         if self._write_into(tensors, pixels):
@@ -138,7 +160,9 @@ class InputMaker:
 
     def prompt_evidence(self, inputs: Inputs) -> Json:
         unread = {"how": "unsupported", "note": f"This processor has no {', '.join(inputs.ignored_options)}."}
+        frames = inputs.frames and videos.frame_evidence(self.processor, inputs.tensors, inputs.frames)
         return {
+            **({"frames": frames, "video_token_ids": self._video_token_ids()} if frames else {}),
             "support": {"processor": unread} if inputs.ignored_options else {},
             "prompt": inputs.prompt,
             "prompt_token_ids": inputs.ids,

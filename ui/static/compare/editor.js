@@ -5,6 +5,12 @@ export const textPart = (text = "") => ({ type: "text", text });
 export const partsOf = (message) => (typeof message.content === "string" ? [textPart(message.content)] : message.content);
 export const textOf = (message) => partsOf(message).map((part) => part.text ?? "").join("");
 
+/** What a message holds outside its content, which is sent as it was imported. */
+const besideContent = ({ name, reasoning, tool_calls: calls = [], tool_call_id: answers }) => [
+  name && `Name: ${name}`, reasoning && `Reasoning: ${reasoning}`, answers && `Result of the call ${answers}`,
+  ...calls.map((call) => `Calls ${call.name}(${call.arguments})`),
+].filter(Boolean).join("\n");
+
 export const askFor = ({ name }) => `vlmdiff never fetches a URL or opens a path. Attach the file ${name ? `${name} ` : ""}itself, with + Image on its turn.`;
 
 export class Editor {
@@ -33,11 +39,11 @@ export class Editor {
     };
     const add = (part) => {
       const parts = partsOf(message);
-      const wanted = part.type === "image" ? parts.findIndex((one) => one.type === "wanted") : -1;
+      const wanted = part.type !== "text" ? parts.findIndex((one) => one.type === "wanted") : -1;
       // An image goes above a text box that is still empty, so that typing carries on after it.
-      const place = part.type === "image" && parts.at(-1)?.text === "" ? -1 : parts.length;
+      const place = part.type !== "text" && parts.at(-1)?.text === "" ? -1 : parts.length;
       if (wanted < 0) parts.splice(place, 0, part);
-      else parts[wanted] = { ...part, detail: parts[wanted].detail };
+      else parts[wanted] = part.type === "image" ? { ...part, detail: parts[wanted].detail } : part;
       setParts(parts);
       draw();
     };
@@ -47,6 +53,8 @@ export class Editor {
     find("select").value = message.role;
     find("select").onchange = (event) => { message.role = event.target.value; this.changed(); };
     find("[data-own]").textContent = Object.keys(message.by_column ?? {}).length ? "each engine's own" : "";
+    find("[data-beside]").textContent = besideContent(message);
+    find("[data-beside]").hidden = !besideContent(message);
     find("[data-string]").onchange = () => setParts(partsOf(message));
     find("[data-do=insert]").onclick = turn?.insert;
     find("[data-do=delete]").onclick = turn?.delete;
@@ -87,6 +95,7 @@ export class Editor {
       image.alt = part.name || "image";
       about.textContent = [
         part.name, `${part.width}×${part.height}`, part.orientation > 1 && "rotated by EXIF",
+        part.frames && `${part.frames} frames at ${Number(part.fps.toFixed(2))} a second`,
         part.transparent && "transparent", part.original && "converted from HEIC",
       ].filter(Boolean).join(" · ");
     }

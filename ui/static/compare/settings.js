@@ -7,15 +7,23 @@ const unescaped = (line) => line.replace(/\\([nrt\\])/g, (_, key) => ESCAPES[key
 const CODECS = {
   stop: [(text) => text.split("\n").filter(Boolean).map(unescaped), (stops) => stops.map(escaped).join("\n")],
   stop_token_ids: [(text) => text.split(/[\s,;[\]]+/).filter(Boolean), (ids) => ids.join(", ")],
-  json_schema: [readSchema, (schema) => (schema ? JSON.stringify(schema) : "")],
+  json_schema: asJson("The JSON schema"),
+  ...Object.fromEntries(["tools", "chat_template_kwargs", "mm_processor_kwargs", "logit_bias"].map((name) => [name, asJson(name)])),
+  tool_choice: [
+    (text) => (text.trim().startsWith("{") ? asJson("tool_choice")[0](text) : text.trim()),
+    (choice) => (typeof choice === "string" ? choice : JSON.stringify(choice)),
+  ],
 };
 
-function readSchema(text) {
-  try {
-    return text.trim() ? JSON.parse(text) : null;
-  } catch (error) {
-    throw new Error(`The JSON schema is not valid JSON: ${error.message}`);
-  }
+function asJson(what) {
+  const read = (text) => {
+    try {
+      return text.trim() ? JSON.parse(text) : undefined;
+    } catch (error) {
+      throw new Error(`${what} is not valid JSON: ${error.message}`);
+    }
+  };
+  return [read, (value) => (value ? JSON.stringify(value) : "")];
 }
 
 const fields = (form) => [...form.querySelectorAll("[name]")];

@@ -14,6 +14,7 @@ from vlmdiff.diagnosis.differences import (
     template,
     text,
     tokens,
+    video,
 )
 
 OBSERVERS: tuple[Callable[[Case], Iterable[Symptom]], ...] = (
@@ -21,6 +22,7 @@ OBSERVERS: tuple[Callable[[Case], Iterable[Symptom]], ...] = (
     tokens.observe,
     pixels.observe,
     resize.observe,
+    video.observe,
     model.observe,
     decoding.observe,
     stopping.observe,

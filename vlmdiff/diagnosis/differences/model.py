@@ -14,7 +14,7 @@ from vlmdiff.schema.trace import LOWEST_LOGPROB, SAYS_IT_RUNS
 def inputs_agree(case: Case) -> bool:
     """Only what both engines showed counts."""
     same_pixels = not case.has_images or case.once(image_loading.pixels_differ) is False
-    return case.once(prompts.compare).ids == [] and same_pixels
+    return case.once(prompts.compare).ids == [] and same_pixels and not case.has_videos
 
 
 def observe(case: Case) -> Iterator[Symptom]:

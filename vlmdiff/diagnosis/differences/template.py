@@ -32,7 +32,7 @@ def observe(case: Case) -> Iterator[Symptom]:
         if not compared and symptom.difference.kind in _NEED_A_REFERENCE:
             symptom.status, symptom.decisive = "suspected", False  # our rendering is not an engine's
         yield symptom
-    if not found:
+    if not found and not case.has_videos:
         yield from _by_count(case)
 
 

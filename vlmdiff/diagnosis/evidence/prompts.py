@@ -9,6 +9,7 @@ from rapidfuzz import fuzz
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diff.alignment import Change, Span, changes, prompt_spans, special_texts, words
+from vlmdiff.diff.frames import ids_follow_the_frames
 from vlmdiff.inputs.conversation import Conversation, Role, TextPart
 from vlmdiff.schema.differences import Difference, Place
 from vlmdiff.transforms.message_steps import STEPS
@@ -44,7 +45,7 @@ def _said(conversation: Conversation) -> list[Said]:
     for message in conversation.messages:
         for part in message.parts:
             if not isinstance(part, TextPart):
-                images += 1
+                images += part.type == "image"
             elif text := part.text.rpartition("</think>")[2].strip():  # templates drop past reasoning
                 found.append(Said(message.role, text, images))
     return found
@@ -166,7 +167,7 @@ def compare(case: Case) -> PromptDiff:
         return PromptDiff(None, None)
     reference, candidate = case.reference.result, case.result
     specials, ids, text = special_texts(reference, candidate), None, None
-    if case.both_saw("prompt_token_ids"):
+    if case.both_saw("prompt_token_ids") and not ids_follow_the_frames(reference, candidate):
         left, right = prompt_spans(reference), prompt_spans(candidate)
         found = changes([span.key for span in left], [span.key for span in right])
         ids = [_id_change(case, left, right, change, specials) for change in found]

@@ -12,6 +12,7 @@ from vlmdiff.diagnosis.columns import cases, unparsed
 from vlmdiff.diagnosis.experiments.spooled_blobs import SpooledBlobs
 from vlmdiff.diagnosis.replay import drift, retokenize
 from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
+from vlmdiff.diff.frames import ids_follow_the_frames
 from vlmdiff.diff.tiles import comparable
 from vlmdiff.errors import EngineError, OutOfMemoryError
 from vlmdiff.runtime.backend import Precision, Rerouting, Scored
@@ -176,7 +177,11 @@ class Harness:
         """The reference's job with whatever `result` showed of its own inputs in their place."""
         job = replace(job, blobs=self.blobs.beneath(job.blobs))
         filler = self.reference.result.image_token_ids
-        if ids and result.seen("prompt_token_ids") and result.prompt_token_ids:
+        if pixels and result.frames and all(frames.indices for frames in result.frames):
+            job = replace(job, frames=tuple(frames.indices or () for frames in result.frames))
+        # The processor makes a video's fillers itself, from the frames that it is given.
+        fits = not any(job.conversation.videos()) or not ids_follow_the_frames(self.reference.result, result)
+        if ids and fits and result.seen("prompt_token_ids") and result.prompt_token_ids:
             fillers = set(result.image_token_ids) if filler else set()
             if filler and fillers.isdisjoint(result.prompt_token_ids):
                 job, pixels = job.with_overrides(Overrides(messages=("no_images",))), False
@@ -212,7 +217,7 @@ class Harness:
 
     def _before_an_image(self, tokens: Sequence[int]) -> int:
         """How many can be replayed. After an image token in an answer, the model would look for an image."""
-        fillers = self.reference.result.image_token_ids
+        fillers = {*self.reference.result.image_token_ids, *self.reference.result.video_token_ids}
         return next((at + 1 for at, token in enumerate(tokens) if token in fillers), len(tokens))
 
     async def with_floor(self, job: Job, answer: Result, replay: Replay) -> Replay:

@@ -1,7 +1,7 @@
 """The experiments on one column, in order, until what is left is noise."""
 
 from vlmdiff.diagnosis.case import Symptom, roots_of
-from vlmdiff.diagnosis.experiments import cache, lengths, outputs, pixel_steps, seen_inputs
+from vlmdiff.diagnosis.experiments import cache, lengths, outputs, pixel_steps, seen_inputs, video
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.experiments.hidden_inputs.locate import Locator
 from vlmdiff.diagnosis.experiments.trials import Trials
@@ -21,6 +21,13 @@ class Investigation:
         for symptom in self.symptoms:
             if symptom.status == "observed" and symptom.difference.stage in ("decoding", "text"):
                 await outputs.prove(self.harness, symptom)
+        if (
+            self.case.has_videos
+        ):  # the other control requests change images, and would leave the video as it is
+            if self.left and self._is_open(self.left):
+                with self.harness.attempt("control", "Examining the video"):
+                    await video.examine(self.harness, self.symptoms, self.left)
+            return
         if self.left and self._is_open(self.left):
             with self.harness.attempt("control", "Locating the stage"):
                 left = await Locator(Trials(self.harness, self.left), self.symptoms).run()
@@ -33,7 +40,7 @@ class Investigation:
     async def _seen_inputs(self) -> None:
         harness, case, symptoms = self.harness, self.case, self.symptoms
         named = await pixel_steps.name_them(harness, symptoms)
-        if not named and case.replay and case.can_ask and case.replay.level != "noise":
+        if not (named or case.has_videos) and case.replay and case.can_ask and case.replay.level != "noise":
             stale = await cache.probe(Trials(harness, case.replay), ())
             if stale and stale[0].status == "proven":
                 for symptom in symptoms:

@@ -11,7 +11,6 @@ from vlmdiff.inputs.limits import Limits
 from vlmdiff.schema.job import Job
 from vlmdiff.transforms import generated
 from vlmdiff.transforms.image_steps import take_steps
-from vlmdiff.transforms.overrides import Overrides
 
 PLAIN_TEXT = "Describe the image."
 _MORE_WORDS = (" Where is it?", " Answer in one sentence.", " What do you see?")
@@ -54,7 +53,10 @@ def png(picture: Image.Image) -> bytes:
 
 
 def text_only(request: Job) -> Job:
-    messages = request.with_overrides(Overrides(messages=("no_images",))).conversation.messages
+    messages = (
+        m if isinstance(m.content, str) else m.replace(content=tuple(p for p in m.parts if p.type == "text"))
+        for m in request.conversation.messages
+    )
     filled = (
         m if m.content or m.role != "user" else m.replace(content=(TextPart(text="Hi."),)) for m in messages
     )

@@ -64,7 +64,8 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
                 root.experiments += (
                     harness.record("imitate", description, without, whole, explains=returns),
                 )
-            root.status = "proven" if returns else root.status
+            if returns:
+                root.status, root.decisive = "proven", root.decisive or root.cause == "video"
     return None if unshown and whole and whole.level != "noise" else whole
 
 
@@ -97,7 +98,7 @@ async def _imitating_all_but(
         await harness.prepare(job),
         harness.with_inputs_of(job, result, "prompt" in taken, "pixels" in taken),
     )
-    if not (taken and result.seen("prompt_token_ids")):
+    if harness.case.has_videos or not (taken and result.seen("prompt_token_ids")):
         return given
     text, images = (result, own) if "prompt" in taken else (own, result)
     return replace(given, prompt_token_ids=_with_image_spans(text, images, own.image_token_ids))

@@ -20,6 +20,8 @@ _ENGINE_ADVICE: dict[Cause, str] = {
     "tokenizer": "Load the same tokenizer files in both.",
     "image_size": "Give the server's image processor {value}.",
     "image_pixels": "Load the image as the reference does.",
+    "video": "Give both the same number and size of frames, or pick the frames yourself and send a video of "
+    "only those.",
     "stale_cache": "Turn off the server's prefix and image caches, or key them by the image's bytes.",
     "model": "Check the model's revision, dtype, quantisation and adapters.",
     "sampling": "Remove the temperature that the server or its wrapper forces.",
@@ -139,6 +141,9 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
             options = settings(reference_options(case)) or "the reference's size options"
             before = "If it has those already, remove any resize, crop or padding that comes before it."
             return engine(options), before, _native_size(symptom)
+        case "other_frames" | "video_tokens":
+            own = "On a transformers backend, processor = {do_sample_frames = true, fps = 2} sets its rate."
+            return engine(), own
         case "not_numbers":
             return "Use bfloat16 or float32.", engine()
         case "sampled":

@@ -218,6 +218,25 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     ),
     "image_shape": "gave the model the image in another shape than {other} did",
     "size_step": lambda d: step(d.name) if d.name else "resized the image to another size than {other} did",
+    "other_frames": lambda d: (
+        f"gave the model {d.candidate:,} frames of the video, and {{other}} {d.reference:,}"
+        if d.candidate != d.reference
+        else f"picked {d.candidate:,} frames of the video, as {{other}} did, but not the same ones"
+    ),
+    "frame_size": lambda d: (
+        f"gave the model the video at {d.candidate[0]}×{d.candidate[1]} pixels, and {{other}} at "
+        f"{d.reference[0]}×{d.reference[1]}"
+    ),
+    "video_tokens": lambda d: (
+        f"counted {d.candidate:,} prompt tokens and {{other}} {d.reference:,}: the video's frames may differ"
+        if d.name
+        else f"gave the model the video as {d.candidate:,} tokens, and {{other}} as {d.reference:,}: the "
+        "number or the size of its frames differs"
+    ),
+    "hidden_video": lambda d: (
+        "agrees with {other} on text alone. The cause is in how it picks, decodes, resizes or times the "
+        f"video's frames, {'in the images, ' * bool(d.name)}or in its vision model; which is unknown"
+    ),
     "stale_cache": lambda d: (
         "gives look-alike images one answer, so this one may be about an earlier image"
         if d.name == "unproven"
@@ -337,6 +356,11 @@ def evidence(d: Difference, candidate: str, reference: str) -> str:
         case "moved_text":
             sent = f"was sent after {expected[0]} of the {expected[1]} images"
             return f"{_quoted(d.name)} {sent}, and comes after {actual} in the prompt."
+        case "frame_indices":
+            lists = ((reference, expected), (candidate, actual))
+            return " ".join(
+                f"{who}: {', '.join(map(str, of[:12]))}{', …' if of[12:] else '.'}" for who, of in lists
+            )
         case "pixel_distance":
             return f"{actual[1]:.1%} of the pixels differ, by {actual[0]:.2f} of 255 on average."
         case "tile_shapes":

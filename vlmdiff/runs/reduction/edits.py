@@ -18,8 +18,10 @@ def starting_point(run: Run, column: str) -> Request:
     def bare(message: Message) -> Message:
         if isinstance(message.content, str):
             return message
-        parts = (p if isinstance(p, TextPart) else p.replace(name="", original=None) for p in message.content)
-        return message.replace(content=tuple(parts))
+        parts = (p if isinstance(p, TextPart) else p.replace(name="") for p in message.content)
+        return message.replace(
+            content=tuple(p.replace(original=None) if p.type == "image" else p for p in parts)
+        )
 
     messages = map(bare, run.request.conversation.for_column(column).messages)
     return run.request.replace(
@@ -38,7 +40,7 @@ def exchanges(request: Request) -> list[Exchange]:
     """A user message with the answers to it, or a system message. Dropping one keeps the roles in turn."""
     found: list[Exchange] = []
     for message in request.conversation.messages:
-        if message.role == "assistant" and found and found[-1][0].role == "user":
+        if message.role in ("assistant", "tool") and found and found[-1][0].role == "user":
             found[-1] += (message,)
         else:
             found.append((message,))
@@ -76,9 +78,15 @@ def with_decoding(request: Request, **settings: object) -> Request:
     return request.replace(decoding=request.decoding.replace(**settings))
 
 
+def without_reasoning_and_names(request: Request) -> Request:
+    messages = (message.replace(name=None, reasoning=None) for message in request.conversation.messages)
+    return request.replace(conversation=Conversation(messages=tuple(messages)))
+
+
 def holds_text(fix: Overrides) -> bool:
     decoding = fix.decoding
-    return bool(fix.system or fix.chat_template or decoding.get("stop") or decoding.get("json_schema"))
+    texts = ("stop", "json_schema", "tools", "chat_template_kwargs")
+    return bool(fix.system or fix.chat_template or any(map(decoding.get, texts)))
 
 
 def without_text_in_fixes(request: Request) -> Request:

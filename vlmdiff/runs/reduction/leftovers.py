@@ -25,8 +25,11 @@ def leftovers(original: Run, reduced: Run, blobs: Blobs) -> tuple[Leftover, ...]
     texts = (part.text for _, _, part in edits.places(request) if isinstance(part, TextPart))
     held: dict[Leftover, object] = {
         "images": images & own,
+        "videos": any(request.conversation.videos()),
         "colour_profiles": any(stand_ins.has_profile(blobs[name]) for name in images - own),
-        "text": not all(map(stand_ins.is_neutral, texts)),
+        "text": not all(map(stand_ins.is_neutral, texts))
+        or any(m.beside_content for m in request.conversation.messages),
+        "request_fields": request.decoding.extras.keys() - {"n"},
         "stop_strings": request.decoding.stop,
         "json_schema": request.decoding.json_schema is not None,
         "fixes": any(edits.holds_text(fix) for column in request.columns for fix in column.fixes),

@@ -6,6 +6,8 @@ _LEFTOVERS: dict[Leftover, str] = {
     "images": "at least one of your images",
     "colour_profiles": "the colour profile of one of your images",
     "text": "some of your text",
+    "videos": "at least one of your videos",
+    "request_fields": "your tools, template variables, processor options or logit_bias",
     "stop_strings": "your stop strings",
     "json_schema": "your JSON schema",
     "fixes": "the text of a fix that you applied",

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from vlmdiff.inputs.conversation import Part, Role, TextPart
+from vlmdiff.inputs.decoding import EXTRAS, defaults
 from vlmdiff.inputs.images import ImagePart
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.runs.reduction import edits, stand_ins
@@ -84,6 +85,9 @@ class Shrinker:
         await self._minimise([place for place, _, _ in edits.places(request)], only)
 
     async def _drop_settings(self) -> None:
+        for names in (("tools", "tool_choice"), *((name,) for name in EXTRAS[1:])):
+            await self._attempt(edits.with_decoding(self.best, **defaults(*names)))
+        await self._attempt(edits.without_reasoning_and_names(self.best))
         await self._attempt(edits.with_decoding(self.best, stop=()))
         await self._minimise(self.best.decoding.stop, self._with_stops)
         if self.best.decoding.json_schema is not None:

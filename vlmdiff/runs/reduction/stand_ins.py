@@ -8,7 +8,13 @@ from vlmdiff.inputs.images import ImagePart, encode, open_image, read_image
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.transforms.generated import stand_in
 
-_SHORT: dict[Role, str] = {"system": "Be brief.", "user": "Describe the image.", "assistant": "I see."}
+_SHORT: dict[Role, str] = {
+    "system": "Be brief.",
+    "user": "Describe the image.",
+    "assistant": "I see.",
+    "developer": "Be brief.",
+    "tool": "Done.",
+}
 _WITH_NO_IMAGE = "Describe a square."
 SHORT_TEXTS = (*_SHORT.values(), _WITH_NO_IMAGE)
 _FILLER = "lorem ipsum dolor sit amet consectetur adipiscing elit sed do eiusmod tempor "

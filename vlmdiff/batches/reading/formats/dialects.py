@@ -7,10 +7,11 @@ from typing import Any
 from vlmdiff.batches.cases import ReadingOptions
 from vlmdiff.batches.reading.formats.columns import Columns
 from vlmdiff.errors import InputError
+from vlmdiff.inputs.openai_format import load_json
 
 Record = dict[str, Any]
 
-MARKER = "<image>"
+MARKER, VIDEO_MARKER = "<image>", "<video>"
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
 _BASE64_IMAGE = re.compile(r"(/9j/|iVBOR|UklGR|R0lGO)[A-Za-z0-9+/=\s]{40,}")
 _AT_AN_END = re.compile(rf"^\s*{MARKER}|{MARKER}\s*$")
@@ -24,8 +25,10 @@ def to_body(record: object, options: ReadingOptions) -> tuple[Record, str | None
         raise InputError("It is not a JSON object.")
     if isinstance(record.get("body"), dict):  # a line of OpenAI's Batch API
         record = record["body"] | {"expected": record.get("expected", record["body"].get("expected"))}
-    if media := next((key for key in ("video", "videos", "audio", "audios") if record.get(key)), None):
-        raise InputError(f'It has "{media}". Only text and images can be compared.')
+    if media := next((key for key in ("audio", "audios") if record.get(key)), None):
+        raise InputError(f'It has "{media}". Only text, images and videos can be compared.')
+    videos = record.get("videos") or record.get("video") or []
+    record = {key: value for key, value in record.items() if key not in ("video", "videos")}
     if record.get("messages") is None and record.get("conversations") is None:
         record = _from_flat(record, options)
     elif not _images(record):
@@ -36,6 +39,9 @@ def to_body(record: object, options: ReadingOptions) -> tuple[Record, str | None
         messages.insert(0, {"role": "system", "content": system})
     answer = messages.pop()["content"] if messages and messages[-1]["role"] == "assistant" else None
     _place_images(messages, _images(record), markers_promised="conversations" in record)
+    _place_videos(messages, list(videos) if isinstance(videos, list) else [videos])
+    if isinstance(record.get("tools"), str):  # ms-swift and LLaMA-Factory write it as JSON text
+        record["tools"] = _tools(record["tools"])
     rest = {key: value for key, value in record.items() if key not in _CONSUMED | _METADATA}
     expected = answer if record.get("expected") is None else record["expected"]
     return rest | {"messages": messages}, _as_text(expected)
@@ -114,9 +120,52 @@ def _place_images(messages: list[Record], images: list[Any], markers_promised: b
         parts[i] = _image_part(_source(parts[i]) or images.pop(0))
     first = next((message for message in messages if message["role"] == "user"), None)
     if images and first:
-        own = first["content"]
-        rest = own if isinstance(own, list) else [{"type": "text", "text": own}]
-        first["content"] = [*map(_image_part, images), *rest]
+        first["content"] = [*map(_image_part, images), *_as_list(first["content"])]
+
+
+def _place_videos(messages: list[Record], videos: list[Any]) -> None:
+    """As for images, with the marker <video>."""
+
+    def placed(part: Any) -> list[Any]:
+        match part:
+            case {"type": "video"} if (url := part.get("video") or _source(part)) or videos:
+                return [_video_part(url or videos.pop(0))]
+            case {"type": "text", "text": str(text)} if videos and VIDEO_MARKER in text:
+                before, _, after = text.partition(VIDEO_MARKER)
+                video = _video_part(videos.pop(0))
+                rest = placed({"type": "text", "text": after}) if after else []
+                return [{"type": "text", "text": before}] * bool(before) + [video, *rest]
+        return [part]
+
+    given = len(videos)
+    for message in messages:
+        content = message["content"]
+        if isinstance(content, list) or (videos and isinstance(content, str) and VIDEO_MARKER in content):
+            message["content"] = [one for part in _as_list(content) for one in placed(part)]
+    if 0 < len(videos) < given:
+        raise InputError(f"It has {given - len(videos)} {VIDEO_MARKER} marker(s) and {given} video(s).")
+    if videos and (first := next((message for message in messages if message["role"] == "user"), None)):
+        first["content"] = [*map(_video_part, videos), *_as_list(first["content"])]
+
+
+def _as_list(content: Any) -> list[Any]:
+    return content if isinstance(content, list) else [{"type": "text", "text": content}]
+
+
+def _video_part(video: object) -> Record:
+    if not isinstance(video, str):
+        raise InputError("A video must be given as one file's path, or as a data URL.")
+    return {"type": "video_url", "video_url": {"url": video}}
+
+
+def _tools(text: str) -> object:
+    tools = load_json(text, '"tools"') if text.strip() else None
+    if not isinstance(tools, list):
+        return tools
+    bare = (isinstance(tool, dict) and "function" not in tool for tool in tools)
+    return [
+        {"type": "function", "function": t} if is_bare else t for t, is_bare in zip(tools, bare, strict=True)
+    ]
 
 
 def _split(text: str) -> list[Record]:

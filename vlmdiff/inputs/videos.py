@@ -1,0 +1,106 @@
+"""Checking an uploaded video without changing its bytes, and looking at its frames."""
+
+import io
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from PIL import Image
+from pydantic import StringConstraints
+
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.images import Sha256, digest
+from vlmdiff.inputs.limits import Limits
+from vlmdiff.values import Value
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
+_MIMES = {"mov": "video/mp4", "matroska": "video/webm", "avi": "video/avi"}
+"""By FFmpeg's name for the container. It reads playlists too, which name other files and addresses."""
+
+
+class VideoPart(Value):
+    """A video in a message. Its bytes are stored separately, under `sha256`."""
+
+    type: Literal["video"] = "video"
+    sha256: Sha256
+    mime: Annotated[str, StringConstraints(pattern=r"^video/[a-z0-9]+$")]
+    name: str = ""
+    width: int
+    height: int
+    frames: int
+    fps: float
+
+
+def _open(data: bytes) -> "InputContainer":
+    import av  # slow to import, and rarely needed
+
+    return av.open(io.BytesIO(data), "r", container_options={"format_whitelist": ",".join(_MIMES)})
+
+
+def video_mime(data: bytes) -> str | None:
+    """None if it is no video."""
+    try:
+        with _open(data) as container:
+            return _MIMES[container.format.name.partition(",")[0]] if container.streams.video else None
+    except Exception:  # each demuxer has exception types of its own
+        return None
+
+
+def read_video(data: bytes, name: str, limits: Limits) -> VideoPart:
+    label = name or "The video"
+    if not data:
+        raise InputError(f"{label} is an empty file.")
+    limits.enforce("image_megabytes", len(data) / 1e6, label, "MB")
+    if (mime := video_mime(data)) is None:
+        raise InputError(f"{label} is not a video, or it is cut short. Use MP4, MOV, WebM, MKV or AVI.")
+    try:
+        with _open(data) as container:
+            stream = container.streams.video[0]
+            packets = [packet.is_discard for packet in container.demux(stream) if packet.size]
+            frames, fps = packets.count(False), float(stream.average_rate or stream.guessed_rate or 0)
+            area = stream.width * stream.height / 1e6
+            if mime == _MIMES["mov"] and len(packets) < stream.frames:
+                raise ValueError(f"it has {len(packets):,} of its {stream.frames:,} frames")
+        limits.enforce("image_megapixels", area, f"A frame of {label}", "megapixels")
+        limits.enforce("video_megapixels", area * frames, label, f"megapixels in its {frames:,} frames")
+        width, height = next(decoded_frames(data, {0})).size
+    except InputError:
+        raise
+    except Exception as error:
+        why = str(error) or "it has no frame"
+        raise InputError(f"{label} is truncated or damaged ({why}). Save or download it again.") from None
+    size = {"width": width, "height": height}
+    return VideoPart(sha256=digest(data), mime=mime, name=name, frames=frames, fps=fps, **size)
+
+
+def decoded_frames(data: bytes, indices: Collection[int], side: int | None = None) -> Iterator[Image.Image]:
+    """In the video's order, upright, and at most `side` pixels long."""
+    last = max(indices)
+    with _open(data) as container:
+        for index, frame in enumerate(container.decode(video=0)):
+            if index in indices:
+                scale = min(1, side / max(frame.width, frame.height)) if side else 1
+                width, height = (max(2, round(length * scale)) for length in (frame.width, frame.height))
+                levels = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
+                yield Image.fromarray(levels).rotate(frame.rotation, expand=True)
+            if index >= last:
+                return
+
+
+def contact_sheet(data: bytes, side: int) -> Image.Image:
+    """Up to nine frames, evenly spaced, in rows of three."""
+    with _open(data) as container:
+        count = sum(bool(packet.size) and not packet.is_discard for packet in container.demux(video=0))
+    frames = list(decoded_frames(data, set(evenly_spaced(count, 9)), max(side // 3, 2)))
+    width, height = frames[0].size
+    sheet = Image.new("RGB", (width * min(len(frames), 3), height * -(-len(frames) // 3)))
+    for at, frame in enumerate(frames):
+        sheet.paste(frame, (at % 3 * width, at // 3 * height))
+    return sheet
+
+
+def evenly_spaced(total: int, count: int) -> tuple[int, ...]:
+    """From the first frame to the last, as vLLM and most other servers pick them."""
+    count = min(total, count)
+    return tuple(at * (total - 1) // max(count - 1, 1) for at in range(count))
