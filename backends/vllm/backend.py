@@ -175,6 +175,15 @@ class VllmBackend(ChatBackend):
         added = [token for token in stops if token not in job.decoding.stop_token_ids]
         return observed(settings=settings, notes=(f"The server adds the stop tokens {added}.",) * bool(added))
 
+    async def _explained(self, error: Exception) -> Exception:
+        explained = await super()._explained(error)
+        if "At most 0 video" not in str(explained) or self.config.url:
+            return explained
+        return EngineError(
+            "vlmdiff launches vLLM with no memory set aside for videos. To send one, start with "
+            "--set backends.NAME.options.limit_mm_per_prompt.video=1, or set that in the config."
+        )
+
     async def _frames(self, job: Job, rendered: Json) -> Evidence:
         if not any(job.conversation.videos()) or (facts := await self.facts()) is None:
             return observed()

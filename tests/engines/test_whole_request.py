@@ -66,6 +66,15 @@ async def test_with_tools_vllm_agrees_and_the_call_is_shown(runner):
     assert "top right" in run.answer(parsed).calls[0]
 
 
+async def test_the_text_that_vllms_parser_drops_after_a_call_is_a_finding(runner):
+    image = saved(picture(shape="triangle", place="bottom left"))
+    off = {"enable_thinking": False}
+    run = await compare(runner, image, QUESTION, tools=TOOLS, chat_template_kwargs=off, depth="full")
+    (finding,) = run.findings
+    assert (run.verdict, finding.cause, finding.status) == ("mismatch", "detokenization", "proven")
+    assert finding.evidence == ("Among them: left",)
+
+
 async def test_a_tools_result_and_a_developer_message_reach_both(runner):
     call = {"id": "1", "type": "function", "function": {"name": "mark", "arguments": '{"place": "top"}'}}
     messages = [

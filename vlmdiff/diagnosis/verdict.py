@@ -42,6 +42,11 @@ def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, 
         remarks.append(without)
         if verdict in ("identical", "noise"):
             verdict, reason = "inconclusive", "No fault was found, but the two did not get the same request."
+    if verdict in ("identical", "noise") and any(s.difference.kind.startswith("parser_") for s in symptoms):
+        verdict, reason = (
+            "inconclusive",
+            "No fault was found in its tokens, but its parser may have changed the text.",
+        )
     if parser.all_reasoning(case):
         remarks.append("Its parser took all of it for reasoning, so a client gets an empty answer.")
     if case.replay and case.result.logprobs and not case.replay.by_logprobs:

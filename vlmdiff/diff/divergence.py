@@ -24,6 +24,9 @@ def describe_divergence(run: Run) -> str:
         return "There is no second answer to compare with." if answered else "No engine finished an answer."
     reference = next((result for result in answered if result.backend == run.reference), answered[0])
     parts = [line for result in answered if (line := _where(reference, result))]
+    parsers = (f.backend for f in run.findings for one in f.differences if one.kind.startswith("parser_"))
+    if not parts and (name := next(parsers, None)):
+        return f"The same text was generated, and the parser of {name} changed it."
     if parts:
         return " ".join(parts)
     return (

@@ -135,6 +135,7 @@ def _observed(
     if not (one_history and same_model(reference, result)):
         return {"text": text}
     ids, pixels = _same_ids(reference, result), _same_pixels(reference, result, findings)
+    ids = None if ids_follow_the_frames(conversation, reference, result) else ids
     pixels = pixels and not any(conversation.videos())  # a video's are never shown
     # Engines spell an image's placeholder differently, so unequal prompt texts are left to the findings.
     prompt = _both_saw("prompt", reference, result) and reference.prompt == result.prompt
@@ -155,7 +156,7 @@ def _both_saw(piece: str, *results: Result) -> bool:
 
 def _same_ids(reference: Result, result: Result) -> bool | None:
     """The number of tokens that an image takes belongs to the resize."""
-    if not _both_saw("prompt_token_ids", reference, result) or ids_follow_the_frames(reference, result):
+    if not _both_saw("prompt_token_ids", reference, result):
         return None
     expected, actual = ([None if s.image else s.id for s in prompt_spans(one)] for one in (reference, result))
     return expected == actual or reference.prompt_token_ids == result.prompt_token_ids

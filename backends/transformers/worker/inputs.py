@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import processing_utils
 from transformers.image_utils import load_image
 
+from ...workers.frames import VIDEO_GRID, VIDEO_PIXELS
 from ...workers.layouts import COMPANIONS
 from ...workers.pixels import decode_pixels, encode_pixels, open_tiles, write_pixels
 from ...workers.server import Json, Refused, content_parts
@@ -25,8 +26,9 @@ _TRANSPLANTED = {
     "pixel_attention_mask",
     *_TOKEN_TYPES,
     *COMPANIONS,
+    *(VIDEO_PIXELS, VIDEO_GRID, "second_per_grid_ts"),
 }
-"""The tensors that follow another engine's IDs and pixels."""
+"""The tensors that follow another engine's IDs, pixels and frames."""
 
 
 @dataclass
@@ -172,6 +174,8 @@ class InputMaker:
         }
 
     def pixel_evidence(self, inputs: Inputs) -> Json:
+        if inputs.frames and VIDEO_PIXELS not in inputs.tensors:
+            return {"withheld": {"pixels": "This processor puts a video's frames in the images' tensor."}}
         tensors = [one for one in tree_leaves(inputs.tensors.get("pixel_values")) if torch.is_tensor(one)]
         evidence = pixel_evidence(tensors, companions_in(inputs.tensors), self.image_config)
         if pixels := evidence.get("pixels"):

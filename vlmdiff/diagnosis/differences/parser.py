@@ -10,7 +10,7 @@ from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.evidence import sampler
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.inputs.conversation import ToolCall
-from vlmdiff.schema.answers import ANSWERS
+from vlmdiff.schema.answers import ANSWERS, taken_apart
 from vlmdiff.schema.run import Result
 
 _MARKUP = re.compile(
@@ -44,9 +44,10 @@ def observe(case: Case) -> Iterator[Symptom]:
         joined = "".join(parts.lower().split())
         lost = [word for word in lost if word not in joined]
     if lost:
-        # A call that the length limit cuts short cannot be parsed by anyone.
-        excused = len(lost) <= _RESPELLED * bool(returned.tool_calls) or _cut_in_a_call(case, returned)
-        yield _symptom("parser_lost_text", lost, sure=not excused)
+        raw = taken_apart(case.result)
+        beside_calls = raw.calls and _words(f"{raw.reasoning} {raw.text}").keys() & set(lost)
+        respelled = len(lost) <= _RESPELLED * bool(returned.tool_calls) and not beside_calls
+        yield _symptom("parser_lost_text", lost, sure=not (respelled or _cut_in_a_call(case, returned)))
     elif added := _own(_words(_MARKUP.sub(" ", parts)) - _words(spelled)):
         yield _symptom("parser_added_text", added, sure=not _cut(case))
 
@@ -56,7 +57,7 @@ def all_reasoning(case: Case) -> bool:
     returned = case.candidate.returned
     if returned is None or returned.text.strip() or returned.tool_calls or returned.finish_reason != "stop":
         return False
-    return bool(returned.reasoning.strip()) and ANSWERS not in returned.whole_text
+    return not _cut(case) and bool(returned.reasoning.strip()) and ANSWERS not in returned.whole_text
 
 
 def _cut(case: Case) -> bool:
@@ -65,6 +66,7 @@ def _cut(case: Case) -> bool:
 
 
 def _cut_in_a_call(case: Case, returned: Result) -> bool:
+    """No parser can read half a call."""
     return bool(case.candidate.decoding.tools) and (returned.finish_reason == "length" or _cut(case))
 
 

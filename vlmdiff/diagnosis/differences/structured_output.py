@@ -50,7 +50,8 @@ def _went_wrong(case: Case) -> Difference | None:
     if not case.candidate.pasted and not (_starts_as_json if cut_short else _is_json)(answer):
         return difference("invalid_json")
     if case.reference and (at := _grammars_diverge(case, case.reference.result)) is not None:
-        return difference("other_grammar", place=output_token(at))
+        reasons = case.candidate.returned and case.candidate.returned.reasoning
+        return difference("other_grammar", "after_reasoning" if reasons else "", output_token(at))
     return None
 
 

@@ -167,7 +167,9 @@ def compare(case: Case) -> PromptDiff:
         return PromptDiff(None, None)
     reference, candidate = case.reference.result, case.result
     specials, ids, text = special_texts(reference, candidate), None, None
-    if case.both_saw("prompt_token_ids") and not ids_follow_the_frames(reference, candidate):
+    if case.both_saw("prompt_token_ids") and not ids_follow_the_frames(
+        case.candidate.conversation, reference, candidate
+    ):
         left, right = prompt_spans(reference), prompt_spans(candidate)
         found = changes([span.key for span in left], [span.key for span in right])
         ids = [_id_change(case, left, right, change, specials) for change in found]

@@ -180,7 +180,7 @@ class Harness:
         if pixels and result.frames and all(frames.indices for frames in result.frames):
             job = replace(job, frames=tuple(frames.indices or () for frames in result.frames))
         # The processor makes a video's fillers itself, from the frames that it is given.
-        fits = not any(job.conversation.videos()) or not ids_follow_the_frames(self.reference.result, result)
+        fits = not ids_follow_the_frames(job.conversation, self.reference.result, result)
         if ids and fits and result.seen("prompt_token_ids") and result.prompt_token_ids:
             fillers = set(result.image_token_ids) if filler else set()
             if filler and fillers.isdisjoint(result.prompt_token_ids):

@@ -24,7 +24,7 @@ async def examine(harness: Harness, symptoms: list[Symptom], left: Replay) -> No
         symptoms[:] = [*(symptom for symptom in symptoms if not symptom.provisional), found]
         return
     unproven = any(s.part and s.decisive and s.status != "proven" for s in symptoms)
-    if unproven or any(s.provisional for s in symptoms) or not (case.can_ask and left.level == "fault"):
+    if unproven or not (case.can_ask and left.level == "fault"):
         return
     trials = Trials(harness, left)
     harness.begin("Asking again, with text alone")
@@ -32,7 +32,13 @@ async def examine(harness: Harness, symptoms: list[Symptom], left: Replay) -> No
     outcome = "stays" if alone.faulty else "is at the floor" if alone.clean else "is near the floor"
     description = f"Asked again, with text alone: drift {outcome}."
     index = harness.record("control", description, left, alone.replay, explains=alone.clean)
-    if alone.clean:
+    counted = next((s for s in symptoms if s.provisional and not s.decisive), None)
+    if counted:
+        counted.experiments += (index,)
+        if alone.excess and not alone.clean:  # the count is off without the video too
+            counts = counted.difference.reference, counted.difference.candidate
+            counted.difference = difference("prompt_length", "counted", None, *counts)
+    elif alone.clean and not any(s.provisional for s in symptoms):
         found_here = difference("hidden_video", "with_images" * case.has_images)
         symptoms.append(Symptom(found_here, status="suspected", decisive=False, experiments=(index,)))
 

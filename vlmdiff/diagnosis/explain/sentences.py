@@ -291,7 +291,11 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
         f"ended in {d.candidate:,} characters of whitespace, which its JSON grammar allows without end"
     ),
     "invalid_json": "did not keep to the JSON constraint",
-    "other_grammar": lambda d: f"has a JSON grammar that differs from {{other}}'s at token {_position(d)}",
+    "other_grammar": lambda d: (
+        "applies the JSON constraint only after its reasoning, and {other} from the first token"
+        if d.name
+        else f"has a JSON grammar that differs from {{other}}'s at token {_position(d)}"
+    ),
     "forced_json": lambda d: (
         "forced its answer into JSON, which the request did not ask for"
         + ", and then gave only whitespace up to its length limit" * bool(d.candidate)
