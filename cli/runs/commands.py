@@ -18,7 +18,9 @@ Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each prompt
 @commands.command()
 @with_decoding_flags
 def run(
-    image: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Repeat it for several.")] = None,
+    image: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="An image or a video. Repeat it for several.")
+    ] = None,
     prompt: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
     system: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A system message; may be empty.")

@@ -16,7 +16,8 @@ from vlmdiff.config.file import Config, load_config
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.inputs.decoding import Decoding
-from vlmdiff.inputs.images import Blobs, read_image
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.inputs.media import read_media
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import ParsedBody, parse_body
 from vlmdiff.inputs.pasted import load_request
@@ -42,7 +43,7 @@ def read_input(
     elif prompt is None:
         raise InputError("Give --prompt TEXT, with --image FILE for each image, or --request FILE.")
     else:
-        read = [read_image(_read(path), path.name, limits) for path in images]
+        read = [read_media(_read(path), path.name, limits) for path in images]
         question = (*(part for part, _ in read), TextPart.parse({"text": prompt}, "--prompt"))
         messages = [Message(role="user", content=question)]
         if system is not None:

@@ -19,7 +19,7 @@ def test_every_setting_is_declared_and_any_caveat_explained(name):
 @pytest.mark.parametrize("name", [name for name in ADAPTERS if name != "transformers"])
 def test_every_cause_has_a_fix_in_the_engines_own_terms(name):
     fixes = ADAPTERS[name].capabilities.fixes
-    assert fixes.keys() == set(get_args(Cause))
+    assert {*fixes, "video"} == set(get_args(Cause))  # not every engine takes a video
     assert "[7]" in fixes["stop_tokens"].format(value=[7])
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.batches import jsonl, uploaded
 from tests.support.case_files import EMBEDDED, OPENAI, read, user
+from tests.support.clips import clip
 
 TURNS = [{"from": "human", "value": "<image>\nWhat?"}, {"from": "gpt", "value": "Red."}]
 
@@ -60,6 +61,25 @@ def test_a_case_keeps_its_own_settings_unless_the_batch_overrides_them():
     assert (overridden.case.decoding.temperature, overridden.case.decoding.top_p) == (0, 0.5)
 
 
+@pytest.mark.parametrize(
+    ("record", "kinds"),
+    [
+        ({"messages": [user("A<video>B")], "videos": ["a.mp4"]}, ["text", "video", "text"]),
+        ({"messages": [user([{"type": "video", "video": "a.mp4"}])]}, ["video"]),
+        (
+            {"conversations": [{"from": "human", "value": "<video>\nWhat?"}], "video": "a.mp4"},
+            ["video", "text"],
+        ),
+        ({"prompt": "What?", "video": "a.mp4"}, ["video", "text"]),
+    ],
+)
+def test_a_video_takes_its_markers_place_and_tools_may_be_json_text(record, kinds):
+    tools = {"tools": json.dumps([{"name": "mark"}])}
+    (entry,) = uploaded({"c.jsonl": jsonl([record | tools]), "a.mp4": clip()}).entries
+    assert [part.type for part in entry.case.conversation.messages[0].parts] == kinds
+    assert entry.case.decoding.tools == ({"type": "function", "function": {"name": "mark"}},)
+
+
 def test_bad_lines_are_named_and_the_rest_go_on():
     lines = [
         b'{"prompt": "cut',
@@ -69,7 +89,7 @@ def test_bad_lines_are_named_and_the_rest_go_on():
         '{"prompt": "两个<image><image>", "image": "img/red.png"}'.encode(),
         b'{"prompt": "x", "image": "img/none.png"}',
         b'{"prompt": "x", "image": "https://example.com/a.png"}',
-        b'{"prompt": "x", "videos": ["a.mp4"]}',
+        b'{"prompt": "x", "audios": ["a.wav"]}',
         b'{"prompt": "x", "temperature": 9}',
         b'{"prompt": "x", "image": "img\\images.png"}',
         b'{"prompt": "two"}',
@@ -82,7 +102,7 @@ def test_bad_lines_are_named_and_the_rest_go_on():
         "2 <image>",
         "none.png",
         "URL",
-        "videos",
+        "audios",
         "temperature",
         "backslash",
     ]
