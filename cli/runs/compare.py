@@ -17,8 +17,8 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.images import Blobs
-from vlmdiff.inputs.media import read_media
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.media import read_media
 from vlmdiff.inputs.openai_format import ParsedBody, parse_body
 from vlmdiff.inputs.pasted import load_request
 from vlmdiff.runs.runner import Runner
