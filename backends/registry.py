@@ -13,8 +13,16 @@ from vlmdiff.runtime.backend import Backend
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.transforms.overrides import Overrides
 
-_FOLDERS = ("transformers", "vllm", "lmdeploy", "openai", "script")
-ENGINES: dict[str, EngineSpec] = {name: import_module(f"backends.{name}.spec").SPEC for name in _FOLDERS}
+_FOLDERS = {
+    **{name: name for name in ("transformers", "vllm", "lmdeploy", "openai", "script", "sglang", "ollama")},
+    "llama.cpp": "llama_cpp",
+    "ms-swift": "ms_swift",
+    "transformers-serve": "transformers_serve",
+}
+"""By the name that a config's `engine` has."""
+ENGINES: dict[str, EngineSpec] = {
+    name: import_module(f"backends.{folder}.spec").SPEC for name, folder in _FOLDERS.items()
+} | {"openai-plain": import_module("backends.openai.spec").PLAIN_SPEC}
 
 
 def build_pool(config: Config, engines: Mapping[str, Callable[..., Backend]] = ENGINES) -> BackendPool:

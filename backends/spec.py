@@ -70,3 +70,8 @@ class EngineSpec:
         backend_class = pkgutil.resolve_name((config.url and self.attached_backend) or self.backend)
         backend: Backend = backend_class(name, config, vocabularies)
         return backend
+
+
+def server_spec(title: str, backend: str) -> EngineSpec:
+    """For a server that vlmdiff attaches to and cannot launch."""
+    return EngineSpec(title, backend, Keys(SERVER_KEYS, set(), needed="url"))

@@ -37,7 +37,7 @@ class AnswerReader:
         self.cut_short = False
         """Set to end the answer here, before the server does."""
         self.seen: set[str] = set()
-        """The pieces of evidence that the server gave."""
+        """The pieces of evidence that the server gave, or whose absence has been explained."""
         self.steps: list[Step] = []
         self.ids_from: Provenance = "engine"
         self.overran = False

@@ -71,8 +71,9 @@ class ChatBackend(HttpBackend):
         """`info`, with what else the server tells about itself."""
         return info
 
-    async def complete_tokens(self, job: Job, exchange: Exchange, reader: AnswerReader) -> None:
+    async def complete_tokens(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
         """Give the reader the tokens that the stream left out, where a second request can get them."""
+        return []
 
     async def further_evidence(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
         """Evidence that needs a second request. It is fetched after the answer, to keep the timings true."""
@@ -112,6 +113,9 @@ class ChatBackend(HttpBackend):
             self._probed = time.monotonic()
             with suppress(EngineError):  # the request itself will say what is wrong
                 await self.probe()
+        await self.load_vocabulary()
+
+    async def load_vocabulary(self) -> None:
         self.vocabulary = await self._vocabularies.get(self.info.model, self.info.revision)
 
     async def get(self, url: str) -> Any:
@@ -128,6 +132,13 @@ class ChatBackend(HttpBackend):
         with suppress(ValueError, RecursionError):
             return response.json() if response.is_success else None
         return None
+
+    async def about(self, route: str) -> dict[str, Any]:
+        """What one of the server's own routes says. It is empty if a proxy hides or guards the route."""
+        with suppress(EngineError):
+            if isinstance(found := await self.get(self.root + route), dict):
+                return found
+        return {}
 
     async def probe(self) -> str | None:
         return await self.meet(await self.models())
@@ -190,11 +201,13 @@ class ChatBackend(HttpBackend):
                 yield self._as_sent(job, exchange)
             raise await self._explained(failure) from None
         self._fallbacks.remember(asked, exchange.fallbacks)
-        await self.complete_tokens(job, exchange, reader)
+        for update in await self.complete_tokens(job, exchange, reader):
+            yield update
         reader.answers_sent = exchange.fields.get("n", 1)
         for update in reader.end():
             yield update
         for update in await self.further_evidence(job, exchange, reader):
+            reader.seen |= {*update.fields["provenance"], *update.fields.get("withheld", ())}
             yield update
         withheld = self.withheld | reports.refused_evidence(exchange.fallbacks, self.withheld)
         missing = (name for name in EVIDENCE if name not in reader.seen and name in withheld)

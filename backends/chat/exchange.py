@@ -154,6 +154,10 @@ class Exchange:
 
         return replace(self, conversation=await asyncio.to_thread(changed))
 
+    def with_body(self, body: Fields) -> "Exchange":
+        """For a route that takes something other than a chat request."""
+        return replace(self, conversation=json.dumps(body).encode(), fields={})
+
     async def reply(self, url: str, **changes: object) -> dict[str, Any]:
         """A route's JSON for the same body as the answer's."""
         async with aclosing(await self.post(url, **changes)) as response:

@@ -15,7 +15,7 @@ _UNCONFIRMED = Support(
     how="different", note="Sent, but unconfirmed: OpenAI's API lacks it, and a server may ignore it silently."
 )
 _NO_FIELD = Support(how="unsupported", note="OpenAI's API has no such field. Set it on the server.")
-_OTHER_ENGINE = 'If it is vLLM, engine = "vllm" gets more.'
+_OTHER_ENGINE = "If a proxy hides which server it is, name that in engine to get more."
 
 
 class OpenAIBackend(ChatBackend):

@@ -1,7 +1,7 @@
-from backends.spec import SERVER_KEYS, EngineSpec, Keys
+from dataclasses import replace
 
-SPEC = EngineSpec(
-    title="an OpenAI-compatible server",
-    backend="backends.openai.backend:OpenAIBackend",
-    keys=Keys(SERVER_KEYS, set(), needed="url"),
-)
+from backends.spec import server_spec
+
+PLAIN_SPEC = server_spec("an OpenAI-compatible server", "backends.openai.backend:OpenAIBackend")
+"""It uses OpenAI's API alone, whichever server is there."""
+SPEC = replace(PLAIN_SPEC, attached_backend="backends.recognition.backend:RecognisingBackend")

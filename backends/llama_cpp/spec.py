@@ -1,0 +1,3 @@
+from backends.spec import server_spec
+
+SPEC = server_spec("llama.cpp", "backends.llama_cpp.backend:LlamaCppBackend")

@@ -1,0 +1,3 @@
+from backends.spec import server_spec
+
+SPEC = server_spec("Ollama", "backends.ollama.backend:OllamaBackend")

@@ -1,0 +1,3 @@
+from backends.spec import server_spec
+
+SPEC = server_spec("SGLang", "backends.sglang.backend:SglangBackend")

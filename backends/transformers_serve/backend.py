@@ -1,0 +1,60 @@
+"""`transformers serve`. It refuses every field that OpenAI's API lacks, but for its generation_config."""
+
+import json
+
+from backends.chat.known import SEND_A_PLAIN_PNG, KnownServerBackend, different, unsupported
+from backends.chat.refusals import Fields
+from vlmdiff.inputs.decoding import SETTINGS, Support
+from vlmdiff.runtime.backend import Capabilities
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.trace import EVIDENCE
+
+_IN_GENERATION_CONFIG = ("top_k", "min_p", "repetition_penalty")
+_NO_FIELD = unsupported("transformers serve ignores or refuses this field.")
+_IN_FILES = unsupported("Only the model's own files set it.")
+_FIXES = {
+    "chat_template": "Check chat_template.jinja in the served model, and --chat-template-kwargs. The server "
+    "turns string content into a list.",
+    "image_order": "Check chat_template.jinja in the served model.",
+    "image_size": "Set {value} in the served model's processor_config.json or preprocessor_config.json.",
+    "image_pixels": f"Serve with the reference's version of transformers. {SEND_A_PLAIN_PNG}",
+    "tokenizer": "Serve the same MODEL@REVISION, with the same version of transformers.",
+    "truncation": "Raise --max-model-len.",
+    "stale_cache": "Start the server without --continuous-batching.",
+    "model": "Check MODEL@REVISION, --dtype, --quantization and --attn-implementation.",
+    "sampling": "Set do_sample to false in the served model's generation_config.json.",
+    "decoding": "Set {value} in the served model's generation_config.json.",
+    "stop_tokens": "Add {value} to eos_token_id in the served model's generation_config.json.",
+    "structured_output": "transformers serve ignores response_format. Ask for JSON in the prompt.",
+    "detokenization": "transformers serve has no {value}: it always removes special tokens.",
+}
+
+
+class TransformersServeBackend(KnownServerBackend):
+    capabilities = Capabilities(
+        title="transformers serve",
+        settings=dict.fromkeys((*SETTINGS, "tools", "chat_template_kwargs", "logit_bias"), Support())
+        | dict.fromkeys(("presence_penalty", "stop_token_ids", "skip_special_tokens", "ignore_eos"), _NO_FIELD)
+        | dict.fromkeys(("json_mode", "json_schema", "tool_choice", "n"), _NO_FIELD)
+        | dict.fromkeys(("chat_template", "processor", "mm_processor_kwargs"), _IN_FILES)
+        | {
+            "frequency_penalty": different("It is read as a repetition_penalty of 1 plus its value."),
+            "stop": different("The stop string may stay in the text."),
+        },
+        fixes=_FIXES,
+    )
+    withheld = dict.fromkeys(
+        EVIDENCE,
+        "transformers serve returns only text and counts. A transformers backend without a url shows it all.",
+    )
+    evidence_fields: Fields = {}  # noqa: RUF012
+
+    def fields(self, job: Job) -> Fields:
+        fields = super().fields(job)
+        generation = {name: fields.pop(name) for name in _IN_GENERATION_CONFIG}
+        generation["do_sample"] = job.decoding.temperature > 0  # a temperature alone does not turn it on
+        if not fields["frequency_penalty"]:  # even 0 would replace the repetition penalty
+            del fields["frequency_penalty"]
+        own = fields.get("generation_config") or {}
+        own = json.loads(own) if isinstance(own, str) else own
+        return fields | {"generation_config": json.dumps(own | generation)}
