@@ -15,7 +15,9 @@ class UnstreamedIdsBackend(KnownServerBackend):
 
     async def complete_tokens(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
         """The answer is made again only if its tokens' texts leave their IDs in doubt."""
-        in_doubt = reader.has_gaps or min(reader.ids, default=0) < 0 or token_checks.strips_spaces(reader.tokens)
+        in_doubt = (
+            reader.has_gaps or min(reader.ids, default=0) < 0 or token_checks.strips_spaces(reader.tokens)
+        )
         if not in_doubt or reader.ids_from == "engine" or reader.cut_short:
             return []
         again = second_requests.read_again(exchange, reader, self.reader(job), **self.id_fields)

@@ -34,9 +34,13 @@ def settings_used(slots: list[Any], sent: Fields, answer_count: int | None) -> E
         )
 
     if not (ours := [*filter(is_ours, slots)]):
-        raise EngineError("No slot in /slots has this request's settings: the server is busy, or changed one.")
+        raise EngineError(
+            "No slot in /slots has this request's settings: the server is busy, or changed one."
+        )
     used = max(ours, key=lambda slot: slot.get("id_task", 0))["params"]
     settings = {name: round(used[name], 6) for name in _SHOWN}
     settings["repetition_penalty"] = settings.pop("repeat_penalty")
-    added = [f"{name}={used[name]:g}" for name, off in _OFF.items() if used.get(name, off) != sent.get(name, off)]
+    added = [
+        f"{name}={used[name]:g}" for name, off in _OFF.items() if used.get(name, off) != sent.get(name, off)
+    ]
     return observed(settings=settings, notes=(f"The server's flags add {', '.join(added)}.",) * bool(added))

@@ -18,7 +18,7 @@ _FIXES = {
     "model's name can select a built-in one.",
     "image_order": "Start SGLang with the model's own Jinja file in --chat-template.",
     "image_size": "Set {value} under image in the JSON of --mm-process-config.",
-    "image_pixels": f"Try --disable-fast-image-processor. {SEND_A_PLAIN_PNG}",
+    "image_pixels": f"Try --image-processor-backend pil. {SEND_A_PLAIN_PNG}",
     "tokenizer": "Check --tokenizer-path, --tokenizer-mode and --revision.",
     "truncation": "Raise --context-length, and remove --allow-auto-truncate.",
     "stale_cache": "Start SGLang with --disable-radix-cache.",

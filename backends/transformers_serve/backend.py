@@ -34,7 +34,9 @@ class TransformersServeBackend(KnownServerBackend):
     capabilities = Capabilities(
         title="transformers serve",
         settings=dict.fromkeys((*SETTINGS, "tools", "chat_template_kwargs", "logit_bias"), Support())
-        | dict.fromkeys(("presence_penalty", "stop_token_ids", "skip_special_tokens", "ignore_eos"), _NO_FIELD)
+        | dict.fromkeys(
+            ("presence_penalty", "stop_token_ids", "skip_special_tokens", "ignore_eos"), _NO_FIELD
+        )
         | dict.fromkeys(("json_mode", "json_schema", "tool_choice", "n"), _NO_FIELD)
         | dict.fromkeys(("chat_template", "processor", "mm_processor_kwargs"), _IN_FILES)
         | {
@@ -47,7 +49,7 @@ class TransformersServeBackend(KnownServerBackend):
         EVIDENCE,
         "transformers serve returns only text and counts. A transformers backend without a url shows it all.",
     )
-    evidence_fields: Fields = {}  # noqa: RUF012
+    evidence_fields: Fields = {}
 
     def fields(self, job: Job) -> Fields:
         fields = super().fields(job)

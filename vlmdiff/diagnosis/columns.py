@@ -2,12 +2,15 @@
 
 import itertools
 from collections import Counter
+from contextlib import suppress
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
+from vlmdiff.diagnosis.evidence.image_markers import with_models_placeholders
 from vlmdiff.diff.alignment import prompt_spans, same_model
+from vlmdiff.errors import EngineError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.runtime.backend import Vocabulary
-from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.runtime.pool import BackendPool, ConfiguredBackend
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, Run
 
@@ -50,6 +53,8 @@ def _obstacle(run: Run, reference: ColumnEvidence, candidate: ColumnEvidence) ->
 async def _evidence(run: Run, result: Result, pool: BackendPool) -> ColumnEvidence:
     column = run.request.column(result.backend)
     backends = {c.name: pool.backends.get(c.backend or "") for c in run.request.columns if not c.as_pasted}
+    if await _has_another_server(backends.get(column.name), result):
+        del backends[column.name]
     titles = {
         name: configured.backend.capabilities.title for name, configured in backends.items() if configured
     }
@@ -62,7 +67,7 @@ async def _evidence(run: Run, result: Result, pool: BackendPool) -> ColumnEviden
     engine = result.engine if result.engine and result.engine.model else run.result(run.reference).engine
     vocabulary = await pool.vocabularies.get(engine.model, engine.revision) if engine else None
     spelled = None if result.seen("prompt") else _spelled(run, result, vocabulary)
-    whole = unparsed(result)
+    whole = with_models_placeholders(unparsed(result), asked.conversation, vocabulary)
     return ColumnEvidence(
         whole.replace(prompt=spelled, provenance=result.provenance | {"prompt": "engine"})
         if spelled
@@ -76,6 +81,17 @@ async def _evidence(run: Run, result: Result, pool: BackendPool) -> ColumnEviden
         spelled=bool(spelled),
         returned=result if result.parsed else None,
     )
+
+
+async def _has_another_server(configured: ConfiguredBackend | None, result: Result) -> bool:
+    """Whether the server that was recognised at the column's address is no longer the one there."""
+    recognised = result.engine and result.engine.engine
+    if not (configured and configured.config.engine == "openai" and recognised not in (None, "openai")):
+        return False
+    if configured.backend.status().state == "stopped":  # a stored run, in a process that has not asked yet
+        with suppress(EngineError):
+            await configured.backend.ready()
+    return configured.backend.status().info.engine != recognised
 
 
 def unparsed(result: Result) -> Result:

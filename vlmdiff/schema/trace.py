@@ -154,6 +154,9 @@ class Trace(Value):
         """What a client gets: the text, then any tool calls."""
         return "\n".join(filter(None, (self.text, *map(str, self.tool_calls))))
 
+    image_markers: tuple[str, ...] = when_used(())
+    """What stands for each image in `prompt`, where a server writes that and not the model's placeholder."""
+
     def source(self, piece: str) -> Provenance:
         return self.provenance.get(piece, "unavailable")
 

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar, cast
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
 from vlmdiff.diagnosis.columns import cases, unparsed
+from vlmdiff.diagnosis.evidence.image_markers import with_models_placeholders
 from vlmdiff.diagnosis.experiments.spooled_blobs import SpooledBlobs
 from vlmdiff.diagnosis.replay import drift, retokenize
 from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
@@ -129,7 +130,8 @@ class Harness:
         return await asyncio.to_thread(job.with_overrides, *changes)
 
     async def ask(self, column: ColumnEvidence, *changes: Overrides, request: Job | None = None) -> Result:
-        return unparsed(await self._answer(column, *changes, request=request))
+        answer = unparsed(await self._answer(column, *changes, request=request))
+        return with_models_placeholders(answer, (request or self.request).conversation, column.vocabulary)
 
     async def _answer(self, column: ColumnEvidence, *changes: Overrides, request: Job | None) -> Result:
         answer = Generation(column.name, self._configured(column))
