@@ -54,6 +54,7 @@ class LlamaCppBackend(KnownServerBackend):
         settings=dict.fromkeys(SETTINGS, Support())
         | dict.fromkeys(("repetition_penalty", "presence_penalty", "frequency_penalty"), _WINDOW)
         | {
+            "json_mode": Support(note="Some builds ignore it, and keep only to a json_schema."),
             "stop_token_ids": unsupported("llama.cpp stops only at the GGUF's own end tokens."),
             "skip_special_tokens": unsupported("Only the server's --special shows them."),
             "chat_template": unsupported("Only the server's --chat-template-file sets it."),

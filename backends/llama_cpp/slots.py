@@ -27,7 +27,7 @@ def settings_used(slots: list[Any], sent: Fields, answer_count: int | None) -> E
     """A slot does not say whose request it held. So it can confirm what was sent, and never contradict it."""
 
     def is_ours(slot: dict[str, Any]) -> bool:
-        progress, used = slot.get("next_token") or {}, slot.get("params")
+        progress, used = slot.get("next_token") or {}, slot.get("params") or {}
         count = (progress[0] if isinstance(progress, list) else progress).get("n_decoded")
         return bool(used and count == answer_count) and all(
             math.isclose(used[name], sent[name], rel_tol=1e-6) for name in _SHOWN if name in sent

@@ -54,6 +54,10 @@ class ColumnEvidence:
     def departures(self) -> dict[str, Any]:
         return self.decoding.departures(self.result.settings or {}) if self.result.seen("settings") else {}
 
+    def lacks(self, setting: str) -> bool:
+        """Whether the answer was made without it."""
+        return setting in self.result.support and self.result.support[setting].how == "unsupported"
+
     @property
     def logprobs_are_raw(self) -> bool:
         """An unknown server may take them after the temperature and the penalties."""

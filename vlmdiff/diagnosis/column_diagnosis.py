@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from contextlib import suppress
+from dataclasses import replace
 
 from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.differences import observe
@@ -15,6 +17,7 @@ from vlmdiff.runtime.deadlines import work_timeout
 from vlmdiff.schema.answers import ANSWERS, THINKS
 from vlmdiff.schema.findings import Drift, Finding
 from vlmdiff.schema.run import Result
+from vlmdiff.schema.trace import Trace
 
 log = logging.getLogger(__name__)
 _NO_REPLAY = "The answer could not be replayed: see Experiments."
@@ -81,8 +84,12 @@ class ColumnDiagnosis:
         ]
         if candidate.pasted or candidate.configured is None or not hidden or not harness.can("prepare"):
             return
-        made, job = harness.reference.result, await harness.as_configured(candidate)
-        if job != await harness.as_configured(harness.reference):
+        made: Trace = harness.reference.result
+        job = await harness.as_configured(candidate)
+        if candidate.result.seen("prompt") and harness.can("transplant"):
+            with suppress(EngineError):  # the processor refuses some prompts
+                made = await harness.prepare(replace(job, prompt=candidate.result.prompt))
+        elif job != await harness.as_configured(harness.reference):
             made = made.replace(**(await harness.prepare(job)).model_dump(include=set(hidden)))
         vocabulary = harness.reference.vocabulary
         ids = set(made.prompt_token_ids or ())

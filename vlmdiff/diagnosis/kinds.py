@@ -13,7 +13,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("template", "image_order"): "part_order dropped_images extra_images other_image_order",
     ("template", "truncation"): "dropped_turns dropped_to_fit",
     ("tokens", "truncation"): "dropped_tokens",
-    ("tokens", "tokenizer"): "other_tokens token_edit text_step depends_on_text",
+    ("tokens", "tokenizer"): "other_tokens token_edit text_step depends_on_text hidden_tokens",
     ("image_loading", "image_pixels"): """image_step reference_image_step file_decoding other_pixels
         pixel_values hidden_pixels""",
     ("resize", "image_pixels"): "normalisation resize_filter resizing",

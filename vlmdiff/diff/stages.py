@@ -1,11 +1,12 @@
 """Where a candidate parts from the reference: for each stage of an engine, same, differs or not seen."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from vlmdiff.diff import tiles
-from vlmdiff.diff.alignment import prompt_spans, same_model
+from vlmdiff.diff.alignment import prompt_spans, same_model, special_texts
 from vlmdiff.diff.frames import ids_follow_the_frames
 from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.differences import Stage
@@ -138,7 +139,7 @@ def _observed(
     ids = None if ids_follow_the_frames(conversation, reference, result) else ids
     pixels = pixels and not any(conversation.videos())  # a video's are never shown
     # Engines spell an image's placeholder differently, so unequal prompt texts are left to the findings.
-    prompt = _both_saw("prompt", reference, result) and reference.prompt == result.prompt
+    prompt = _both_saw("prompt", reference, result) and _same_prompt(reference, result)
     return {
         "template": prompt or ids or None,
         "tokens": ids,
@@ -152,6 +153,16 @@ def _observed(
 
 def _both_saw(piece: str, *results: Result) -> bool:
     return all(result.seen(piece) and getattr(result, piece) is not None for result in results)
+
+
+def _same_prompt(reference: Result, result: Result) -> bool:
+    """A server's own marker for an image stands for the model's special tokens."""
+    expected, actual, specials = reference.prompt or "", result.prompt or "", special_texts(reference)
+    if not (result.image_markers and specials):
+        return expected == actual
+    texts = re.split("|".join(map(re.escape, result.image_markers)), actual)
+    image = f"(?:{'|'.join(map(re.escape, specials))}){{1,3}}"
+    return re.fullmatch(image.join(map(re.escape, texts)), expected) is not None
 
 
 def _same_ids(reference: Result, result: Result) -> bool | None:

@@ -8,7 +8,7 @@ from vlmdiff.diagnosis.evidence import sampler
 from vlmdiff.diagnosis.evidence.prompts import piece
 from vlmdiff.diagnosis.kinds import difference, output_token
 from vlmdiff.diagnosis.replay.drift import usable_steps
-from vlmdiff.inputs.decoding import Support, defaults
+from vlmdiff.inputs.decoding import defaults
 from vlmdiff.transforms.overrides import Overrides
 
 GREEDY = Overrides(decoding={"temperature": 0})
@@ -65,7 +65,7 @@ def _by_length(case: Case) -> Iterator[Symptom]:
         yield Symptom(difference("stopped_short", "", None, asked, count), imitation=imitation)
     elif count > asked + 1 and not result.parsed:
         yield Symptom(difference("ran_long", "", None, asked, count), imitation=imitation)
-    elif result.support.get("max_tokens", Support()).how == "unsupported" and not count:
+    elif case.candidate.lacks("max_tokens") and not count:
         yield Symptom(difference("ran_long", "", None, asked))
 
 

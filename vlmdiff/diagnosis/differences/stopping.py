@@ -1,6 +1,6 @@
 """The answer did not end where it should have."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.evidence import sampler
@@ -11,10 +11,20 @@ from vlmdiff.transforms.overrides import Overrides
 
 
 def observe(case: Case) -> Iterator[Symptom]:
-    if found := _ran_on(case) or _held_back(case) or _passed_a_string(case) or _ended_early(case):
+    asked, tokens = case.candidate.decoding.stop_token_ids, case.result.token_ids or ()
+    if case.candidate.lacks("stop_token_ids") and _goes_past(case, asked, tokens):
+        off: dict[str, list[int]] = {"stop_token_ids": []}
+        yield Symptom(difference("unsupported_setting", "", None, {"stop_token_ids": [*asked]}, off))
+    elif found := _ran_on(case) or _held_back(case) or _passed_a_string(case) or _ended_early(case):
         yield found
     elif {"stop", "stop_token_ids"} & case.candidate.departures.keys():
         yield Symptom(difference("other_stops"))
+
+
+def _goes_past(case: Case, stops: Sequence[int], tokens: Sequence[int]) -> bool:
+    expected = case.reference and case.reference.result
+    longer = expected and expected.stop_reason in stops and len(case.result.text) > len(expected.text)
+    return bool(longer) or not set(stops).isdisjoint(tokens[:-1])
 
 
 def _ran_on(case: Case) -> Symptom | None:

@@ -49,7 +49,7 @@ def _wanted(case: Case) -> str | None:
         return None
     if not (reference and result.token_ids and reference.result.token_ids == result.token_ids):
         return None
-    if reference.result.parsed:
+    if reference.result.parsed or (candidate.decoding.stop_token_ids and candidate.lacks("stop_token_ids")):
         return None
     if reference.result.text == result.text or result.parsed or candidate.decoding.stop:
         return None

@@ -65,9 +65,8 @@ def unexplained(case: Case) -> list[NonGreedyChoice]:
 def end_ids(case: Case) -> frozenset[int]:
     """The tokens at which this answer should end."""
     candidate = case.candidate
-    ends = set(candidate.decoding.stop_token_ids) | (
-        candidate.vocabulary.end_ids if candidate.vocabulary else set()
-    )
+    asked = () if candidate.lacks("stop_token_ids") else candidate.decoding.stop_token_ids
+    ends = set(asked) | (candidate.vocabulary.end_ids if candidate.vocabulary else set())
     expected = case.reference and case.reference.result
     if expected and expected.token_ids and expected.finish_reason == "stop" and expected.stop_reason is None:
         ends |= {expected.token_ids[-1]} & set(expected.special_ids)

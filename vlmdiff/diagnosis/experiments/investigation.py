@@ -30,8 +30,11 @@ class Investigation:
             return
         if self.left and self._is_open(self.left):
             with self.harness.attempt("control", "Locating the stage"):
-                left = await Locator(Trials(self.harness, self.left), self.symptoms).run()
+                trials = Trials(self.harness, self.left)
+                left = await Locator(trials, self.symptoms).run()
                 self.left = left.replay if left else None
+                if left and left.clean:
+                    await seen_inputs.prove_beside_hidden(trials, left, self.symptoms)
         if self.case.replay and self.case.can_ask and self.harness.can("prepare"):
             unproven = [s for s in self.symptoms if s.cause == "truncation" and s.status != "proven"]
             await lengths.examine(Trials(self.harness, self.case.replay), self.symptoms)

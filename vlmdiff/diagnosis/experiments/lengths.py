@@ -47,7 +47,7 @@ async def _prove_by_shortening(trials: Trials, symptom: Symptom) -> None:
     if not (before and before.by_logprobs and before.level == "fault"):
         return
     for request in (short, short.with_overrides(Overrides(system=False, messages=("last_turn_only",)))):
-        if excess(await trials.ask(request), await trials.inputs(request, ())) == 0:
+        if await trials.excess(request, (), await trials.ask(request)) == 0:
             after = (await trials.run(request, ())).replay
             cured = after.accounts_for(before)
             outcome = "is at the floor" if cured else "stays"

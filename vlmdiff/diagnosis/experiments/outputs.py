@@ -46,6 +46,8 @@ def _is_harmless(case: Case, symptom: Symptom) -> bool:
         return same_text or case.result.finish_reason == "length" or bool(last & sampler.end_ids(case))
     if kind == "other_skip":
         return True
+    if kind == "unsupported_setting" and "stop_token_ids" in symptom.difference.reference:
+        return same_text
     if kind not in _ONLY_SETTINGS or not asked.greedy:
         return False
     return same_text or (not asked.constrained and sampler.misses(case, asked) == 0)

@@ -53,10 +53,18 @@ def png(picture: Image.Image) -> bytes:
 
 
 def text_only(request: Job) -> Job:
-    messages = (
-        m if isinstance(m.content, str) else m.replace(content=tuple(p for p in m.parts if p.type == "text"))
-        for m in request.conversation.messages
-    )
+    """Texts that only an image kept apart become one part: servers put separators between text parts."""
+
+    def closed(message: Message) -> Message:
+        parts: list[Part] = []
+        for earlier, part in zip((None, *message.parts), message.parts, strict=False):
+            if isinstance(part, TextPart):
+                joins = parts and not isinstance(earlier, TextPart)
+                before = parts.pop() if joins else None
+                parts.append(TextPart(text=before.text + part.text) if isinstance(before, TextPart) else part)
+        return message if isinstance(message.content, str) else message.replace(content=tuple(parts))
+
+    messages = map(closed, request.conversation.messages)
     filled = (
         m if m.content or m.role != "user" else m.replace(content=(TextPart(text="Hi."),)) for m in messages
     )

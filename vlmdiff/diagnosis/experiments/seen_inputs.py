@@ -8,6 +8,7 @@ from dataclasses import replace
 from vlmdiff.diagnosis.case import Symptom, roots_of
 from vlmdiff.diagnosis.differences import observe
 from vlmdiff.diagnosis.experiments.harness import Harness
+from vlmdiff.diagnosis.experiments.trials import Trial, Trials
 from vlmdiff.diagnosis.replay.drift import MARGIN, Replay
 from vlmdiff.diff.alignment import prompt_spans
 from vlmdiff.errors import EngineError
@@ -67,6 +68,20 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
             if returns:
                 root.status, root.decisive = "proven", root.decisive or root.cause == "video"
     return None if unshown and whole and whole.level != "noise" else whole
+
+
+async def prove_beside_hidden(trials: Trials, whole: Trial, symptoms: Sequence[Symptom]) -> None:
+    """A hidden cause can drown a seen one's share of the drift. In `whole`, the hidden ones are removed."""
+    roots = [root for root in roots_of(symptoms) if root.part]
+    if len(roots) != 1 or roots[0].part != "prompt" or roots[0].status != "observed":
+        return
+    inputs = await trials.inputs(whole.request, whole.steps)
+    without = await trials.score(inputs, whole.answer)
+    if whole.replay.accounts_for(without):
+        description = "Removed every cause found but the prompt that it showed: the drift returns."
+        index = trials.harness.record("imitate", description, without, whole.replay, explains=True)
+        roots[0].tested(index, True)
+        roots[0].harmless = False
 
 
 def _same_answer(whole: Replay, without: Replay) -> bool:

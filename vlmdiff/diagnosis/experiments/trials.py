@@ -141,6 +141,11 @@ class Trials:
             return Inputs(job, ids, pixels)  # the IDs are for another size of image, whose pixels are hidden
         return Inputs(given, given.prompt_token_ids or ids, given.pixels or pixels)
 
+    async def excess(self, request: Job, steps: Sequence[Hypothesis], answer: Result) -> int:
+        """Over the reference's count for the same prompt text, where that is all that the answer shows."""
+        only_text = answer.seen("prompt") and not answer.seen("prompt_token_ids")
+        return excess(answer, await self.inputs(request, steps, answer if only_text else None))
+
     async def score(self, inputs: Inputs, answer: Result, floor: bool = True) -> Replay:
         key = (inputs.key if inputs.ids else inputs.job.conversation.model_dump_json(), id(answer))
         if key not in self._scores:

@@ -113,6 +113,10 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
 
     if symptom.repair == NORMALISE:
         return _PLAIN_PNG, column.fixes.get("image_pixels", "")
+    if d.kind == "invalid_json" and column.lacks("json_mode"):
+        return (engine(),)
+    if d.kind == "hidden_pixels" and column.fixes:
+        return (engine(),)
     if d.kind in _WHOLE_FIX:
         return (_WHOLE_FIX[d.kind],)
     match d.kind:
@@ -134,9 +138,8 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
             wanted = settings(d.reference) if d.reference else "the model's own image_mean and image_std"
             return (f"Give its image processor {wanted}, and rescale by 1/255 once.",)
         case "resizing":
-            return _native_size(
-                symptom
-            ), "Or remove any resize that comes before the server's image processor."
+            native = _native_size(symptom) or "Send the image at a size that the model takes as it is."
+            return native, "Or remove any resize that comes before the server's image processor."
         case "image_tokens" | "image_shape" | "size_step":
             options = settings(reference_options(case)) or "the reference's size options"
             before = "If it has those already, remove any resize, crop or padding that comes before it."
@@ -148,6 +151,8 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
             return "Use bfloat16 or float32.", engine()
         case "sampled":
             return "The request already asks for greedy decoding.", engine()
+        case "unsupported_setting" if "stop_token_ids" in d.reference:
+            return (engine(d.reference["stop_token_ids"], "stop_tokens"),)
         case "unsupported_setting" | "ignored_setting" | "penalty_skips_prompt" | "penalty_meaning":
             return (f"Compare with {settings(d.candidate)} on every engine.",)
         case "non_greedy" if not d.reference:

@@ -191,6 +191,12 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
         f"dropped {d.reference:,} tokens from the prompt" + f", from token {_position(d)} on" * bool(d.place)
     ),
     "other_tokens": "turned the same text into other tokens than {other} did",
+    "hidden_tokens": lambda d: (
+        f"counts {d.candidate:+,} tokens against {{other}} for the same prompt text. The cause is in its "
+        "tokenizer; which step is unknown"
+        if d.candidate
+        else "may turn the same text into as many other tokens, which would look the same"
+    ),
     "text_step": lambda d: step(d.name) if d.name else "changed the text before it was tokenized",
     "depends_on_text": "turns this text into another number of tokens than {other}, and plain text into the "
     "same. The cause is in its tokenizer or in how it cleans text; which step is unknown",

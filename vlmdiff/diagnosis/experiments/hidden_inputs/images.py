@@ -7,7 +7,7 @@ from vlmdiff.diagnosis.experiments import hypotheses, requests
 from vlmdiff.diagnosis.experiments.hidden_inputs import prompt, repairs
 from vlmdiff.diagnosis.experiments.hidden_inputs.panel import Found, Outcome, Panel
 from vlmdiff.diagnosis.experiments.hidden_inputs.repairs import Repair
-from vlmdiff.diagnosis.experiments.trials import Trial, excess
+from vlmdiff.diagnosis.experiments.trials import Trial
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import disagreement
 from vlmdiff.schema.differences import Difference
@@ -77,9 +77,7 @@ async def _counts_more_at_every_size(panel: Panel, before: Trial, text: Trial | 
         counted = None
         with harness.attempt("control", "Asking again, with another size of image"):
             request = await asyncio.to_thread(requests.of_size, before.request, (width, height))
-            counted = excess(
-                await panel.trials.ask(request), await panel.trials.inputs(request, before.steps)
-            )
+            counted = await panel.trials.excess(request, before.steps, await panel.trials.ask(request))
             sent = f"Asked again, with an image of {width}×{height}: it counts {counted:+,} prompt tokens."
             panel.controls += (harness.record("control", sent),)
         if counted != before.excess:
@@ -153,8 +151,10 @@ async def _other_size(panel: Panel, before: Trial) -> Repair | None:
         repair = repairs.by_overrides(trials, name, Overrides(images=(step,)))
         with panel.harness.attempt("repair", f"Asking again, {repair.name}"):
             request = await repair.apply(before.request)
-            answer, inputs = await trials.ask(request), await trials.inputs(request, before.steps)
-            if excess(answer, inputs) == panel.search.usage_offset:
+            if (
+                await trials.excess(request, before.steps, await trials.ask(request))
+                == panel.search.usage_offset
+            ):
                 after = await panel.repaired(repair, before)
                 if after and after.accounts_for(before):
                     return repair
@@ -178,7 +178,22 @@ async def _pixel_values(panel: Panel, before: Trial, scope: str) -> Outcome:
         return found
     if await _is_in_the_levels(panel, before, two_level):
         return [panel.suspect(difference("pixel_values")), *await panel.the_model(before, scope)]
+    if await _agrees_unresized(panel, before):
+        return [panel.suspect(difference("resizing"))]
     return await panel.the_model(before, scope, difference("hidden_pixels"))
+
+
+async def _agrees_unresized(panel: Panel, before: Trial) -> bool:
+    """For an image that cannot be sent at the model's size, because the processor would resize that too.
+
+    Another size gives the model other pixels, so this points to the resize and does not prove it.
+    """
+    with panel.harness.attempt("control", "Looking for a size that needs no resizing"):
+        if request := await repairs.at_a_size_nearby(panel.trials, before.request):
+            name = "with the image at a nearby size that needs no resizing"
+            after = await panel.control(name, lambda _: request, before)
+            return bool(after and after.clean and after.accounts_for(before) and before.faulty)
+    return False
 
 
 async def _is_in_the_levels(panel: Panel, before: Trial, two_level: Trial | None) -> bool:

@@ -64,6 +64,8 @@ class Locator:
         text: Trial | None = before
         if self.case.has_images:
             text = await panel.control("without the images", requests.text_only, before)
+            if text and (tokenizer := await prompt.other_tokens(panel, text)):
+                return tokenizer
             if text and text.clean and text.excess == before.excess:
                 panel.search.usage_offset = text.excess
             elif text and text.excess and not before.excess:

@@ -1,5 +1,7 @@
 """The search in the template and the tokens."""
 
+from dataclasses import replace
+
 from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.experiments import hypotheses, requests
 from vlmdiff.diagnosis.experiments.hidden_inputs import repairs
@@ -14,7 +16,7 @@ _MARKERS_OF_AN_IMAGE = 12
 async def truncated(panel: Panel, before: Trial) -> Outcome | None:
     """A template can leave out the very tokens that a cut would. Only a cut keeps the count from growing."""
     length, harness = len(before.inputs.ids), panel.harness
-    if before.excess >= -1 or not panel.prompt_hidden:
+    if before.excess >= -1 or panel.case.both_saw("prompt_token_ids"):
         return None
     capped = None
     if panel.case.can_ask:
@@ -32,6 +34,21 @@ async def truncated(panel: Panel, before: Trial) -> Outcome | None:
     return found or (
         [panel.suspect(difference("dropped_tokens", reference=-before.excess))] if capped else None
     )
+
+
+async def other_tokens(panel: Panel, text: Trial) -> list[Symptom]:
+    """For a server that shows IDs only without images. `text` is that control, replayed on those IDs."""
+    case, answer = panel.case, text.answer
+    if case.both_saw("prompt_token_ids") or not (answer.seen("prompt") and answer.seen("prompt_token_ids")):
+        return []
+    no_ids = answer.replace(provenance=answer.provenance | {"prompt_token_ids": "unavailable"})
+    inputs = await panel.trials.inputs(text.request, text.steps, no_ids)
+    own = replace(text, inputs=inputs, replay=await panel.trials.score(inputs, answer))
+    if not text.replay.accounts_for(own.replay):
+        return []
+    description = "Replayed that answer on the reference's tokens for the same text: the drift returns."
+    index = panel.harness.record("imitate", description, own.replay, text.replay, explains=True)
+    return [Symptom(difference("other_tokens"), experiments=(*panel.controls, index))]
 
 
 async def cause(panel: Panel, before: Trial, text: Trial | None) -> Found | None:
@@ -71,8 +88,13 @@ async def _own_system(panel: Panel, ground: Trial) -> Found | None:
 
 async def suspects(panel: Panel, before: Trial, text: Trial) -> list[Symptom]:
     """For drift that shows with text alone, and that no hypothesis accounts for."""
-    if not panel.prompt_hidden:
+    if text.answer.seen("prompt_token_ids") and not panel.prompt_hidden:
         return await panel.the_model(before, "text_alone")
+    if not panel.prompt_hidden:  # it shows its text, and not what its tokenizer makes of that
+        tokenizer = difference("hidden_tokens", candidate=text.excess)
+        if text.excess:
+            return [panel.suspect(tokenizer)]
+        return await panel.the_model(before, "text_alone_unseen", tokenizer)
     counted = before if before.excess else text
     expected = len(counted.inputs.ids)
     length = difference("prompt_length", "", None, expected, expected + counted.excess)

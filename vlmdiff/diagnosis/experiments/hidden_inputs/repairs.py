@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -76,3 +77,25 @@ async def native(trials: Trials, request: Job) -> Repair | None:
         return None
     change = Overrides(images=("upright", "resize:{}x{}".format(*after[0]))) if len(set(after)) == 1 else None
     return Repair("with the image at the size that the model takes", apply, change)
+
+
+async def at_a_size_nearby(trials: Trials, request: Job) -> Job | None:
+    """The images one patch larger than the model takes them, if that alone spares them a resize."""
+
+    async def taken(one: Job) -> list[tuple[int, int]]:
+        pixels = (await trials.inputs(one, ())).pixels
+        return [(t.width, t.height) for t in pixels.tiles] if pixels and pixels.layout == "patches" else []
+
+    async def kept_at(size: tuple[int, int]) -> Job | None:
+        step = Overrides(images=("upright", "resize:{}x{}".format(*size)))
+        resized = await trials.harness.overridden(request, step)
+        return resized if set(await taken(resized)) == {size} else None
+
+    sizes = await taken(request)
+    stuck = [size for size in dict.fromkeys(sizes) if not await kept_at(size)]
+    for width, height in stuck[:1]:
+        patch = math.gcd(width, height)
+        for size in ((width + patch, height), (width, height + patch))[:: 1 if width > height else -1]:
+            if resized := await kept_at(size):
+                return resized
+    return None

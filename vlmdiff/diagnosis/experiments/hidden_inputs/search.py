@@ -206,9 +206,7 @@ class Search:
             while high - low > high / 50:
                 middle = (low + high) // 2
                 guesses = [hypotheses.of_area(middle, larger)]
-                left = excess(
-                    before.answer, await self.trials.inputs(before.request, (*before.steps, *guesses))
-                )
+                left = await self.trials.excess(before.request, (*before.steps, *guesses), before.answer)
                 if left == self.usage_offset:
                     return await self.best(before, guesses)
                 low, high = (middle + 1, high) if left > self.usage_offset else (low, middle)
