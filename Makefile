@@ -23,7 +23,7 @@ check: .venv/.dev
 test: browser  ## Everything that needs no engine but transformers.
 	$(BIN)/pytest tests --ignore tests/engines $(ARGS)
 
-test-engines: browser  ## Real vLLM, LMDeploy, PostgreSQL and nginx, installed and started by the tests.
+test-engines: browser  ## Real engines and servers, PostgreSQL and nginx, installed and started by the tests.
 	$(BIN)/pytest tests/engines $(ARGS)
 
 test-gpu: .venv/.dev  ## The conformance suite on the official engines and a real GPU.

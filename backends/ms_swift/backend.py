@@ -32,7 +32,7 @@ class MsSwiftBackend(UnstreamedIdsBackend):
     capabilities = Capabilities(
         title="ms-swift",
         evidence={
-            "prompt": "as its IDs spell it",
+            "prompt": "reconstructed, as its IDs spell it",
             "prompt_token_ids": "",
             "token_ids": "if a token's text leaves its ID in doubt; else they are reconstructed",
             "logprobs": "if its --infer_backend has them",

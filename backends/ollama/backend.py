@@ -43,7 +43,11 @@ _FIXES = {
 class OllamaBackend(KnownServerBackend):
     capabilities = Capabilities(
         title="Ollama",
-        evidence={"prompt": "", "logprobs": "if it lists every token: its parsers leave some out"},
+        evidence={
+            "prompt": "",
+            "token_ids": "reconstructed, from the names in its logprobs",
+            "logprobs": "if it lists every token: its parsers leave some out",
+        },
         settings=dict.fromkeys(SETTINGS, Support())
         | dict.fromkeys(("top_k", "min_p", "repetition_penalty"), _IN_MODELFILE)
         | dict.fromkeys(("presence_penalty", "frequency_penalty"), _BY_RUNNER)

@@ -37,7 +37,7 @@ class SglangBackend(UnstreamedIdsBackend):
     capabilities = Capabilities(
         title="SGLang",
         evidence={
-            "prompt": "as its IDs spell it",
+            "prompt": "reconstructed, as its IDs spell it",
             "prompt_token_ids": "if its release has return_prompt_token_ids",
             "token_ids": "if its release returns them; else they are reconstructed",
             "logprobs": "",

@@ -26,7 +26,7 @@ _FIXES = {
     "decoding": "Set {value} in the served model's generation_config.json.",
     "stop_tokens": "Add {value} to eos_token_id in the served model's generation_config.json.",
     "structured_output": "transformers serve ignores response_format. Ask for JSON in the prompt.",
-    "detokenization": "transformers serve has no {value}: it always removes special tokens.",
+    "detokenization": "transformers serve has no {value}: it keeps special tokens. Remove them yourself.",
 }
 
 
@@ -34,14 +34,13 @@ class TransformersServeBackend(KnownServerBackend):
     capabilities = Capabilities(
         title="transformers serve",
         settings=dict.fromkeys((*SETTINGS, "tools", "chat_template_kwargs", "logit_bias"), Support())
-        | dict.fromkeys(
-            ("presence_penalty", "stop_token_ids", "skip_special_tokens", "ignore_eos"), _NO_FIELD
-        )
+        | dict.fromkeys(("presence_penalty", "stop_token_ids", "ignore_eos"), _NO_FIELD)
         | dict.fromkeys(("json_mode", "json_schema", "tool_choice", "n"), _NO_FIELD)
         | dict.fromkeys(("chat_template", "processor", "mm_processor_kwargs"), _IN_FILES)
         | {
             "frequency_penalty": different("It is read as a repetition_penalty of 1 plus its value."),
-            "stop": different("The stop string may stay in the text."),
+            "stop": Support(note="Left out if the server fails on it, as 5.27 does for a model with images."),
+            "skip_special_tokens": different("transformers serve has no such field, and may keep them."),
         },
         fixes=_FIXES,
     )
@@ -50,10 +49,12 @@ class TransformersServeBackend(KnownServerBackend):
         "transformers serve returns only text and counts. A transformers backend without a url shows it all.",
     )
     evidence_fields: Fields = {}
+    optional_fields = frozenset({"stop"})
 
     def fields(self, job: Job) -> Fields:
         fields = super().fields(job)
         generation = {name: fields.pop(name) for name in _IN_GENERATION_CONFIG}
+        del fields["skip_special_tokens"]
         generation["do_sample"] = job.decoding.temperature > 0  # a temperature alone does not turn it on
         if not fields["frequency_penalty"]:  # even 0 would replace the repetition penalty
             del fields["frequency_penalty"]

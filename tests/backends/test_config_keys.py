@@ -115,7 +115,8 @@ async def test_the_example_config_is_valid_and_so_is_each_part_that_it_comments_
     whole = re.sub(r"^# (?=\[|[\w.]+ = )", "", example.read_text("utf-8"), flags=re.M)
     (tmp_path / "all.toml").write_text(whole.replace('"examples/', f'"{ROOT}/examples/'), "utf-8")
     pool = build_pool(with_defaults(load_config(tmp_path / "all.toml"))[0])
-    assert {configured.config.engine for configured in pool.backends.values()} == set(ENGINES)
+    launched = {name for name, spec in ENGINES.items() if spec.keys.launched}
+    assert {configured.config.engine for configured in pool.backends.values()} == {*launched, "openai"}
     assert pool.get("hf").backend is pool.get("hf-brief").backend
 
 

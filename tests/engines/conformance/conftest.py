@@ -69,9 +69,11 @@ async def runners(model):
         attached = {
             "vllm-without-flags": servers.wait_for(vllm),
             "lmdeploy-api-server": servers.wait_for(lmdeploy),
-            "openai": vllm.replace(engine="openai"),
+            "openai": vllm.replace(engine="openai-plain"),
+            "recognised-vllm": vllm.replace(engine="openai"),
+            "recognised-lmdeploy": lmdeploy.replace(engine="openai"),
             "openai-without-ids": vllm.replace(
-                engine="openai",
+                engine="openai-plain",
                 options=dict.fromkeys(
                     ("return_token_ids", "return_tokens_as_token_ids", "return_prompt_text"), False
                 ),

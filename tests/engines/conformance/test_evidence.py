@@ -80,6 +80,15 @@ async def test_ids_mapped_from_token_strings_are_labelled_reconstructed(engines)
     assert mapped.token_ids == given.token_ids
 
 
+@pytest.mark.parametrize(
+    ("name", "named"), [("vllm", "vllm-without-flags"), ("lmdeploy", "lmdeploy-api-server")]
+)
+async def test_a_recognised_server_is_asked_as_one_that_the_config_names(engines, name, named):
+    found, expected = [await engines[one].answer(*DESCRIBE) for one in (f"recognised-{name}", named)]
+    assert found.engine.engine == name
+    assert (found.raw_request, found.provenance) == (expected.raw_request, expected.provenance)
+
+
 async def test_launched_vllm_reports_its_version_type_and_device(engines):
     info = engines["vllm"].backend.status().info
     assert (info.dtype, info.device) == (DTYPE, "cuda" if ON_GPU else "cpu")

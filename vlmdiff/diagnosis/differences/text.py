@@ -1,6 +1,7 @@
 """The right tokens, turned into the wrong text."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence, Symptom
 from vlmdiff.diagnosis.evidence import prompts, sampler
@@ -18,6 +19,8 @@ def observe(case: Case) -> Iterator[Symptom]:
     hidden = set(result.token_ids or ()) & set(result.special_ids) - sampler.end_ids(case)
     if wanted is not None and not _cut_at_a_stop(candidate, wanted):
         yield _wrong_text(case, wanted)
+    elif _only_keeps_specials(case):
+        yield Symptom(difference("kept_specials"))
     elif "skip_special_tokens" in candidate.departures and not kept_for_a_parser(case):
         yield Symptom(difference("other_skip", "", None, skip, not skip))
     elif skip and hidden and candidate.name == case.run.reference:
@@ -36,6 +39,19 @@ def kept_for_a_parser(case: Case) -> bool:
     """A server with a parser decodes special tokens too, whatever it is sent, for the parser to read."""
     sent = (case.result.raw_request or {}).get("skip_special_tokens")
     return sent is True and case.candidate.departures.get("skip_special_tokens") is False
+
+
+def _only_keeps_specials(case: Case) -> bool:
+    """For an answer with no tokens: its text is the reference's, with the special tokens left in."""
+    candidate, reference = case.candidate, case.reference
+    if (
+        candidate.pasted
+        or case.result.token_ids
+        or not (reference and candidate.decoding.skip_special_tokens)
+    ):
+        return False
+    text, spelled = case.result.text, partial(decoded, case, reference)
+    return reference.result.text == spelled(skip=True) != text == spelled(skip=False)
 
 
 def _wanted(case: Case) -> str | None:
