@@ -13,15 +13,14 @@ from vlmdiff.runtime.backend import Backend
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.transforms.overrides import Overrides
 
-_FOLDERS = {
-    **{name: name for name in ("transformers", "vllm", "lmdeploy", "openai", "script", "sglang", "ollama")},
-    "llama.cpp": "llama_cpp",
-    "ms-swift": "ms_swift",
-    "transformers-serve": "transformers_serve",
-}
-"""By the name that a config's `engine` has."""
+_FOLDERS = (
+    *("transformers", "vllm", "lmdeploy", "openai", "script"),
+    *("llama_cpp", "ms_swift", "sglang", "ollama", "transformers_serve"),
+)
+_NAMES = {"llama_cpp": "llama.cpp", "ms_swift": "ms-swift", "transformers_serve": "transformers-serve"}
+"""A config's `engine`, where that cannot be a folder's name."""
 ENGINES: dict[str, EngineSpec] = {
-    name: import_module(f"backends.{folder}.spec").SPEC for name, folder in _FOLDERS.items()
+    _NAMES.get(folder, folder): import_module(f"backends.{folder}.spec").SPEC for folder in _FOLDERS
 } | {"openai-plain": import_module("backends.openai.spec").PLAIN_SPEC}
 
 

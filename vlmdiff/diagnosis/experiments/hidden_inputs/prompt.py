@@ -9,6 +9,7 @@ from vlmdiff.diagnosis.experiments.hidden_inputs.panel import Found, Outcome, Pa
 from vlmdiff.diagnosis.experiments.trials import Trial
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.schema.job import Job
+from vlmdiff.transforms.overrides import Overrides
 
 _MARKERS_OF_AN_IMAGE = 12
 
@@ -57,6 +58,8 @@ async def cause(panel: Panel, before: Trial, text: Trial | None) -> Found | None
     for ground in (*alone, before):
         if found := await panel.guess(ground, hypotheses.of_messages(ground.request)):
             return found
+    if found := await _between_parts(panel, before):
+        return found
     if not (text and not text.excess) and (found := await _own_system(panel, (*alone, before)[0])):
         return found
     if before.replay.only_outliers and not before.excess:
@@ -74,6 +77,22 @@ async def cause(panel: Panel, before: Trial, text: Trial | None) -> Found | None
                 return found
         panel.search.usage_offset = 0
     return None
+
+
+async def _between_parts(panel: Panel, before: Trial) -> Found | None:
+    """What a server puts between parts shows without images only if the texts stay apart.
+
+    It may do that only between two texts, so a step must also give the count of the request as it is.
+    """
+    apart = before.request.with_overrides(Overrides(messages=("no_images",)))
+    texts = [len(one.parts) for one in requests.text_only(before.request).conversation.messages]
+    if not before.excess or all(
+        len(m.parts) <= n for m, n in zip(apart.conversation.messages, texts, strict=True)
+    ):
+        return None
+    steps = [one for one in hypotheses.of_messages(before.request) if await panel.search.counts(before, one)]
+    ground = steps and await panel.control("without the images, and its texts apart", lambda _: apart, before)
+    return await panel.guess(ground, steps) if ground and not ground.clean else None
 
 
 async def _own_system(panel: Panel, ground: Trial) -> Found | None:

@@ -172,7 +172,7 @@ class Search:
             prompt_edits.edits(before.inputs.ids, vocabulary, cued.removeprefix(bare) if bare else "")
         )
         singles = {edit: hypotheses.of_edits([edit], vocabulary) for edit in edits}
-        of_both = [one for one in singles.values() if whole is not before and await self._counts(whole, one)]
+        of_both = [one for one in singles.values() if whole is not before and await self.counts(whole, one)]
         fit = await self.best(before, of_both) or await self.best(before, singles.values())
         if fit or not before.replay.by_logprobs:
             return fit
@@ -188,7 +188,8 @@ class Search:
         pairs = {frozenset((a, b)): [a, b] for a in promising[:_FIRST_EDITS] for b in drifts if a != b}
         return await self.best(before, (hypotheses.of_edits(pair, vocabulary) for pair in pairs.values()))
 
-    async def _counts(self, before: Trial, hypothesis: Hypothesis) -> bool:
+    async def counts(self, before: Trial, hypothesis: Hypothesis) -> bool:
+        """Whether it gives the candidate's count of prompt tokens."""
         with suppress(EngineError):
             return not excess(
                 before.answer, await self.trials.inputs(before.request, (*before.steps, hypothesis))
