@@ -31,6 +31,8 @@ def _problem(backend: BackendConfig, spec: EngineSpec) -> str | None:
         if key in keys.attached:
             return f".{key} would be ignored: it is for attaching to a server, and there is no url."
         return f".{key} would be ignored: the {engine} engine has no such key. Put its own under options."
+    if backend.overrides.bypass_caches and engine != "vllm":
+        return '.overrides.bypass_caches would be ignored: only engine = "vllm" can do that.'
     for one, other in _EITHER:
         if one in given and other in given:
             return f".{one} would be ignored, because {other} decides what is run. Keep one of them."

@@ -14,10 +14,12 @@ from backends.chat.events import storable
 from backends.chat.exchange import Exchange, read_at_most
 from backends.chat.refusals import REMEMBER_SECONDS, Fields
 from backends.vllm.frames import read_frames
+from backends.vllm.caches import with_uuids
 from backends.vllm.render import SCALING, Json, ModelFacts, NoPixelsError, read_pixels, read_settings
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
 from vlmdiff.inputs.decoding import SETTINGS, TOP_LOGPROBS, Support
+from vlmdiff.inputs.images import Blobs
 from vlmdiff.inputs.openai_format import write_decoding
 from vlmdiff.runtime.backend import Capabilities, Vocabularies
 from vlmdiff.schema.job import Job
@@ -75,6 +77,7 @@ class VllmBackend(ChatBackend):
             "n": Support(note="If the temperature is above 0."),
         },
         fixes=_FIXES,
+        bypass_caches=True,
     )
     withheld = {
         "prompt": "This vLLM does not know return_prompt_text. Upgrade it, or remove url.",
@@ -93,9 +96,14 @@ class VllmBackend(ChatBackend):
             "chat_template": job.chat_template,
             "mm_processor_kwargs": self.processor(job),
             "ignore_eos": job.ignore_eos,
+            "cache_salt": job.cache_key if "prefix" in job.bypass_caches else None,
         }
         in_use = {name: value for name, value in overrides.items() if value}
         return STREAMING | _EVIDENCE_FIELDS | self.extra_fields() | write_decoding(job.decoding) | in_use
+
+    def messages(self, job: Job, blobs: Blobs | None) -> list[Fields]:
+        messages = super().messages(job, blobs)
+        return with_uuids(messages, job.cache_key) if "image" in job.bypass_caches else messages
 
     async def describe(self, info: EngineInfo) -> EngineInfo:
         found = await self.get(f"{self.api.removesuffix('/v1')}/version")

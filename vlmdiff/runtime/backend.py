@@ -30,6 +30,8 @@ class Capabilities(Value):
     """Whether it accepts a Job's `prompt`, `prompt_token_ids` and `pixels`."""
     fixes: dict[str, str] = {}
     """By cause: where to correct it in this engine's own terms. `{value}` stands for the value to set."""
+    bypass_caches: bool = False
+    """Whether it honours a Job's `bypass_caches`."""
 
 
 class BackendStatus(Value):

@@ -1,5 +1,6 @@
 """What one engine is sent: a request after a column's overrides."""
 
+import secrets
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from vlmdiff.inputs.images import Blobs, ImagePart
 from vlmdiff.schema.trace import Pixels
 from vlmdiff.transforms import message_steps
 from vlmdiff.transforms.image_steps import apply_steps
-from vlmdiff.transforms.overrides import Overrides
+from vlmdiff.transforms.overrides import Cache, Overrides
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class Job:
     pixels: Pixels | None = None
     frames: tuple[tuple[int, ...], ...] | None = None
     """The frames to take from each video."""
+    bypass_caches: tuple[Cache, ...] = ()
+    cache_key: str = ""
+    """For `bypass_caches`. No other job has it."""
 
     @property
     def processor_options(self) -> dict[str, Any]:
@@ -63,6 +67,8 @@ class Job:
             chat_template=layer.chat_template or self.chat_template,
             processor=self.processor | layer.processor,
             ignore_eos=self.ignore_eos or layer.ignore_eos,
+            bypass_caches=tuple(dict.fromkeys((*self.bypass_caches, *layer.bypass_caches))),
+            cache_key=f"vlmdiff-{secrets.token_hex(16)}" if layer.bypass_caches else self.cache_key,
         )
         return job._with_image_steps(layer.images) if layer.images else job
 

@@ -6,7 +6,9 @@ from pydantic import AfterValidator, field_validator
 
 from vlmdiff.inputs.decoding import Decoding, TokenId
 from vlmdiff.transforms import image_steps, message_steps
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
+
+Cache = Literal["prefix", "image"]
 
 
 class Overrides(Value):
@@ -21,6 +23,8 @@ class Overrides(Value):
     images: tuple[Annotated[str, AfterValidator(image_steps.check_step)], ...] = ()
     messages: tuple[Annotated[str, AfterValidator(message_steps.check_step)], ...] = ()
     decoding: dict[str, Any] = {}
+    bypass_caches: tuple[Cache, ...] = when_used(())
+    """Give the request keys that no entry of these caches has."""
 
     @field_validator("decoding")
     @classmethod

@@ -2,6 +2,8 @@
 
 Two pictures are sent with one text. Both text and size are new to the engine, so that no cache holds the
 first. The second shares all that a weak key could be made of, so that it hits the first one's entry.
+
+An engine that can bypass its caches is first asked the run's very request, with and without them.
 """
 
 import asyncio
@@ -16,14 +18,21 @@ from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.experiments import requests
 from vlmdiff.diagnosis.experiments.trials import Steps, Trial, Trials
 from vlmdiff.diagnosis.kinds import difference
+from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.inputs.images import encode
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
 from vlmdiff.transforms import generated
-from vlmdiff.transforms.overrides import Overrides
+from vlmdiff.transforms.overrides import Cache, Overrides
 
 _LARGEST_SIDE, _SMALLEST_SIDE = 768, 64
+_BYPASSED = (True, False, False, True, True, False, True, False)
+"""With no short period, so that a bad replica that answers in turn does not pass for a cache."""
+_BY_CACHE: dict[Cache, tuple[tuple[Cache, ...], str]] = {
+    "prefix": (("prefix",), "its prefix cache"),
+    "image": (("prefix", "image"), "its prefix and image caches"),
+}
 
 
 def _twins(picture: Image.Image) -> Iterator[tuple[str, Image.Image]]:
@@ -51,8 +60,48 @@ async def _run(trials: Trials, request: Job, steps: Steps, answer: Result) -> Tr
     return Trial(request, steps, answer, inputs, await trials.score(inputs, answer))
 
 
+async def bypass(trials: Trials, steps: Steps) -> Symptom | None:
+    """Proven when the drift goes each time that a cache is bypassed, and returns each time that it is not."""
+    harness, configured, before = trials.harness, trials.case.candidate.configured, trials.case.replay
+    if not (configured and configured.backend.capabilities.bypass_caches and before and before.by_logprobs):
+        return None
+    with harness.attempt("repair", "Asking again, past its caches"):
+        for cache in list(_BY_CACHE)[: 1 + trials.case.has_images]:
+            caches, named = _BY_CACHE[cache]
+            repair = Overrides(bypass_caches=caches)
+            if pair := await _with_and_without(trials, steps, repair):
+                description = (
+                    f"Sent the same request {len(_BYPASSED)} times, half of them past {named}: drift is at "
+                    "the floor in each of those, and in none of the others."
+                )
+                index = harness.record("repair", description, *pair, explains=True)
+                symptom = Symptom(difference("stale_cache", cache), repair=repair)
+                symptom.tested(index, True)
+                return symptom
+        harness.record("control", "Asked again with new cache keys: the drift does not follow them.")
+    return None
+
+
+async def _with_and_without(trials: Trials, steps: Steps, repair: Overrides) -> tuple[Replay, Replay] | None:
+    """The replays of an answer from the caches and of one past them, if every such pair tells the same."""
+    cached: list[Replay] = []
+    fresh: list[Replay] = []
+    for bypassed in _BYPASSED:
+        changes = [repair] * bypassed
+        answer = await trials.harness.ask(trials.case.candidate, *changes, request=trials.request)
+        inputs = await trials.inputs(trials.request, steps, answer.replace(pixels=None))
+        replay = await trials.harness.replay(inputs.job, answer, trials.length)
+        if replay.level != ("noise" if bypassed else "fault"):
+            return None
+        (fresh if bypassed else cached).append(replay)
+    cured = all(after.by_logprobs and after.accounts_for(before) for after in fresh for before in cached)
+    return (cached[0], fresh[0]) if cured else None
+
+
 async def probe(trials: Trials, steps: Steps) -> list[Symptom]:
     """One proven symptom, or else suspects: an engine can have a weak cache and another fault."""
+    if proven := await bypass(trials, steps):
+        return [proven]
     side = min(max(next(trials.request.conversation.images()).width, _SMALLEST_SIDE), _LARGEST_SIDE)
     width = side - 1 - secrets.randbelow(12)
     found: list[Symptom] = []
