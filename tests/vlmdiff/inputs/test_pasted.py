@@ -93,6 +93,7 @@ def test_an_embedded_image_of_megabytes_comes_through(write):
 REFUSED = {
     "line 1, column 15": '{"messages": [',
     "not valid JSON: Expecting": '{"messages": [], "stop": "\\/",}',
+    "is empty": " \n",
     "never closed": "curl x -H 'Key: SECRET' -d '{",
     "no bodies": "curl x -H 'Key: SECRET'\n -d '{}'",
     "2 curl commands": "curl x -d '{}' ;\ncurl y -d '{}'",

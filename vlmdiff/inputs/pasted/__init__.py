@@ -27,6 +27,8 @@ def load_request(source: bytes, what: str = "The request") -> Any:
 
 
 def _from_code(text: str, what: str, not_json: InputError) -> Any:
+    if not text.strip():
+        raise InputError(f"{what} is empty.")
     if fenced := _FENCED.fullmatch(text):
         try:
             return load_json(text := fenced[1], what)
