@@ -23,7 +23,8 @@ def describe_divergence(run: Run) -> str:
     if len(answered) < 2:
         return "There is no second answer to compare with." if answered else "No engine finished an answer."
     reference = next((result for result in answered if result.backend == run.reference), answered[0])
-    parts = [line for result in answered if (line := _where(reference, result))]
+    pasted = {column.name for column in run.request.columns if column.backend is None}
+    parts = [line for one in answered if (line := _where(reference, one, one.backend in pasted))]
     parsers = (f.backend for f in run.findings for one in f.differences if one.kind.startswith("parser_"))
     if not parts and (name := next(parsers, None)):
         return f"The same text was generated, and the parser of {name} changed it."
@@ -34,13 +35,15 @@ def describe_divergence(run: Run) -> str:
     )
 
 
-def _where(reference: Result, result: Result) -> str | None:
+def _where(reference: Result, result: Result, pasted: bool) -> str | None:
     who = f"{result.backend} diverges from {reference.backend}"
     if (at := divergent_token(reference, result)) is not None:
         return f"{who} at token {at + 1}: {_token(result, at)} against {_token(reference, at)}."
     texts = [one.whole_text for one in (result, reference)]
     if any(one.parsed and one.generated is None for one in (result, reference)):
         texts = [f"{one.reasoning}\n{one.said}".strip() for one in map(taken_apart, (result, reference))]
+    if pasted:  # a page may have added or trimmed the space around it
+        texts = [text.strip() for text in texts]
     if (at := first_difference(texts[1], texts[0])) is not None:
         actual, expected = (_quoted(text[at : at + 12]) for text in texts)
         return f"{who} at character {at + 1}: {actual} against {expected}."

@@ -4,6 +4,7 @@ from tests.support.altered import default_system
 from tests.support.requests import ask
 from tests.support.toy import COLOURS, PLACES, picture, saved
 from vlmdiff.config.file import DiagnosisConfig
+from vlmdiff.diff.divergence import describe_divergence
 from vlmdiff.schema.request import Column
 from vlmdiff.transforms.overrides import Overrides
 
@@ -92,6 +93,7 @@ async def test_a_pasted_answer_that_the_model_could_give_is_never_a_mismatch(dia
     )
     run = await diagnosed((PLAIN[0].replace(columns=columns), PLAIN[1]), "replay")
     assert [result.verdict for result in run.results] == [None, "identical", "inconclusive"]
+    assert describe_divergence(run).startswith("tie diverges from hf at character 14")
 
 
 async def test_experiments_stop_at_the_budget_and_say_so(diagnosed, engine):
