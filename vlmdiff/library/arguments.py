@@ -50,16 +50,16 @@ def _with_images(message: Any) -> Any:
 def _part(part: Any) -> Any:
     """A path is opened only in this form, which is transformers'. An `image_url` may come from a log."""
     match part:
-        case {"type": "image"}:
-            image = next((part[key] for key in ("image", "path", "url") if key in part), None)
-            return {"type": "image_url", "image_url": {"url": _data_url(image)}}
+        case {"type": "image" | "video" as kind}:
+            file = next((part[key] for key in (kind, "path", "url") if key in part), None)
+            return {"type": f"{kind}_url", f"{kind}_url": {"url": _data_url(file)}}
     return part
 
 
 def _data_url(image: Any) -> str:
     if isinstance(image, str) and is_data_url(image):
         return image
-    return f"data:image/*;base64,{base64.b64encode(_bytes(image)).decode()}"
+    return f"data:;base64,{base64.b64encode(_bytes(image)).decode()}"
 
 
 def _bytes(image: Any) -> bytes:

@@ -66,7 +66,7 @@ async def bypass(trials: Trials, steps: Steps) -> Symptom | None:
     if not (configured and configured.backend.capabilities.bypass_caches and before and before.by_logprobs):
         return None
     with harness.attempt("repair", "Asking again, past its caches"):
-        for cache in list(_BY_CACHE)[: 1 + trials.case.has_images]:
+        for cache in list(_BY_CACHE)[: 1 + (trials.case.has_images or trials.case.has_videos)]:
             caches, named = _BY_CACHE[cache]
             repair = Overrides(bypass_caches=caches)
             if pair := await _with_and_without(trials, steps, repair):
