@@ -13,8 +13,9 @@ from backends.chat.backend import STREAMING, ChatBackend
 from backends.chat.events import storable
 from backends.chat.exchange import Exchange, read_at_most
 from backends.chat.refusals import REMEMBER_SECONDS, Fields
-from backends.vllm.frames import read_frames
 from backends.vllm.caches import with_uuids
+from backends.vllm.frames import read_frames
+from backends.vllm.prompts import fetch_prompt
 from backends.vllm.render import SCALING, Json, ModelFacts, NoPixelsError, read_pixels, read_settings
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
@@ -119,7 +120,13 @@ class VllmBackend(ChatBackend):
         return Evidence(ids | pixels.fields | {"provenance": provenance}, pixels.blobs)
 
     async def further_evidence(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
+        prompt = [] if reader.prompt_ids else await fetch_prompt(self.root, exchange, reader)
+        return [*prompt, *await self._rendered_evidence(job, exchange, reader)]
+
+    async def _rendered_evidence(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
         try:
+            if not reader.prompt_ids:
+                raise EngineError("Without the answer's prompt IDs, the render route cannot be checked.")
             async with asyncio.timeout(exchange.max_wait):
                 rendered = await self.render(exchange)
                 if tuple(rendered["token_ids"]) != reader.prompt_ids:
