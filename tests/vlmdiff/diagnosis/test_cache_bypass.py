@@ -1,6 +1,7 @@
 """An engine that can bypass its caches. tests/engines/test_vllm_evidence.py has the real one."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -53,3 +54,13 @@ async def test_a_bad_replica_that_answers_in_turn_is_not_a_cache(stale_caches, t
 
     assert await stale_caches(condition) == []
     assert begun
+
+
+async def test_a_stale_prefix_is_proven_with_no_image(diagnosed, engine):
+    async def stale(job, _):
+        return job if job.bypass_caches else replace(job, conversation=ask("Where is it?")[0].conversation)
+
+    prod = engine(stale, view="plain")
+    prod.capabilities = prod.capabilities.replace(bypass_caches=True)
+    (finding,) = (await diagnosed(ask("Describe the image."), prod=prod)).findings
+    assert ((finding.cause, finding.status), "prefix cache" in finding.summary) == (PROVEN, True)

@@ -17,6 +17,8 @@ class Investigation:
         """The replay under all that was found. None once a finding accounts for the rest."""
 
     async def run(self) -> None:
+        if await self._stale_prefix():
+            return
         await self._seen_inputs()
         for symptom in self.symptoms:
             if symptom.status == "observed" and symptom.difference.stage in ("decoding", "text"):
@@ -39,6 +41,17 @@ class Investigation:
             unproven = [s for s in self.symptoms if s.cause == "truncation" and s.status != "proven"]
             await lengths.examine(Trials(self.harness, self.case.replay), self.symptoms)
             self.left = None if any(symptom.status == "proven" for symptom in unproven) else self.left
+
+    async def _stale_prefix(self) -> bool:
+        """It spoils the controls that share the prefix, and they would then blame the model."""
+        case = self.case
+        observed = any(symptom.decisive and not symptom.provisional for symptom in self.symptoms)
+        if observed or not (case.replay and case.replay.level == "fault"):
+            return False
+        if stale := await cache.bypass(Trials(self.harness, case.replay), ()):
+            self.symptoms[:] = [*(s for s in self.symptoms if not s.provisional), stale]
+            self.left = None
+        return stale is not None
 
     async def _seen_inputs(self) -> None:
         harness, case, symptoms = self.harness, self.case, self.symptoms

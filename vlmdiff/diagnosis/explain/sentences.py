@@ -246,6 +246,8 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     "stale_cache": lambda d: (
         "gives look-alike images one answer, so this one may be about an earlier image"
         if d.name == "unproven"
+        else "answered from an entry of its prefix cache that does not fit this request"
+        if d.name == "prefix"
         else "answered about the image of an earlier request"
     ),
     "not_numbers": "gave logprobs that are not numbers, as after an overflow in float16",
