@@ -101,11 +101,17 @@ class AnswerReader:
 
     def take_ids(self, ids: Sequence[int]) -> None:
         """The server's own list of the answer's IDs, which came after the stream."""
-        if len(self.steps) != len(ids):
+        if len(self.steps) not in (len(ids), len(self._before_the_end(ids))):
             self.steps = []
         elif not token_checks.strips_spaces(self.tokens):  # else they are renamed as their spaces return
             self.steps = list(map(token_checks.renamed, self.steps, ids))
         self.ids, self.ids_from, self._listed, self._revised = list(ids), "engine", True, True
+
+    def _before_the_end(self, ids: Sequence[int]) -> list[int]:
+        """An end token has no text, so a stream may have no logprobs for it."""
+        vocabulary = self.tokens.vocabulary
+        ended = self.finish_reason == "stop" and vocabulary and not vocabulary.end_ids.isdisjoint(ids[-1:])
+        return list(ids[:-1] if ended else ids)
 
     def take_tokens(self, again: "AnswerReader") -> None:
         """The tokens of a second reading of the same answer."""
@@ -186,13 +192,14 @@ class AnswerReader:
         ] * self._revised
 
     def _put_spaces_back(self) -> dict[str, str]:
-        if len(self.steps) != len(self.ids) or not token_checks.strips_spaces(self.tokens):
+        aligned = len(self.steps) in (len(self.ids), len(self._before_the_end(self.ids)))
+        if not (self.steps and aligned and token_checks.strips_spaces(self.tokens)):
             return {}
         known = self.ids if self.ids_from == "engine" else None
         if (steps := token_checks.with_spaces(self.steps, known, self.text, self.tokens)) is None:
             why = "The server names its tokens without their spaces, and the text does not settle which."
             return {"token_ids": why, "logprobs": why}
-        self.ids, self.steps, self._revised = [step.id for step in steps], steps, True
+        self.ids, self.steps, self._revised = known or [step.id for step in steps], steps, True
         return {}
 
     @property
@@ -212,7 +219,7 @@ class AnswerReader:
             whole = f"{self.answer_count:,} " if self.answer_count else ""
             why = f"The server reported only {len(self.ids):,} of its {whole}tokens."
             return {"token_ids": why, "logprobs": why}
-        if self.steps and [step.id for step in self.steps] != self.ids:
+        if self.steps and [step.id for step in self.steps] not in (self.ids, self._before_the_end(self.ids)):
             return {"logprobs": "The server gave logprobs for only some of its tokens."}
         if self.tokens.saw_logits:
             return {"logprobs": "The server returns logits. Start it with --logprobs-mode raw_logprobs."}

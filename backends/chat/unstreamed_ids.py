@@ -14,11 +14,12 @@ class UnstreamedIdsBackend(KnownServerBackend):
     """What asks for the IDs in a request that is not streamed."""
 
     async def complete_tokens(self, job: Job, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
-        """The answer is made again only if its tokens' texts leave their IDs in doubt."""
-        in_doubt = (
-            reader.has_gaps or min(reader.ids, default=0) < 0 or token_checks.strips_spaces(reader.tokens)
-        )
-        if not in_doubt or reader.ids_from == "engine" or reader.cut_short:
+        """The answer is made again only if the stream lacks some tokens, or leaves their IDs in doubt."""
+        if reader.ids_from == "engine":
+            in_doubt = bool(reader.ids and reader.tokens.named and not reader.steps)
+        else:
+            in_doubt = reader.has_gaps or min(reader.ids) < 0 or token_checks.strips_spaces(reader.tokens)
+        if not in_doubt or reader.cut_short:
             return []
         again = second_requests.read_again(exchange, reader, self.reader(job), **self.id_fields)
         return await second_requests.attempt(exchange, again)

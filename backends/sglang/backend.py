@@ -96,3 +96,10 @@ class SglangReader(AnswerReader):
         if answers := own.get("output_ids"):
             self.take_ids(token_ids(answers[0]))
         return updates
+
+    def _finish(self, choice: Json) -> None:
+        """`matched_stop` has the model's own end token too, which is no stop reason."""
+        matched, vocabulary = choice.get("matched_stop"), self.tokens.vocabulary
+        own = type(matched) is int and (vocabulary is None or matched in vocabulary.end_ids)
+        asked = matched in self.decoding.stop_token_ids
+        super()._finish(choice | {"stop_reason": None if own and not asked else matched})

@@ -1,4 +1,4 @@
-"""Replies in the shapes of SGLang's entrypoints/openai/serving_chat.py, new and old."""
+"""Older releases and other tokenizers, in replies shaped as SGLang's serving_chat.py shapes them."""
 
 import httpx
 import pytest

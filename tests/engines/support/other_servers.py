@@ -1,4 +1,4 @@
-"""llama.cpp, Ollama, ms-swift and `transformers serve` on the toy. Each gives an `openai` BackendConfig."""
+"""llama.cpp, Ollama, ms-swift, SGLang and `transformers serve` on the toy, as `openai` BackendConfigs."""
 
 import functools
 import os
@@ -20,9 +20,9 @@ _OLLAMA_TEMPLATE = (
 )
 
 
-def _serving(command, wait=True, health="/health", **env):
+def _serving(command, health="/health", **env):
     config = BackendConfig(engine="openai", model=str(toy_folder()), env=_ENV | env)
-    return serving(command, config, wait, health)
+    return serving(command, config, health=health)
 
 
 @functools.cache
@@ -33,28 +33,39 @@ def _gguf_files():
     return folder
 
 
-def llama_cpp(*arguments, **env):
+def llama_cpp(*arguments):
     files = Path(_gguf_files().name)
     command = [
         environments.conda_program("llama-cpp", "llama-server"),
         *("--model", files / "model.gguf", "--mmproj", files / "mmproj.gguf"),
         *("--image-min-tokens", "4", "--image-max-tokens", "6", "--threads", "1", "--offline", "--no-ui"),
     ]
-    return _serving([*command, *arguments, *_ADDRESS], **env)
+    return _serving([*command, *arguments, *_ADDRESS])
 
 
-def ms_swift(*arguments, wait=True):
+def ms_swift(*arguments):
     command = [
         *(environments.python("ms-swift"), "-P", _HERE / "ms_swift_on_toy.py", "--model", toy_folder()),
         *("--model_type", "qwen2_5_vl", "--template", "qwen2_5_vl"),
         *("--infer_backend", "transformers", "--torch_dtype", "float32"),
     ]
-    return _serving([*command, *arguments, *_ADDRESS], wait, USE_HF="1", IMAGE_MAX_TOKEN_NUM="6")
+    return _serving([*command, *arguments, *_ADDRESS], USE_HF="1", IMAGE_MAX_TOKEN_NUM="6")
 
 
-def transformers_serve(wait=True):
+def transformers_serve():
     command = [environments.python("transformers-serve"), "-m", "transformers.cli.transformers", "serve"]
-    return _serving([*command, toy_folder(), "--device", "cpu", "--dtype", "float32", *_ADDRESS], wait)
+    return _serving([*command, toy_folder(), "--device", "cpu", "--dtype", "float32", *_ADDRESS])
+
+
+def sglang(*arguments):
+    command = [
+        *(environments.python("sglang"), "-P", _HERE / "sglang_on_cpu.py", "--model-path", toy_folder()),
+        *("--device", "cpu", "--dtype", "float32", "--max-total-tokens", "2048"),
+        *("--attention-backend", "torch_native", "--mm-attention-backend", "sdpa"),
+        *("--disable-overlap-schedule", "--skip-server-warmup"),
+    ]
+    env = {"SGLANG_USE_CPU_ENGINE": "1", "SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    return _serving([*command, *arguments, *_ADDRESS], "/v1/models", TORCHDYNAMO_DISABLE="1", **env)
 
 
 @contextmanager

@@ -98,6 +98,8 @@ def _by_penalised_choices(case: Case) -> Iterator[Symptom]:
     asked = case.candidate.decoding
     if not asked.greedy or asked.constrained or not sampler.misses(case, asked):
         return
+    if not (case.candidate.logprobs_are_raw or (case.replay and case.replay.level == "noise")):
+        return  # its logprobs may have the penalty in them already, and it would then count twice
     neutral = {
         name: value
         for name, value in defaults(*PENALTIES, "logit_bias").items()
