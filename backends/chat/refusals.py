@@ -67,6 +67,8 @@ class ServerError(Exception):
         """The field that the server objects to: the first that it names."""
         if self.param in fields:
             return self.param
+        if "n" in fields and "n_cmpl" in self.message:  # llama.cpp's name for it
+            return "n"
         if "tools" in fields and re.search(r"tool.(choice|call.parser)", self.message):
             return "tool_choice" if fields.get("tool_choice", "none") != "none" else "tools"
         if "max_tokens" in fields and re.search(r"context length.*requested", self.message):

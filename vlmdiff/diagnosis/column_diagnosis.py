@@ -14,7 +14,7 @@ from vlmdiff.diagnosis.replay.drift import usable_steps
 from vlmdiff.diagnosis.verdict import NO_MEMORY, judge
 from vlmdiff.errors import EngineError, OutOfMemoryError
 from vlmdiff.runtime.deadlines import work_timeout
-from vlmdiff.schema.answers import ANSWERS, THINKS
+from vlmdiff.schema.answers import ENDS_REASONING, MARKERS
 from vlmdiff.schema.findings import Drift, Finding
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Trace
@@ -67,11 +67,16 @@ class ColumnDiagnosis:
 
     def _may_hide_reasoning(self) -> bool:
         result, expected = self.case.result, self.harness.reference.result
+        spelled = (
+            "".join(expected.pieces.get(token, "") for token in expected.token_ids or ()) or expected.text
+        )
+        if not ENDS_REASONING.search(spelled) or MARKERS.search(result.text) or self.case.candidate.returned:
+            return False
+        # Special tokens are left out of both texts, so a whole answer may hold no marker.
+        only_the_end = result.text != expected.text and expected.text.rstrip().endswith(result.text.strip())
         shows_all = result.seen("token_ids") or (result.completion_token_count and usable_steps(result))
-        return (
-            ANSWERS in expected.text
-            and ANSWERS not in result.text
-            and not (shows_all or THINKS in result.text)
+        return (only_the_end and not result.seen("token_ids")) or not (
+            shows_all or result.text == expected.text
         )
 
     async def _rebuild_prompt(self) -> None:

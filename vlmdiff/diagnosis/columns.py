@@ -115,13 +115,18 @@ def _spelled(run: Run, result: Result, vocabulary: Vocabulary | None) -> str | N
     ):
         return None
 
+    def text(ids: list[int]) -> str:
+        """A video's fillers are spelled once."""
+        runs = (
+            [token] if token in reference.video_token_ids else list(same)
+            for token, same in itertools.groupby(ids)
+        )
+        return vocabulary.decode(list(itertools.chain.from_iterable(runs)), False)
+
     def spell(trace: Result) -> str:
         marker = vocabulary.piece(reference.image_token_ids[0]) if reference.image_token_ids else ""
         stretches = itertools.groupby(prompt_spans(trace), lambda span: span.image)
-        return "".join(
-            marker if image else vocabulary.decode([span.id for span in spans], False)
-            for image, spans in stretches
-        )
+        return "".join(marker if image else text([span.id for span in spans]) for image, spans in stretches)
 
     # Only where the same way of spelling gives the reference's own text back.
     faithful = (

@@ -9,7 +9,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("template", "chat_template"): """added_system unknown_system no_default_system other_default_system
         dropped_system dropped_text strings_dropped message_step double_bos no_generation_prompt
         prompt_whitespace special_tokens other_prompt prompt_edit prompt_length hidden_prompt
-        dropped_messages merged_system dropped_field""",
+        dropped_messages merged_system dropped_field other_tools""",
     ("template", "image_order"): "part_order dropped_images extra_images other_image_order",
     ("template", "truncation"): "dropped_turns dropped_to_fit",
     ("tokens", "truncation"): "dropped_tokens",
@@ -17,7 +17,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("image_loading", "image_pixels"): """image_step reference_image_step file_decoding other_pixels
         pixel_values hidden_pixels""",
     ("resize", "image_pixels"): "normalisation resize_filter resizing",
-    ("resize", "image_size"): "image_tokens image_shape size_step",
+    ("resize", "image_size"): "image_tokens image_shape size_step dropped_options",
     ("image_loading", "video"): "other_frames video_tokens hidden_video",
     ("resize", "video"): "frame_size",
     ("model", "stale_cache"): "stale_cache",
@@ -31,7 +31,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
         "text",
         "detokenization",
     ): """kept_specials stripped_specials edge_whitespace broken_characters other_text
-        other_skip hidden_specials parser_lost_text parser_added_text""",
+        other_skip hidden_specials parser_lost_text parser_added_text parser_moved_text parser_other_calls""",
     # Details, which are evidence for a finding and never one themselves.
     ("template", None): "text missing_text moved_text",
     ("tokens", None): "token_ids",

@@ -27,7 +27,7 @@ def describe_divergence(run: Run) -> str:
     parts = [line for one in answered if (line := _where(reference, one, one.backend in pasted))]
     parsers = (f.backend for f in run.findings for one in f.differences if one.kind.startswith("parser_"))
     if not parts and (name := next(parsers, None)):
-        return f"The same text was generated, and the parser of {name} changed it."
+        return f"The same text was generated, and the parser of {name} returned something else."
     if parts:
         return " ".join(parts)
     return (

@@ -77,6 +77,15 @@ class Decoding(Value):
         """-1 leaves the choice to the engine, and a run must be repeatable."""
         return 0 if seed in (-1, "-1") else seed
 
+    @field_validator("tool_choice", mode="before")
+    @classmethod
+    def _a_known_choice(cls, choice: object) -> object:
+        if isinstance(choice, dict):
+            return _names_a_function(choice)
+        if choice not in ("auto", "none", "required"):
+            raise ValueError("must be auto, none, required, or an object that names a function")
+        return choice
+
     @field_validator("json_schema")
     @classmethod
     def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:

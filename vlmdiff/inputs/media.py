@@ -21,8 +21,12 @@ def _video_mime(data: bytes) -> str | None:
     return None
 
 
+def is_video(data: bytes) -> bool:
+    return _video_mime(data) is not None
+
+
 def read_media(data: bytes, name: str, limits: Limits) -> tuple[MediaPart, dict[str, bytes]]:
-    named_as_video = name.lower().endswith((".mp4", ".mov", ".m4v", ".webm", ".mkv", ".avi"))
+    named_as_video = name.lower().endswith(videos.SUFFIXES)
     if not (named_as_video or _video_mime(data)):
         return images.read_image(data, name, limits)
     part = videos.read_video(data, name, limits)

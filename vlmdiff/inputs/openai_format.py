@@ -17,6 +17,7 @@ from vlmdiff.inputs.conversation import Conversation, Message, Part, TextPart, T
 from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, Decoding
 from vlmdiff.inputs.images import Blobs, ImagePart, data_url, encode, read_image
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.media import is_video
 from vlmdiff.inputs.videos import VideoPart, read_video
 
 ImageFinder = Callable[[str], bytes]
@@ -112,10 +113,12 @@ class _MessageReader:
         self.unused |= {f"{kind}.{key}" for key in image if key not in ("url", "detail")}
         url = image["url"]
         name = "" if is_data_url(url) else _file_name(url)
+        data = self.image_bytes(url, where)
+        kind = "video_url" if is_video(data) else kind
         label = f"The {kind.removesuffix('_url')} {repr(name) if name else f'at {where}'}"
         if kind == "video_url":
-            return self.video(self.image_bytes(url, where), label, name)
-        part, blobs = read_image(self.image_bytes(url, where), label, self.limits)
+            return self.video(data, label, name)
+        part, blobs = read_image(data, label, self.limits)
         self.blobs |= blobs
         return ImagePart.parse(part.model_dump() | {"name": name, "detail": image.get("detail")}, where)
 

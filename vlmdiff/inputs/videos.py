@@ -4,7 +4,7 @@ import io
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from PIL import Image
+from PIL import Image, ImageDraw
 from pydantic import StringConstraints
 
 from vlmdiff.errors import InputError
@@ -15,6 +15,7 @@ from vlmdiff.values import Value
 if TYPE_CHECKING:
     from av.container import InputContainer
 
+SUFFIXES = (".mp4", ".mov", ".m4v", ".webm", ".mkv", ".avi")
 _MIMES = {"mov": "video/mp4", "matroska": "video/webm", "avi": "video/avi"}
 """By FFmpeg's name for the container. It reads playlists too, which name other files and addresses."""
 
@@ -57,11 +58,11 @@ def read_video(data: bytes, name: str, limits: Limits) -> VideoPart:
     try:
         with _open(data) as container:
             stream = container.streams.video[0]
-            packets = [packet.is_discard for packet in container.demux(stream) if packet.size]
-            frames, fps = packets.count(False), float(stream.average_rate or stream.guessed_rate or 0)
-            area = stream.width * stream.height / 1e6
-            if mime == _MIMES["mov"] and len(packets) < stream.frames:
-                raise ValueError(f"it has {len(packets):,} of its {stream.frames:,} frames")
+            fps, area = (
+                float(stream.average_rate or stream.guessed_rate or 0),
+                stream.width * stream.height / 1e6,
+            )
+            frames = _count_frames(container)
         limits.enforce("image_megapixels", area, f"A frame of {label}", "megapixels")
         limits.enforce("video_megapixels", area * frames, label, f"megapixels in its {frames:,} frames")
         width, height = next(decoded_frames(data, {0})).size
@@ -72,6 +73,22 @@ def read_video(data: bytes, name: str, limits: Limits) -> VideoPart:
         raise InputError(f"{label} is truncated or damaged ({why}). Save or download it again.") from None
     size = {"width": width, "height": height}
     return VideoPart(sha256=digest(data), mime=mime, name=name, frames=frames, fps=fps, **size)
+
+
+def _count_frames(container: "InputContainer") -> int:
+    """Without decoding them. Raises ValueError if the file ends before its header says that it does."""
+    stream, frames, stored, end = container.streams.video[0], 0, 0, 0.0
+    for packet in container.demux():
+        if packet.size and packet.stream.index == stream.index:
+            frames, stored = frames + (not packet.is_discard), stored + 1
+        if packet.size and packet.pts is not None and packet.time_base:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+    seconds, name = (container.duration or 0) / 1e6, container.format.name
+    if name.startswith("mov") and stored < stream.frames:
+        raise ValueError(f"it has {stored:,} of its {stream.frames:,} frames")
+    if name.startswith("matroska") and end < seconds - 1:
+        raise ValueError(f"it has {end:.1f} of its {seconds:.1f} seconds")
+    return frames
 
 
 def decoded_frames(data: bytes, indices: Collection[int], side: int | None = None) -> Iterator[Image.Image]:
@@ -91,11 +108,12 @@ def decoded_frames(data: bytes, indices: Collection[int], side: int | None = Non
 def contact_sheet(data: bytes, side: int) -> Image.Image:
     """Up to nine frames, evenly spaced, in rows of three."""
     with _open(data) as container:
-        count = sum(bool(packet.size) and not packet.is_discard for packet in container.demux(video=0))
+        count = _count_frames(container)
     frames = list(decoded_frames(data, set(evenly_spaced(count, 9)), max(side // 3, 2)))
     width, height = frames[0].size
-    sheet = Image.new("RGB", (width * min(len(frames), 3), height * -(-len(frames) // 3)))
+    sheet = Image.new("RGB", (width * min(len(frames), 3), height * -(-len(frames) // 3)), "white")
     for at, frame in enumerate(frames):
+        ImageDraw.Draw(frame).rectangle((0, 0, width - 1, height - 1), outline="grey")
         sheet.paste(frame, (at % 3 * width, at // 3 * height))
     return sheet
 

@@ -41,6 +41,8 @@ class BlindRun:
     images: int
     answers: tuple[tuple[Span, ...], ...]
     own_histories: bool
+    videos: frozenset[int] = frozenset()
+    """The numbers of the images that are some frames of a video."""
 
 
 def shuffled(run: Run) -> Shown:
@@ -71,6 +73,9 @@ def blind(run: Run, shown: Shown) -> BlindRun:
         ),
         images=images,
         answers=marked([run.answer(run.result(columns[0])).said for columns in shown]),
+        videos=frozenset(
+            n for n, part in enumerate(run.request.conversation.media(), 1) if part.type == "video"
+        ),
         own_histories=any(len(set(message.by_column.values())) > 1 for message in messages),
     )
 

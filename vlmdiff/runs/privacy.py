@@ -3,13 +3,13 @@
 from typing import Any
 
 from vlmdiff.inputs.conversation import Conversation
-from vlmdiff.inputs.decoding import Decoding, Support
+from vlmdiff.inputs.decoding import EXTRAS, Decoding, Support
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import Experiment, Finding, Progress
 from vlmdiff.schema.request import Column, Request
 from vlmdiff.schema.run import Origin, Result, Run
 
-_MAY_HOLD_TEXT = {"stop", "json_schema", "tools", "tool_choice", "chat_template_kwargs", "logit_bias"}
+_MAY_HOLD_TEXT = {"stop", "json_schema", *EXTRAS} - {"n"}
 
 
 def private(run: Run) -> Run:

@@ -2,7 +2,7 @@
 
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.runtime.backend import Vocabularies, Vocabulary
-from vlmdiff.schema.answers import ANSWERS, THINKS
+from vlmdiff.schema.answers import ANSWERS, CALLS, THINKS
 from vlmdiff.schema.request import Column
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import EVIDENCE, EngineInfo, Trace
@@ -35,6 +35,12 @@ async def with_token_text(
     vocabulary = await vocabularies.get(model or engine.model, engine.revision) if ids else None
     if vocabulary is None:
         return result
+    if _tokens_skip_what_was_parsed(result, vocabulary):
+        hidden = dict.fromkeys(("token_ids", "logprobs"), "The server gives no tokens for what it parses.")
+        sources = result.provenance | dict.fromkeys(hidden, "unavailable")
+        result = result.replace(
+            token_ids=None, logprobs=None, provenance=sources, withheld=result.withheld | hidden
+        )
     pieces = {token: vocabulary.piece(token) for token in ids - result.pieces.keys() if token >= 0}
     return result.replace(
         pieces=pieces | result.pieces,
@@ -42,6 +48,16 @@ async def with_token_text(
         image_token_ids=result.image_token_ids or tuple(sorted(vocabulary.image_token_ids)),
         generated=_generated(result, vocabulary, decoding) if decoding else result.generated,
     )
+
+
+def _tokens_skip_what_was_parsed(result: Result, vocabulary: Vocabulary) -> bool:
+    apart = [result.reasoning, *(call.name for call in result.tool_calls)]
+    if not (any(apart) and result.token_ids and min(result.token_ids) >= 0):
+        return False
+    spelled, text, *apart = (
+        "".join(t.split()) for t in (vocabulary.decode(result.token_ids, True), result.text, *apart)
+    )
+    return spelled in text and any(part not in spelled for part in apart)
 
 
 def _generated(result: Result, vocabulary: Vocabulary, decoding: Decoding) -> str | None:
@@ -56,5 +72,5 @@ def _generated(result: Result, vocabulary: Vocabulary, decoding: Decoding) -> st
     for stop in decoding.stop:
         spelled = spelled.partition(stop)[0]
     # Empty reasoning, and a call that could not be read, leave no other sign of a parser.
-    taken_out = any(mark in spelled and mark not in result.text for mark in (THINKS, ANSWERS, "<tool_call>"))
+    taken_out = any(mark in spelled and mark not in result.text for mark in (THINKS, ANSWERS, CALLS))
     return spelled if result.reasoning or result.tool_calls or taken_out else None

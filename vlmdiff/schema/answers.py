@@ -7,7 +7,15 @@ from typing import NamedTuple
 from vlmdiff.inputs.conversation import ToolCall
 from vlmdiff.schema.trace import Trace
 
-THINKS, ANSWERS = "<think>", "</think>"
+THINKS, ANSWERS, CALLS = "<think>", "</think>", "<tool_call>"
+ENDS_REASONING = re.compile(
+    r"</(\w+:)?think>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>|<\|end_of_thought\|>"
+)
+MARKERS = re.compile(
+    rf"{ENDS_REASONING.pattern}|<(\w+:)?think>|\[THINK\]|◁think▷|<\|channel>|</?(answer|response|tool_call)>"
+    r"|\[TOOL_CALLS\]|\[ARGS\]|\[(BEGIN|END) FINAL RESPONSE\]|Here(?: is|'s) my (thought process|response):"
+)
+"""What the families' parsers take out, beside special tokens."""
 _CALL = re.compile(r"<tool_call>((?:[^<]|<(?!/?tool_call>))*+)</tool_call>")
 
 

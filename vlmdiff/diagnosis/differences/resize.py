@@ -53,5 +53,6 @@ def reference_options(case: Case) -> dict[str, Any]:
     if case.reference is None:
         return {}
     config = case.reference.result.config
-    configured = {**config.get("processor", {}), **config.get("overrides", {}).get("processor", {})}
+    asked = case.reference.decoding.mm_processor_kwargs
+    configured = {**config.get("processor", {}), **asked, **config.get("overrides", {}).get("processor", {})}
     return configured or dict(getattr(case.reference.vocabulary, "pixel_limits", {}))

@@ -38,7 +38,7 @@ def observe(case: Case) -> Iterator[Symptom]:
 
 _NEED_A_REFERENCE = {
     *("added_system", "no_default_system", "other_default_system"),
-    *("prompt_whitespace", "no_generation_prompt", "other_prompt"),
+    *("prompt_whitespace", "no_generation_prompt", "other_prompt", "other_tools"),
 }
 
 
@@ -227,7 +227,13 @@ def _wording(case: Case) -> str:
     cue = whole.removeprefix(bare).strip() if bare else ""
     if cue and expected.rstrip().removesuffix(cue).rstrip() == actual.rstrip():
         return "no_generation_prompt"
-    return "other_prompt"
+    changed = " ".join(change.reference + change.candidate for change in case.once(_text_changes))
+    return (
+        "other_tools"
+        if renderings.names_a_tool(case, actual)
+        and any(tool["function"]["name"] in changed for tool in case.candidate.decoding.tools)
+        else "other_prompt"
+    )
 
 
 def _by_count(case: Case) -> Iterator[Symptom]:

@@ -39,9 +39,9 @@ def systems(case: Case) -> Systems | None:
     frame = vocabulary and _system_frame(vocabulary)
     if not (vocabulary and frame and expected and case.result.seen("prompt")):
         return None
-    if case.candidate.decoding.tools and case.candidate.render(case.candidate.conversation) != (
-        vocabulary.render(case.candidate.conversation)
-    ):
+    candidate = case.candidate
+    plain = vocabulary.render(candidate.conversation, True, candidate.decoding.without("tools"))
+    if candidate.render(candidate.conversation) != plain or names_a_tool(case, case.result.prompt or ""):
         return None  # templates write the tools into the system turn
     opening, closing = frame
 
@@ -50,6 +50,14 @@ def systems(case: Case) -> Systems | None:
         return before.removeprefix(opening) if found and before.startswith(opening) else None
 
     return Systems(system_in(expected), system_in(case.result.prompt or ""))
+
+
+def names_a_tool(case: Case, prompt: str) -> bool:
+    """More often than the conversation itself does."""
+    messages = case.candidate.conversation.messages
+    said = " ".join(text for message in messages for text in (message.text, *message.beside_content))
+    names = (tool["function"]["name"] for tool in case.candidate.decoding.tools)
+    return any(prompt.count(name) > said.count(name) for name in names)
 
 
 def _system_frame(vocabulary: Vocabulary) -> tuple[str, str] | None:

@@ -243,6 +243,11 @@ def of_size(request: Job, pixels: Pixels | None) -> Iterator[Hypothesis]:
             yield Hypothesis(difference("size_step", f"tiled_at:{edge}"), tiling)
 
 
+def of_options(request: Job) -> Iterator[Hypothesis]:
+    if request.decoding.mm_processor_kwargs:
+        yield Hypothesis(difference("dropped_options"), Overrides(decoding={"mm_processor_kwargs": {}}))
+
+
 def of_area(area: int, larger: bool) -> Hypothesis:
     """For processors that bound an image's area, as Qwen-VL's does."""
     size = {"shortest_edge": area if larger else 1, "longest_edge": 2**26 if larger else area}

@@ -28,7 +28,7 @@ class Investigation:
         ):  # the other control requests change images, and would leave the video as it is
             if self.left and self._is_open(self.left):
                 with self.harness.attempt("control", "Examining the video"):
-                    await video.examine(self.harness, self.symptoms, self.left)
+                    self.left = await video.examine(self.harness, self.symptoms, self.left)
             return
         if self.left and self._is_open(self.left):
             with self.harness.attempt("control", "Locating the stage"):

@@ -62,7 +62,11 @@ def _decode_here(harness: Harness, symptom: Symptom) -> None:
 
 
 def _decode_unparsed(harness: Harness, symptom: Symptom) -> None:
-    description = "Decoded the engine's own tokens with no parser, which gives other words than it returned."
+    if not symptom.decisive:
+        return
+    description = (
+        "Decoded the engine's own tokens with no parser, which gives something else than it returned."
+    )
     symptom.tested(harness.record("repair", description, explains=True, text=harness.case.result.text), True)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.experiments import requests
 from vlmdiff.diagnosis.experiments.harness import Harness
-from vlmdiff.diagnosis.experiments.trials import Inputs, Trials, excess
+from vlmdiff.diagnosis.experiments.trials import Inputs, Trial, Trials, excess
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.errors import EngineError
@@ -14,7 +14,8 @@ from vlmdiff.inputs.videos import evenly_spaced
 _USUAL_RATES, _USUAL_COUNTS = (2, 1), (32, 16, 8, 64, 4)
 
 
-async def examine(harness: Harness, symptoms: list[Symptom], left: Replay) -> None:
+async def examine(harness: Harness, symptoms: list[Symptom], left: Replay) -> Replay | None:
+    """What is left unexplained."""
     case = harness.case
     if (
         not case.result.frames
@@ -22,13 +23,16 @@ async def examine(harness: Harness, symptoms: list[Symptom], left: Replay) -> No
         and (found := await _picks_as_usual(harness, left))
     ):
         symptoms[:] = [*(symptom for symptom in symptoms if not symptom.provisional), found]
-        return
+        return None
     unproven = any(s.part and s.decisive and s.status != "proven" for s in symptoms)
     if unproven or not (case.can_ask and left.level == "fault"):
-        return
+        return left
     trials = Trials(harness, left)
     harness.begin("Asking again, with text alone")
-    alone = await trials.run(requests.text_only(trials.request), ())
+    request = requests.text_only(trials.request)
+    # On the reference's own prompt: the engine's would hide a fault in its template.
+    answer, inputs = await trials.ask(request), await trials.inputs(request, ())
+    alone = Trial(request, (), answer, inputs, await trials.score(inputs, answer))
     outcome = "stays" if alone.faulty else "is at the floor" if alone.clean else "is near the floor"
     description = f"Asked again, with text alone: drift {outcome}."
     index = harness.record("control", description, left, alone.replay, explains=alone.clean)
@@ -41,6 +45,7 @@ async def examine(harness: Harness, symptoms: list[Symptom], left: Replay) -> No
     elif alone.clean and not any(s.provisional for s in symptoms):
         found_here = difference("hidden_video", "with_images" * case.has_images)
         symptoms.append(Symptom(found_here, status="suspected", decisive=False, experiments=(index,)))
+    return left
 
 
 async def _picks_as_usual(harness: Harness, before: Replay) -> Symptom | None:

@@ -45,7 +45,9 @@ _RIGHT_PARSER = (
 )
 _WHOLE_FIX = {
     "parser_lost_text": _RIGHT_PARSER,
-    "parser_added_text": _RIGHT_PARSER,
+    **dict.fromkeys(("parser_added_text", "parser_moved_text", "parser_other_calls"), _RIGHT_PARSER),
+    "other_tools": "Have the server describe tools with the model's own chat template (ms-swift: "
+    "--agent_template).",
     "strings_dropped": 'Send content as [{"type": "text", "text": ...}], not as a string.',
     "merged_system": "Put the system message's text in the first user message for both, or give the server "
     "a template with a system turn.",
@@ -140,8 +142,10 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
         case "resizing":
             native = _native_size(symptom) or "Send the image at a size that the model takes as it is."
             return native, "Or remove any resize that comes before the server's image processor."
-        case "image_tokens" | "image_shape" | "size_step":
-            options = settings(reference_options(case)) or "the reference's size options"
+        case "image_tokens" | "image_shape" | "size_step" | "dropped_options":
+            # The request's own options may be private.
+            own = "the request's mm_processor_kwargs" if asked.mm_processor_kwargs else ""
+            options = own or settings(reference_options(case)) or "the reference's size options"
             before = "If it has those already, remove any resize, crop or padding that comes before it."
             return engine(options), before, _native_size(symptom)
         case "other_frames" | "video_tokens":

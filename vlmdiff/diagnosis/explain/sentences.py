@@ -156,6 +156,7 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     "dropped_messages": lambda d: f"left {d.candidate:,} of the earlier messages out of the prompt",
     "merged_system": "put the system message's text into the first user message",
     "dropped_field": lambda d: f"rendered the prompt without the request's {d.name}",
+    "other_tools": "wrote the tools into the prompt in another way than {other} did",
     "dropped_text": "left the conversation's text out of the prompt",
     "strings_dropped": "left a message's text out of the prompt: the template reads only list-form content",
     "message_step": lambda d: step(d.name),
@@ -222,6 +223,7 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
         if d.name
         else f"gave the model the image as {d.candidate:,} tokens, and {{other}} as {d.reference:,}"
     ),
+    "dropped_options": "sized the image without the request's mm_processor_kwargs",
     "image_shape": "gave the model the image in another shape than {other} did",
     "size_step": lambda d: step(d.name) if d.name else "resized the image to another size than {other} did",
     "other_frames": lambda d: (
@@ -313,13 +315,10 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     "edge_whitespace": "gave the same tokens as {other}, and other whitespace at the ends of the text",
     "broken_characters": "broke characters that span several tokens",
     "other_text": "turned its tokens into other text than they spell",
-    "parser_lost_text": lambda d: (
-        f"lost {d.candidate:,} of the words that it generated as its parser split them into reasoning, "
-        "answer and tool calls"
-    ),
-    "parser_added_text": lambda d: (
-        f"repeated or added {d.candidate:,} of the words in its reasoning and answer as its parser split them"
-    ),
+    "parser_lost_text": "has a parser that lost some of the text that was generated",
+    "parser_added_text": "has a parser that repeated or changed some of the text that was generated",
+    "parser_moved_text": "has a parser that put reasoning in the answer, or the answer in the reasoning",
+    "parser_other_calls": "has a parser that did not return the tool calls as they were generated",
     "other_skip": lambda d: f"decoded with skip_special_tokens={d.candidate}, not as asked",
     "hidden_specials": "has special tokens in its answer, such as a box's markers, which skip_special_tokens "
     "removes from the text",

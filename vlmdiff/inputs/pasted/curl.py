@@ -11,7 +11,9 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import load_json
 from vlmdiff.inputs.pasted.computed import COMPUTED, settled
 
-COMMAND = re.compile(r"^[ \t]*+(?:[$%>!][ \t]*+)?curl(?:\.exe)?(?=\s)", re.MULTILINE)
+COMMAND = re.compile(
+    r"^[ \t]*+(?:[$%>!][ \t]*+)?(?:[A-Z_]++=\S*+[ \t]++)*+curl(?:\.exe)?(?=\s)", re.MULTILINE
+)
 _MOST_PIECES = 200_000
 _DATA_FLAG = re.compile(r"(?:-[sSLkvNif]*d|--(?:json|data(?:-raw|-binary|-ascii)?)(?:=|$))(.*)", re.DOTALL)
 _EXPANSION = r"\$\((?:[^()]++|\([^()]*+\))*+\)|\$\{[^{}]*+\}|\$[A-Za-z_]\w*+|`[^`]*+`"

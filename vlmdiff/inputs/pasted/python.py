@@ -78,7 +78,21 @@ class _Literals:
         request = found[0]
         if any(value is request and name in self._changed for name, value in self._assigned.items()):
             return COMPUTED
+        request = self._merged(request)
         return self._table(_pairs(request)) if isinstance(request, ast.Call) else self._read(request)
+
+    def _merged(self, request: ast.AST) -> ast.AST:
+        """The outermost dict, call or `|` that takes in the request, as `create(**base, seed=1)` does."""
+        merges: dict[ast.AST, list[ast.AST]] = {}
+        for node in self._nodes:
+            for part in _merged_parts(node):
+                named = self._assigned.get(part.id) if isinstance(part, ast.Name) else None
+                merges.setdefault(named or part, []).append(node)
+        while outer := merges.pop(request, None):
+            if len(outer) > 1:
+                raise InputError(f"{self._what} makes {len(outer)} requests from one dict. Give one.")
+            request = outer[0]
+        return request
 
     def _read(self, node: ast.AST) -> Any:
         self._spend(self._cost_of_a_node)
@@ -101,6 +115,8 @@ class _Literals:
                 return self._read(inner)
             case ast.JoinedStr(values=parts):
                 return self._joined(parts)
+            case ast.BinOp(op=ast.BitOr(), left=left, right=right):
+                return self._table([(None, left), (None, right)])
             case ast.BinOp(op=ast.Add(), left=left, right=right):
                 return self._joined([left, right])
         return COMPUTED
@@ -148,6 +164,14 @@ def _pairs(node: ast.Dict | ast.Call) -> list[tuple[ast.expr | None, ast.expr]]:
     if isinstance(node, ast.Dict):
         return list(zip(node.keys, node.values, strict=True))
     return [(ast.Constant(word.arg) if word.arg else None, word.value) for word in node.keywords]
+
+
+def _merged_parts(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return [node.left, node.right]
+    return (
+        [value for key, value in _pairs(node) if key is None] if isinstance(node, ast.Dict | ast.Call) else []
+    )
 
 
 def _has_messages(node: ast.AST) -> bool:

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from vlmdiff.errors import InputError
+from vlmdiff.inputs.videos import SUFFIXES as VIDEO_SUFFIXES
 
 _IMAGE_KINDS = "jpg jpeg jfif png webp gif bmp tif tiff avif heic heif"
 IMAGE_SUFFIXES = tuple(f".{kind}" for kind in _IMAGE_KINDS.split())
 # Each role's names, the most specific first.
 _NAMES = {
     "image": "image images imagepath imagepaths imagefile imagename imageurl img imgpath picture photo "
-    "filename filepath file path 图片 图像 图片路径 画像",
+    "filename filepath file path 图片 图像 图片路径 画像 video videopath 视频",
     "prompt": "prompt prompts userprompt question query instruction text 提示词 问题 質問",
     "system": "system systemprompt systemmessage 系统提示词",
     "expected": "expected expectedanswer expectedoutput groundtruth answer response output label "
@@ -62,11 +63,15 @@ class Columns:
 
     def missed_image(self, row: Sequence[Any]) -> str | None:
         """Report an image under an unknown heading, or the case would run without it and pass."""
-        if "image" not in self.places:
-            unused = self.unused()
-            for heading, cell in zip(self.headings, row, strict=False):
-                if heading.strip() in unused and str(cell).strip(" ']").lower().endswith(IMAGE_SUFFIXES):
-                    return f'{heading.strip()[:100]!r} seems to hold its image. Rename that to "image".'
+        unused = self.unused()
+        for heading, cell in zip(self.headings, row, strict=False):
+            name, file = heading.strip(), str(cell).strip(" ']").lower()
+            if name in unused and "image" not in self.places and file.endswith(IMAGE_SUFFIXES):
+                return f'{name[:100]!r} seems to hold its image. Rename that to "image".'
+            if name in unused and "image" not in self.places and file.endswith(VIDEO_SUFFIXES):
+                return f'{name[:100]!r} seems to hold its video. Rename that to "video".'
+            if name in unused and _plain(name) == "video" and file:
+                return 'It has a video beside an image column. Name the two "image1" and "image2".'
         return None
 
     def record(self, row: Sequence[Any]) -> dict[str, Any]:

@@ -122,6 +122,9 @@ async def _loading(panel: Panel, before: Trial) -> Outcome | None:
 async def _resizing(panel: Panel, before: Trial, miscounted: bool) -> Outcome | None:
     if not panel.harness.can("prepare"):
         return None
+    options = list(hypotheses.of_options(before.request))
+    if options and (found := await panel.guess(before, options)):
+        return found
     sizes = list(hypotheses.of_size(before.request, before.inputs.pixels))
     if miscounted and (
         found := Found.of(await panel.search.area(before))
