@@ -78,6 +78,7 @@ def test_every_worker_is_python_3_10_and_imports_only_its_engines_libraries():
         "transformers",
         "packaging",
         "llguidance",
+        "av",  # imported only for a video, which is refused where it is missing
         "lmdeploy",
     }
     for path in (*ROOT.glob("backends/workers/*.py"), *ROOT.glob("backends/*/worker/**/*.py")):

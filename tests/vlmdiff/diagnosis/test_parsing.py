@@ -31,6 +31,7 @@ def judged(generated, reasoning="", text="", *calls):
         (HERMES, "", "好的完成", ("mark", MARK)),
         (f"Hm.</think>{HERMES}", "", "Hm.</think>好的完成", ("mark", MARK)),
         (f"Hm.</think>{HERMES}", "Hm.", HERMES),
+        (HERMES, "", "好的完成", ("mark", {"at": "é\n", "y": "2.5", "x": -15.0})),
         (XML, "", "", ("mark", {"x": -15, "on": True})),
         (GEMMA, "It is red.", "A square."),
         (HARMONY, "It is red.", "yes"),

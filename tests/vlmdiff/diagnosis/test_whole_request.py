@@ -119,6 +119,40 @@ async def test_hidden_reasoning_is_not_replayed_as_if_it_were_the_whole_answer(d
     assert (run.verdict, run.findings) == ("inconclusive", ())
 
 
+async def test_logprobs_that_leave_out_the_reasoning_are_not_replayed(diagnosed, engine):
+    def answer_only(update):
+        if not isinstance(update, Delta):
+            return Evidence(
+                update.fields | {"completion_token_count": update.fields["completion_token_count"] - 3}
+            )
+        return update._replace(token_ids=update.token_ids[3:], steps=update.steps[3:])
+
+    class Trimmed(Edited):
+        async def stream(self, job):
+            async for update in parsing(engine(view="plain"), at_the_marker).stream(job):
+                yield answer_only(update)
+
+    run = await diagnosed(scene(), prod=Trimmed(engine(view="plain"), None))
+    assert (run.verdict, run.findings, run.result("prod").logprobs) == ("identical", (), None)
+
+
+async def test_dropped_processor_options_are_named_and_stay_out_of_a_private_report(diagnosed, engine):
+    size = {"size": {"shortest_edge": 12544, "longest_edge": 12544}}
+    dropping = engine(Overrides(decoding={"mm_processor_kwargs": {}}), view="plain")
+    run = await diagnosed(scene(mm_processor_kwargs=size), prod=dropping)
+    assert found(run) == [("dropped_options", "", "proven")]
+    assert "shortest_edge" not in private(run).model_dump_json()
+
+
+async def test_prompt_ids_alone_show_a_system_prompt_beside_a_video(diagnosed, engine):
+    def ids_only(update):
+        sources = update.fields["provenance"] | {"prompt": "unavailable"}
+        return Evidence(update.fields | {"prompt": None, "frames": (), "provenance": sources})
+
+    run = await diagnosed(scene(clip()), prod=Edited(engine(Overrides(system="Be brief.")), ids_only))
+    assert found(run) == [("added_system", "", "proven")]
+
+
 def picking(*indices):
     async def pick(job, _):
         return replace(job, frames=(indices,)) if any(job.conversation.videos()) else job

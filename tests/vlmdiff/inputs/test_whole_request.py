@@ -15,6 +15,7 @@ from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.media import mime_of, preview, read_media
 from vlmdiff.inputs.openai_format import parse_body, write_body
 from vlmdiff.inputs.options import enforce_image_size
+from vlmdiff.inputs.pasted import load_request
 
 HELLO = [{"role": "user", "content": "Hi"}]
 
@@ -42,6 +43,18 @@ def test_a_whole_request_is_written_as_it_was_read():
     assert (written["seed"], body.notes) == (0, ())
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "base = {'messages': []}\ncreate(**base, seed=7)",
+        "base = {'messages': [], 'seed': 1}\npost(json={**base, 'seed': 7})",
+        "post(json={'messages': []} | {'seed': 7})",
+    ],
+)
+def test_pasted_python_keeps_the_settings_that_it_merges_in(code):
+    assert load_request(code.encode()) == {"messages": [], "seed": 7}
+
+
 def test_unused_fields_stay_out_of_the_json():
     assert not {"tools", "n", "logit_bias"} & Decoding().model_dump().keys()
 
@@ -55,6 +68,7 @@ def test_unused_fields_stay_out_of_the_json():
         ({"mm_processor_kwargs": {"trust_remote_code": True}}, "could name a path"),
         ({"tools": [{"name": "mark"}]}, "must look like"),
         ({"logit_bias": {"red": 1}}, "logit_bias"),
+        ({"tool_choice": "any"}, "must be auto, none, required"),
         ({"n": 1000}, "n: "),
     ],
 )
@@ -88,11 +102,12 @@ def test_an_image_in_a_videos_container_stays_an_image(kind):
     [
         (b"", {}, "empty"),
         (clip()[:900], {}, "cut short"),
+        ((whole := clip(60, "matroska"))[: len(whole) // 2], {}, "of its 15.0 seconds"),
         (b"ffconcat version 1.0\nfile other.mp4\n", {}, "not a video"),
         (clip(), {"video_megapixels": 0.05}, r"limits\.video_megapixels"),
         (clip(), {"image_megabytes": 0.0001}, r"limits\.image_megabytes"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_video_is_refused_with_the_cause(data, limits, cause):
     with pytest.raises(InputError, match=cause):

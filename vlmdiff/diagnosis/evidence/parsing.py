@@ -8,6 +8,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from vlmdiff.inputs.conversation import ToolCall
@@ -137,8 +138,13 @@ def _atoms(arguments: str) -> Iterator[list[str]]:
 
 
 def _unquoted(call: str) -> str:
-    """A parser may give a number for a string that holds one, where the tool's schema asks for that."""
-    return _squeezed(call).replace('"', "")
+    """A parser may reorder the keys, and change a value's type to the one in the tool's schema."""
+    name, _, arguments = call.removesuffix(")").partition("(")
+    for _ in range(2):  # a model may write them as a string of JSON
+        with suppress(ValueError, RecursionError):
+            loaded = json.loads(arguments, parse_float=lambda number: repr(float(number)))
+            arguments = loaded if isinstance(loaded, str) else json.dumps(loaded, sort_keys=True)
+    return re.sub(r'["\s]|\.0\b', "", f"{name}({arguments})")
 
 
 def _squeezed(text: str) -> str:

@@ -80,6 +80,11 @@ def test_a_video_takes_its_markers_place_and_tools_may_be_json_text(record, kind
     assert entry.case.decoding.tools == ({"type": "function", "function": {"name": "mark"}},)
 
 
+def test_a_table_can_name_a_video():
+    (entry,) = uploaded({"c.csv": b"video,prompt\na.mp4,What?\n", "a.mp4": clip()}).entries
+    assert [part.type for part in entry.case.conversation.messages[0].parts] == ["video", "text"]
+
+
 def test_bad_lines_are_named_and_the_rest_go_on():
     lines = [
         b'{"prompt": "cut',
