@@ -13,7 +13,7 @@ from vlmdiff.runtime.backend import Vocabulary
 from vlmdiff.runtime.pool import ConfiguredBackend
 from vlmdiff.runtime.reconstruction import PASTED
 from vlmdiff.schema.differences import Difference
-from vlmdiff.schema.findings import Cause, Status
+from vlmdiff.schema.findings import BlockError, Cause, Status, Where
 from vlmdiff.schema.run import Result, Run
 from vlmdiff.transforms.overrides import Overrides
 
@@ -86,6 +86,9 @@ class Symptom:
     experiments: tuple[int, ...] = ()
     harmless: bool = False
     fix_checked: bool = False
+    where: Where | None = None
+    modules: tuple[str, ...] = ()
+    blocks: tuple[BlockError, ...] = ()
 
     @property
     def cause(self) -> Cause:

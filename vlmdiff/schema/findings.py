@@ -5,7 +5,7 @@ from typing import Literal
 
 from vlmdiff.schema.differences import Difference
 from vlmdiff.transforms.overrides import Overrides
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 Verdict = Literal["identical", "noise", "inconclusive", "mismatch"]
 VERDICTS: tuple[Verdict, ...] = ("identical", "noise", "inconclusive", "mismatch")
@@ -29,6 +29,19 @@ Cause = Literal[
 ]
 """In causal order: from the request to the text."""
 
+Where = Literal[
+    "vision",
+    "projector",
+    "positions",
+    "attention_mask",
+    "language",
+    "head",
+    "adapter",
+    "kv_cache",
+    "precision",
+]
+"""The part of a model that a fault is in."""
+
 Status = Literal["suspected", "observed", "proven", "ruled_out"]
 Depth = Literal["static", "replay", "full"]
 """How far diagnosis goes: comparisons that need no model, then the replay, then experiments."""
@@ -36,6 +49,20 @@ Depth = Literal["static", "replay", "full"]
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=VERDICTS.index, default="inconclusive")
+
+
+class BlockError(Value):
+    """How far one block's output is from the reference's, when both are given the same input."""
+
+    name: str
+    error: float
+    floor: float
+    """The same figure for harmless rounding."""
+    at_fault: bool = False
+
+    @property
+    def floors(self) -> float:
+        return self.error / self.floor
 
 
 class Finding(Value):
@@ -60,6 +87,12 @@ class Finding(Value):
     """The difference is real, and an experiment showed that it does not change this answer."""
     fix_checked: bool = False
     """The request was sent again with `repair`, and the difference was gone."""
+    where: Where | None = None
+    """For the cause `model`. None when it is unknown."""
+    modules: tuple[str, ...] = ()
+    """The blocks at fault, worst first, as the reference's `named_modules()` names them."""
+    blocks: tuple[BlockError, ...] = when_used(())
+    """Every block that a bisect measured, in the order in which they run."""
 
 
 class Drift(Value):

@@ -49,6 +49,9 @@ def _finding(case: Case, symptom: Symptom) -> Finding:
         differences=(symptom.difference, *symptom.details),
         harmless=symptom.harmless,
         fix_checked=symptom.fix_checked,
+        where=symptom.where,
+        modules=symptom.modules,
+        blocks=symptom.blocks,
     )
 
 
