@@ -246,6 +246,7 @@ def wire_job(job: Job, logged: bool = False) -> dict[str, Any]:
         "prompt": job.prompt,
         "prompt_token_ids": job.prompt_token_ids,
         "frames": job.frames,
+        "mechanisms": job.mechanisms or None,
     }
     if job.pixels and not logged:
         files = map(TileReader(job.blobs).plain_png, (tile.sha256 for tile in job.pixels.tiles))

@@ -71,7 +71,9 @@ class TransformersBackend(WorkerBackend):
     def _on_ready(self, state: dict[str, Any]) -> None:
         declared = {name: Support.model_validate(claim) for name, claim in state["declared"].items()}
         self.capabilities = type(self).capabilities.replace(
-            settings=type(self).capabilities.settings | declared, reroute="reroute" in state["methods"]
+            settings=type(self).capabilities.settings | declared,
+            reroute="reroute" in state["methods"],
+            mechanisms=tuple(state.get("mechanisms", ())),
         )
         if state.get("tokens") and self.info.model and isinstance(self._vocabularies, ModelFiles):
             self._vocabularies.learn(

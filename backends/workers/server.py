@@ -58,8 +58,8 @@ class Channel:
 
 class Engine(Protocol):
     """It may also have the other METHODS, with the signature of `generate`; `declared`, its support
-    for each setting; `tokens`, those that only the model's code names; and
-    `work()`, to which the main thread is given.
+    for each setting; `tokens`, those that only the model's code names; `mechanisms`, the faults
+    that a replay can imitate; and `work()`, to which the main thread is given.
     """
 
     info: Json
@@ -73,6 +73,7 @@ def abilities(engine: Engine | None) -> Json:
         "methods": [name for name in METHODS if getattr(engine, name, None)],
         "declared": getattr(engine, "declared", {}),
         "tokens": getattr(engine, "tokens", None),
+        "mechanisms": getattr(engine, "mechanisms", []),
     }
 
 

@@ -21,7 +21,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("image_loading", "video"): "other_frames video_tokens hidden_video",
     ("resize", "video"): "frame_size",
     ("model", "stale_cache"): "stale_cache",
-    ("model", "model"): "not_numbers other_logprobs wrong_token not_repeatable ignores_images",
+    ("model", "model"): "not_numbers other_logprobs wrong_token not_repeatable ignores_images mechanism",
     ("decoding", "sampling"): "sampling_asked sampled",
     ("decoding", "decoding"): """unsupported_setting other_setting ignored_setting penalty_skips_prompt
         penalty_meaning non_greedy stopped_short ran_long context_budget""",

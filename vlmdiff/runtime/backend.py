@@ -29,9 +29,11 @@ class Capabilities(Value):
     transplant: bool = False
     """Whether it accepts a Job's `prompt`, `prompt_token_ids` and `pixels`."""
     fixes: dict[str, str] = {}
-    """By cause: where to correct it in this engine's own terms. `{value}` stands for the value to set."""
+    """By cause or mechanism: where to correct it in this engine's terms. `{value}` is the value to set."""
     bypass_caches: bool = False
     """Whether it honours a Job's `bypass_caches`."""
+    mechanisms: tuple[str, ...] = ()
+    """The names of those that apply to its model, for a Job's `mechanisms`."""
 
 
 class BackendStatus(Value):

@@ -31,6 +31,8 @@ class Job:
     bypass_caches: tuple[Cache, ...] = ()
     cache_key: str = ""
     """For `bypass_caches`. No other job has it."""
+    mechanisms: tuple[str, ...] = ()
+    """Faults for the model to take on in a replay, each as `name:argument:...`."""
 
     @property
     def processor_options(self) -> dict[str, Any]:

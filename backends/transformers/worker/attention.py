@@ -53,11 +53,13 @@ def _attend(
 
 
 @contextmanager
-def without_flash_attention(model: Any) -> Iterator[None]:
+def without_flash_attention(model: Any, nor_eager: bool = False) -> Iterator[None]:
     """Its kernels take no float32, so torch's own attention stands in."""
     configs = {id(module.config): module.config for module in model.modules() if hasattr(module, "config")}
     named = [(config, getattr(config, "_attn_implementation_internal", None)) for config in configs.values()]
-    flash = [(config, name) for config, name in named if "flash" in str(name)]
+    flash = [
+        (config, name) for config, name in named if "flash" in str(name) or (nor_eager and name == "eager")
+    ]
     for config, _ in flash:
         config._attn_implementation_internal = "sdpa"
     try:

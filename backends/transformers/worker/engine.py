@@ -72,6 +72,7 @@ class TransformersEngine(ModelEngine):
     def __init__(self, model: Any, processor: Any, settings: Json) -> None:
         super().__init__(model, model, settings)
         self.tokenizer, self.inputs = processor.tokenizer, _input_maker(processor, model.config, settings)
+        self.parts.image_token_ids = self.inputs.image_token_ids
         self.end_ids = as_ids(model.generation_config.eos_token_id)
         if owner := next(
             (one for one in (model.base_model, model) if hasattr(one, "get_image_features")), None

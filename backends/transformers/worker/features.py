@@ -22,20 +22,24 @@ class FeatureCache:
     def __init__(self, loaded: torch.dtype) -> None:
         self._loaded = loaded
         self._replaying_in: torch.dtype | None = None
+        self._altered = False
         self._entries: OrderedDict[tuple[torch.dtype, str], Any] = OrderedDict()
 
     def wrap(self, encode: Callable[..., Any]) -> Callable[..., Any]:
         return functools.wraps(encode)(lambda *args, **kwargs: self._features(encode, args, kwargs))
 
     @contextmanager
-    def replaying_in(self, dtype: torch.dtype) -> Iterator[None]:
-        self._replaying_in = dtype
+    def replaying_in(self, dtype: torch.dtype, altered: bool = False) -> Iterator[None]:
+        """The features of an `altered` vision tower are neither read from here nor kept."""
+        self._replaying_in, self._altered = dtype, altered
         try:
             yield
         finally:
-            self._replaying_in = None
+            self._replaying_in, self._altered = None, False
 
     def _features(self, encode: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        if self._altered:
+            return encode(*args, **kwargs)
         digest = hashlib.sha256()
         for tensor in filter(torch.is_tensor, tree_leaves((args, kwargs))):
             digest.update(str(tensor.shape).encode())

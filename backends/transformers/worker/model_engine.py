@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from importlib import metadata
 from typing import Any
 
@@ -10,8 +11,10 @@ import torch
 import transformers
 
 from ...workers.server import Channel, Json, Refused
+from . import mechanisms
 from .attention import AttentionInParts, without_flash_attention
 from .features import FeatureCache
+from .mechanisms.parts import Parts
 from .precision import Precision
 from .replay import replay
 from .routing import Routers, has_experts
@@ -39,6 +42,7 @@ class ModelEngine:
         config = config.get_text_config() if hasattr(config, "get_text_config") else config
         self._context = getattr(config, "max_position_embeddings", None) or 2**31
         self.reroute = self._reroute if has_experts(model.config.to_dict()) else None
+        self.parts = Parts(model, language_model)
         self.notes: list[str] = []
         """Shown beside each of its answers."""
         self._lock = threading.Lock()
@@ -46,6 +50,10 @@ class ModelEngine:
         for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):
             for layer in layers:  # so that a long vision pass or prompt can be cancelled too
                 layer.register_forward_pre_hook(lambda *_: self._channel and self._channel.check())
+
+    @cached_property
+    def mechanisms(self) -> list[str]:
+        return mechanisms.offered(self.parts)
 
     @contextmanager
     def model_for(self, channel: Channel) -> Iterator[None]:
@@ -97,10 +105,13 @@ class ModelEngine:
             with ExitStack() as stack:
                 if dtype == torch.float32:
                     stack.enter_context(without_flash_attention(self.model))
-                for context in (self.features.replaying_in(dtype), *modes, *converting, AttentionInParts()):
+                features = self.features.replaying_in(dtype, imitation.changes_sight)
+                for context in (features, *modes, *converting, AttentionInParts(), *imitation.modes):
                     stack.enter_context(context)
                 yield
 
-        with computing():
-            inputs = forcing(dtype)
-        return replay(self.language_model, inputs, job, computing)
+        with mechanisms.imitating(self.parts, job.get("mechanisms") or ()) as imitation:
+            with computing():
+                inputs = forcing(dtype)
+            imitation.read(inputs, len(job["token_ids"]) - 1)
+            return replay(self.language_model, inputs, job, computing)

@@ -217,6 +217,9 @@ class Harness:
             scored, distances, True, await asyncio.to_thread(drift.reversals, steps, scored, masked)
         )
 
+    async def forced(self, job: Job, tokens: list[int], precision: Precision) -> list[Scored]:
+        return await self._score(job, tokens, [()] * len(tokens), precision)
+
     def _before_an_image(self, tokens: Sequence[int]) -> int:
         """How many can be replayed. After an image token in an answer, the model would look for an image."""
         fillers = {*self.reference.result.image_token_ids, *self.reference.result.video_token_ids}

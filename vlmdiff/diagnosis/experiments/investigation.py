@@ -4,6 +4,7 @@ from vlmdiff.diagnosis.case import Symptom, roots_of
 from vlmdiff.diagnosis.experiments import cache, lengths, outputs, pixel_steps, seen_inputs, video
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.experiments.hidden_inputs.locate import Locator
+from vlmdiff.diagnosis.experiments.model import mechanisms_overflow
 from vlmdiff.diagnosis.experiments.trials import Trials
 from vlmdiff.diagnosis.replay.drift import Replay
 
@@ -23,6 +24,8 @@ class Investigation:
         for symptom in self.symptoms:
             if symptom.status == "observed" and symptom.difference.stage in ("decoding", "text"):
                 await outputs.prove(self.harness, symptom)
+            elif symptom.difference.kind == "not_numbers":
+                await mechanisms_overflow.examine(self.harness, symptom)
         if (
             self.case.has_videos
         ):  # the other control requests change images, and would leave the video as it is
@@ -73,7 +76,7 @@ class Investigation:
                 await seen_inputs.check_fix(harness, root, alone=len(roots) == 1)
 
     def _is_open(self, left: Replay) -> bool:
-        if left.level == "noise" or any(s.difference.kind == "not_numbers" for s in self.symptoms):
+        if left.level == "noise" or mechanisms_overflow.first_broken(self.case.result) is not None:
             return False
         if left.by_logprobs:
             return True

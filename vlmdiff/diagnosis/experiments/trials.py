@@ -28,7 +28,7 @@ class Inputs(NamedTuple):
 
     @property
     def key(self) -> object:
-        return self.ids, self.pixels
+        return self.ids, self.pixels, self.job.mechanisms
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Trials:
         return excess(answer, await self.inputs(request, steps, answer if only_text else None))
 
     async def score(self, inputs: Inputs, answer: Result, floor: bool = True) -> Replay:
-        key = (inputs.key if inputs.ids else inputs.job.conversation.model_dump_json(), id(answer))
+        key = (inputs.key, "" if inputs.ids else inputs.job.conversation.model_dump_json(), id(answer))
         if key not in self._scores:
             self._scores[key] = await self.harness.score(inputs.job, answer, self.length)
         if floor and self._scores[key].rounding is None:

@@ -9,6 +9,7 @@ from typing import Any
 from vlmdiff.diagnosis.case import Case, ColumnEvidence, Symptom
 from vlmdiff.diagnosis.differences.pixels import NORMALISE
 from vlmdiff.diagnosis.differences.resize import reference_options
+from vlmdiff.diagnosis.explain import mechanisms
 from vlmdiff.diagnosis.explain.sentences import settings
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import Cause
@@ -151,6 +152,8 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
         case "other_frames" | "video_tokens":
             own = "On a transformers backend, processor = {do_sample_frames = true, fps = 2} sets its rate."
             return engine(), own
+        case "mechanism":
+            return mechanisms.fix(d, column.fixes) or (engine(),)
         case "not_numbers":
             return "Use bfloat16 or float32.", engine()
         case "sampled":

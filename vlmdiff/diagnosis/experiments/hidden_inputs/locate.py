@@ -9,6 +9,8 @@ from vlmdiff.diagnosis.experiments import requests
 from vlmdiff.diagnosis.experiments.hidden_inputs import images, prompt
 from vlmdiff.diagnosis.experiments.hidden_inputs.panel import Found, Outcome, Panel
 from vlmdiff.diagnosis.experiments.hidden_inputs.repairs import Repair
+from vlmdiff.diagnosis.experiments.model import mechanisms_controls
+from vlmdiff.diagnosis.experiments.model.mechanisms import Mechanisms
 from vlmdiff.diagnosis.experiments.trials import Trial, Trials
 from vlmdiff.diagnosis.kinds import difference
 
@@ -21,6 +23,9 @@ class Locator:
     def __init__(self, trials: Trials, symptoms: list[Symptom]) -> None:
         self.trials, self.harness, self.case, self.symptoms = trials, trials.harness, trials.case, symptoms
         self.panel = Panel(trials)
+        self.mechanisms = Mechanisms(self.panel.search)
+        self._text: Trial | None = None
+        """The control with no images, in the search for the current cause."""
 
     async def run(self) -> Trial | None:
         """The run's request with all that was found removed. None when a finding accounts for the rest."""
@@ -36,7 +41,9 @@ class Locator:
         while not left.clean and len(found) < _MOST_CAUSES:
             outcome = await self._next(left)
             if not isinstance(outcome, Found):
-                rest = self._with_cache_suspects(outcome)
+                outcome = await self._in_the_model(left, self._with_cache_suspects(outcome))
+            if not isinstance(outcome, Found):
+                rest = outcome
                 break
             found.append(outcome)
             self._add([outcome.symptom])
@@ -58,7 +65,10 @@ class Locator:
 
     async def _next(self, before: Trial) -> Outcome:
         panel = self.panel
-        panel.controls = ()
+        panel.controls, self._text = (), None
+        adapter = None if before.excess else await self.mechanisms.find(before, None, ["adapter"])
+        if adapter and adapter.predicts:  # the commonest fault of a fine-tune, and the cheapest to try
+            return Found(adapter.symptom, adapter.hypothesis)
         if outcome := await prompt.truncated(panel, before):
             return outcome
         text: Trial | None = before
@@ -70,11 +80,32 @@ class Locator:
                 panel.search.usage_offset = text.excess
             elif text and text.excess and not before.excess:
                 text = None  # text alone gets a prompt of its own, and says nothing of this request
+        self._text = text
         if panel.prompt_hidden and (found := await prompt.cause(panel, before, text)):
             return found
         if text and (text.faulty or text is before):
             return await prompt.suspects(panel, before, text)
         return await images.cause(panel, before, text)
+
+    async def _in_the_model(self, before: Trial, suspects: list[Symptom]) -> Outcome:
+        """The suspects stand meanwhile, in case the budget ends."""
+        blamed = next((symptom for symptom in suspects if symptom.cause == "model"), None)
+        same_inputs = before.faulty and before.excess == self.panel.search.usage_offset
+        if any(s.decisive and s.cause != "model" for s in suspects) or not (blamed or same_inputs):
+            return suspects
+        standing, fit = list(self.symptoms), None
+        self._add(suspects)
+        with self.harness.attempt("imitate", "Imitating known faults in the model"):
+            if not before.replay.only_outliers:
+                fit = await self.mechanisms.find(before, self._text)
+            unplaced = [s for s in suspects if s.difference.kind in ("other_logprobs", "wrong_token")]
+            for symptom in unplaced if self.mechanisms.offered and not (fit and fit.predicts) else ():
+                near = self.mechanisms.near
+                symptom.where = await mechanisms_controls.place(self.panel, before, self._text, near)
+        self.symptoms[:] = standing
+        if fit is None:
+            return suspects
+        return Found(fit.symptom, fit.hypothesis) if fit.predicts else [*suspects, fit.symptom]
 
     async def _without(self, left_out: Found | None) -> Trial:
         request, steps = self.trials.request, []

@@ -42,6 +42,8 @@ class Search:
         d, case = hypothesis.difference, self.case
         if not self.harness.can("transplant" if hypothesis.rewrite else "prepare"):
             return False
+        if d.stage == "model":
+            return True
         if d.stage in ("image_loading", "resize") or d.kind == "other_image_order":
             return case.once(pixels_differ) is None
         return not (case.both_saw("prompt") or case.both_saw("prompt_token_ids"))
@@ -50,7 +52,7 @@ class Search:
         """With `count`, only hypotheses that give the candidate's count of prompt tokens are tried."""
         fitting, tried = [], 0
         for hypothesis in filter(self._is_open, family):
-            if (trial := await self._ranked(before, hypothesis, count)) is None:
+            if (trial := await self.ranked(before, hypothesis, count)) is None:
                 continue
             tried += 1
             if trial.replay.drift < 0.8 * before.replay.drift:
@@ -66,7 +68,7 @@ class Search:
             )
         return fit
 
-    async def _ranked(self, before: Trial, hypothesis: Hypothesis, count: bool) -> Trial | None:
+    async def ranked(self, before: Trial, hypothesis: Hypothesis, count: bool) -> Trial | None:
         steps = (*before.steps, hypothesis)
         try:
             inputs = await self.trials.inputs(before.request, steps, before.answer)
