@@ -20,6 +20,8 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
+from backends.workers.adapters import Source, adapter_of, own_file
+from backends.workers.server import Refused
 from backends.workers.templates import template_messages, template_options
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.inputs.decoding import Decoding
@@ -46,19 +48,16 @@ _LETTER_OF = {byte: letter for letter, byte in _BYTE_OF.items()}
 
 
 def model_file(model: str, revision: str | None, name: str) -> str | None:
-    """The text of one of a model's files, or None if it has none by that name."""
-    if Path(model).is_dir():
-        path = Path(model, name)
-        return path.read_text("utf-8") if path.is_file() else None
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    """The text of one of a model's files, or None if it has none by that name. An adapter has its base's."""
+    path = own_file(*source_of(model, revision, name), name)
+    return path.read_text("utf-8") if path else None
 
-    cached = try_to_load_from_cache(model, name, revision=revision)
-    if cached is not None:  # a path, or a note that the hub has no such file
-        return Path(cached).read_text("utf-8") if isinstance(cached, str) else None
-    try:
-        return Path(hf_hub_download(model, name, revision=revision)).read_text("utf-8")
-    except (errors.EntryNotFoundError, errors.HfHubHTTPError):
-        return None
+
+def source_of(model: str, revision: str | None, name: str) -> Source:
+    with suppress(Refused):  # an engine will say what is wrong with the adapter
+        if adapter := adapter_of(model, revision):
+            return adapter.source_of(name)
+    return model, revision
 
 
 def model_json(model: str, revision: str | None, name: str) -> dict[str, Any]:
@@ -77,6 +76,7 @@ class CodeTokens(Value):
 def _converted_tokenizer(model: str, revision: str | None) -> str:
     if not any(model_file(model, revision, name) for name in ("tokenizer_config.json", "params.json")):
         raise FileNotFoundError("it has no tokenizer files")
+    model, revision = source_of(model, revision, "tokenizer.json")
     command = [sys.executable, "-P", str(_EXPORT), model, *filter(None, [revision])]
     return subprocess.run(command, capture_output=True, check=True, timeout=RETRY_SECONDS).stdout.decode()
 

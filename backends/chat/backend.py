@@ -152,6 +152,8 @@ class ChatBackend(HttpBackend):
         served = self.served()
         model = self.config.model or served.root
         known_as = {"served as": served.name} if served.name != model else {}
+        if served.parent:
+            known_as["adapter"] = served.name
         if PurePath(served.root).name.lower() != PurePath(model).name.lower():
             known_as[SAYS_IT_RUNS] = served.root
         self.info = await self.describe(self.info.replace(model=model, libraries=known_as))

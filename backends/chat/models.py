@@ -47,6 +47,7 @@ def choose(listed: list[ServedModel], config: BackendConfig) -> ServedModel:
     bases = [model for model in listed if model.parent is None]
     matches = [model for model in listed if model.name == wanted]
     if not config.served_name:
+        matches += [model for model in listed if model.parent and model.root == wanted]
         one_model = len({model.root for model in bases}) == 1
         matches += [model for model in bases if model.root == wanted or one_model]
     if matches:

@@ -9,6 +9,7 @@ from typing import Any
 
 from backends.launch.own_code import OwnCode, own_code_of
 from backends.vocabulary import model_json
+from backends.workers.adapters import adapter_of
 from vlmdiff.config.backend import BackendConfig
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,8 @@ class Checkpoint:
     """How many numbers one token adds to the KV cache."""
     context: int | None = None
     own_code: OwnCode | None = None
+    is_adapter: bool = False
+    """The rest is then of its base."""
 
 
 def checkpoint_of(backend: BackendConfig) -> Checkpoint:
@@ -52,6 +55,8 @@ def checkpoint_of(backend: BackendConfig) -> Checkpoint:
 def _read(model: str, revision: str | None, into: Future[Checkpoint]) -> None:
     facts: dict[str, Any] = {}
     try:
+        if adapter := adapter_of(model, revision):
+            facts["is_adapter"], (model, revision) = True, adapter.base
         if config := model_json(model, revision, "config.json"):
             facts |= _shape(config)
             facts["own_code"] = own_code_of(model, revision, config)

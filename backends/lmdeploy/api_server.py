@@ -42,6 +42,9 @@ _FIXES = {
     "stale_cache": "Start the server without --enable-prefix-caching, and send no session_id.",
     "model": "Check --revision, --dtype, --model-format and --quant-policy, and try the other --backend. For "
     "LoRA, the request's model must be the name in --adapters.",
+    "no_adapter": "Start the server with --backend pytorch --adapters NAME=FOLDER, and send NAME as the "
+    "request's model (served_name in vlmdiff.toml).",
+    "coarse_cache": "Start the server with --quant-policy 0.",
     "sampling": "Send top_k=1.",
     "decoding": "Set {value} in generation_config.json, and check that no proxy drops the field.",
     "stop_tokens": "Add {value} to eos_token_id in generation_config.json, or send the token's text in stop. "

@@ -55,6 +55,9 @@ class LMDeployWorkerBackend(WorkerBackend):
             "stale_cache": "Set enable_prefix_caching=False in the engine config.",
             "model": "Check dtype, model_format, quant_policy and adapters in the engine config, and try the "
             "other of TurboMind and PyTorch.",
+            "no_adapter": "Pass PytorchEngineConfig(adapters={NAME: FOLDER}), and adapter_name=NAME with "
+            "each request.",
+            "coarse_cache": "Set quant_policy=0 in the engine config.",
             "sampling": "Pass GenerationConfig(do_sample=True, top_k=1).",
             "decoding": "Pass GenerationConfig(do_sample=True, {value}); without do_sample it is dropped.",
             "stop_tokens": "Pass GenerationConfig(stop_token_ids={value}).",

@@ -49,6 +49,7 @@ class TransformersBackend(WorkerBackend):
             "stop_tokens": "Pass eos_token_id={value} to generate, or add it to generation_config.json.",
             "detokenization": "Decode the whole answer at once: tokenizer.decode(ids, {value}).",
             "structured_output": "Drop the JSON constraint and ask for JSON in the prompt.",
+            "no_adapter": "Give it the adapter's folder as its model, or call model.load_adapter(FOLDER).",
             "model": "Check revision, dtype, quantization_config and attn_implementation in from_pretrained.",
         },
     )

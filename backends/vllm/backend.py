@@ -54,6 +54,16 @@ _FIXES = {
     "stale_cache": "Start vLLM with --no-enable-prefix-caching --mm-processor-cache-gb 0.",
     "model": "Check --revision, --dtype, --quantization and --kv-cache-dtype. For LoRA, the request's model "
     "must be the adapter's name in --lora-modules.",
+    "no_adapter": "Start vLLM with --enable-lora --lora-modules NAME=FOLDER, and send NAME as the request's "
+    "model (served_name in vlmdiff.toml): the base model's name gets the base model. If that is so already, "
+    "check that the adapter's keys match vLLM's modules, and add --enable-tower-connector-lora for those in "
+    "the vision tower.",
+    "no_vision_adapter": "Start vLLM with --enable-tower-connector-lora, which some models support.",
+    "coarse_cache": "Start vLLM with --kv-cache-dtype auto.",
+    "coarse_weights": "Serve an unquantised checkpoint, with no --quantization, if this costs too much.",
+    "chunk_restarts": "Start vLLM with --disable-chunked-mm-input, or raise --max-num-batched-tokens.",
+    "tied_head": "Start vLLM with --hf-overrides '{\"tie_word_embeddings\": false}', and set that for the "
+    "text model in config.json too.",
     "sampling": "Remove temperature from --override-generation-config, and from any proxy in front of vLLM.",
     "decoding": "Start vLLM with --generation-config vllm and no --override-generation-config, and check "
     "that no proxy replaces {value}.",

@@ -9,6 +9,7 @@ from backends.launch.install.environments import interpreter
 from backends.launch.process import Launch, Process
 from backends.vllm import command
 from backends.vllm.backend import VllmBackend
+from backends.vllm.fine_tune import on_its_base
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.inputs.decoding import Support
 from vlmdiff.runtime.backend import Vocabularies
@@ -34,7 +35,8 @@ class LaunchedVllmBackend(VllmBackend):
         if not self.config.command:
             self._installed = await command.inspect(python[0])
         checkpoint = await asyncio.to_thread(checkpoint_of, self.config)
-        return command.launch(self.config, python, self._installed, process, checkpoint.architectures)
+        config = await asyncio.to_thread(on_its_base, self.config)
+        return command.launch(config, python, self._installed, process, checkpoint.architectures)
 
     def served(self) -> ServedModel:
         """If exactly one LoRA adapter is loaded, requests go to it."""

@@ -55,6 +55,8 @@ def build_for(engine: str, package: Package, config: BackendConfig, checkpoint: 
     backend = torch_backend(engine, package, config)
     runs_its_code = checkpoint.own_code if config.trust_remote_code and engine == "transformers" else None
     imports = runs_its_code.imports if runs_its_code else ()
+    if checkpoint.is_adapter and engine == "transformers":
+        imports = tuple(sorted({*imports, "peft"}))
     extras = (*packages, *(own_code.PACKAGES[name] for name in imports))
     if not (backend or config.version or package.version) and all(map(_is_installed, extras)):
         return Build()

@@ -13,6 +13,7 @@ from ...workers.server import Broken, Channel, Json, Refused, Report, content_pa
 from ...workers.steps import step
 from ...workers.text_stream import TextStream
 from .decoding import generation_options, image_options, resolved_settings
+from .fine_tune import on_its_base
 from .hooks import NOT_FOUND, Captured, Hooks, attempt, private
 from .loading import build_pipeline, field_names
 from .logits import buffer_fits, take_logprobs
@@ -25,12 +26,13 @@ _SETTINGS_OF = {"random_seed": ("seed",), "response_format": ("json_mode", "json
 
 
 def load(settings: Json, report: Report) -> "LMDeployEngine":
-    adapters = list(settings["options"].get("adapters") or ())
-    adapter = settings["served_name"] or (adapters[0] if len(adapters) == 1 else None)
+    loaded = on_its_base(settings)
+    adapters = list(loaded["options"].get("adapters") or ())
+    adapter = loaded["served_name"] or (adapters[0] if len(adapters) == 1 else None)
     if (adapters or adapter) and adapter not in adapters:  # a request that names none gets the base model
         raise Refused("served_name must name one of options.adapters.")
     report(f"Loading {settings['model']}")
-    engine = LMDeployEngine(build_pipeline(settings), settings, adapter)
+    engine = LMDeployEngine(build_pipeline(loaded), settings, adapter)
     if settings["dtype"] == "float32" != engine.info["dtype"]:
         raise Refused('LMDeploy has no float32: set dtype to "bfloat16", "float16" or "auto".')
     return engine

@@ -27,6 +27,8 @@ def load(settings: Json, report: Report) -> Engine:
         return ProcessorEngine(checkpoint.processor(), checkpoint.config(), settings)
     engine = _with_weights(checkpoint, settings)
     engine.notes = checkpoint.notes
+    if checkpoint.adapter:
+        engine.info["libraries"]["adapter"] = checkpoint.adapter.name
     return engine
 
 

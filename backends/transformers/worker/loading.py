@@ -8,7 +8,9 @@ import torch
 import transformers
 from packaging.version import Version
 
+from ...workers.adapters import TOKENIZER, adapter_of
 from ...workers.server import Json, Refused
+from . import fine_tune
 
 _STANDARD = "AutoModelForImageTextToText"
 _OWN_CLASSES = (_STANDARD, "AutoModelForCausalLM", "AutoModel")
@@ -17,8 +19,20 @@ _OWN_CLASSES = (_STANDARD, "AutoModelForCausalLM", "AutoModel")
 class Checkpoint:
     def __init__(self, settings: Json) -> None:
         self._settings, self._name = settings, settings["model"]
-        self._source = {key: settings[key] for key in ("revision", "trust_remote_code")}
-        stated, _ = transformers.PretrainedConfig.get_config_dict(self._name, revision=settings["revision"])
+        self.adapter, revision = adapter_of(self._name, settings["revision"]), settings["revision"]
+        if self.adapter:
+            self._name, revision = self.adapter.base
+        self._trust = {"trust_remote_code": settings["trust_remote_code"]}
+        self._source = self._trust | {"revision": revision}
+        try:
+            stated, _ = transformers.PretrainedConfig.get_config_dict(self._name, revision=revision)
+        except OSError as error:
+            if self.adapter is None:
+                raise
+            raise Refused(
+                f"{settings['model']} is an adapter for {self._name}, which cannot be read. Check "
+                "base_model_name_or_path in its adapter_config.json, and your access to that model."
+            ) from error
         self._stated = stated
         self.notes: list[str] = []
         own = [name for name in _OWN_CLASSES if name in stated.get("auto_map", {})]
@@ -35,6 +49,8 @@ class Checkpoint:
         return transformers.AutoConfig.from_pretrained(self._name, **self._source)
 
     def tokenizer(self) -> Any:
+        if self.adapter and self.adapter.has(TOKENIZER):
+            return transformers.AutoTokenizer.from_pretrained(self.adapter.folder(), **self._trust)
         return transformers.AutoTokenizer.from_pretrained(self._name, **self._source)
 
     def processor(self) -> Any:
@@ -43,10 +59,12 @@ class Checkpoint:
         processor = transformers.AutoProcessor.from_pretrained(self._name, **self._source)
         if not hasattr(processor, "image_processor"):
             raise Refused(f"For transformers, {self._name} is not a vision-language model with a processor.")
-        return processor
+        return fine_tune.with_its_files(self.adapter, processor, self._trust) if self.adapter else processor
 
     def model(self) -> Any:
         settings = self._settings
+        if self.adapter:
+            fine_tune.check(self.adapter)
         dtype_option = "dtype" if Version(transformers.__version__) >= Version("4.56") else "torch_dtype"
         options = {
             dtype_option: getattr(torch, settings["dtype"], "auto"),
@@ -67,6 +85,8 @@ class Checkpoint:
                 f"The checkpoint lacks {len(missing):,} of this model's tensors, such as {missing[0]}, so "
                 "transformers made them up. Its answers may be the wrong ones."
             )
+        if self.adapter:
+            self.notes += fine_tune.apply(self.adapter, model)
         return model.eval()
 
     def _awq_options(self) -> Json:
