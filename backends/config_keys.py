@@ -9,6 +9,7 @@ from vlmdiff.config.file import Config
 from vlmdiff.errors import InputError
 
 _ALWAYS = {"engine", "model", "revision", "dtype", "processor", "overrides", "timeout", "concurrency"}
+_ALWAYS |= {"quantised"}
 _EITHER = (("python", "command"), ("version", "python"), ("version", "command"))
 
 

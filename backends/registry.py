@@ -29,7 +29,7 @@ def build_pool(config: Config, engines: Mapping[str, Callable[..., Backend]] = E
     shared: dict[str, Backend] = {}
     backends, files = {}, ModelFiles()
     for name in config.backends:
-        backend = config.backend(name).replace(overrides=Overrides())
+        backend = config.backend(name).replace(overrides=Overrides(), quantised=False)
         if backend.engine not in ENGINES:
             raise InputError(
                 f"backends.{name}.engine is {backend.engine!r}; use one of: {', '.join(ENGINES)}."

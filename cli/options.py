@@ -27,4 +27,8 @@ Assignments = Annotated[
         "--set", metavar="KEY=VALUE", help="A config key, such as backends.prod.dtype=float16. Repeatable."
     ),
 ]
+Samples = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Ask each engine N times, up to 100, and test how its answers vary."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Write JSON, and nothing else, to standard output.")]

@@ -39,7 +39,12 @@ def with_api(page: Page, runner: Runner) -> Page:
         columns = runner.pool.columns(backends)
         upload = partial(allowance.upload, sum(map(len, parsed.blobs.values())))
         started = await runner.start(
-            Request(conversation=parsed.conversation, decoding=parsed.decoding, columns=columns),
+            Request(
+                conversation=parsed.conversation,
+                decoding=parsed.decoding,
+                columns=columns,
+                samples=parsed.samples,
+            ),
             parsed.blobs,
             Origin(author=viewer.name),
             "full" if diagnose else "replay",

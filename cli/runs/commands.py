@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from cli.decoding_flags import with_decoding_flags
-from cli.options import AsJson, Assignments, ConfigFile, Model, Servers, TrustRemoteCode
+from cli.options import AsJson, Assignments, ConfigFile, Model, Samples, Servers, TrustRemoteCode
 
 commands = typer.Typer()
 
@@ -40,13 +40,17 @@ def run(
     server: Servers = None,
     assignments: Assignments = None,
     decoding: dict[str, Any] | None = None,
+    samples: Samples = None,
 ) -> None:
     """Compare the backends on one conversation. Exits 0 when every backend answered, else 2."""
     from cli.runs.compare import compare, read_input, write
     from cli.wiring import read_config
+    from vlmdiff.inputs.samples import checked_samples
 
+    samples = None if samples is None else checked_samples(samples, "--samples")
     settings, notice = read_config(config, model, trust_remote_code, server, assignments)
     body = read_input(image or [], prompt, system, request, max_tokens, settings.limits, decoding)
+    body.samples = samples or body.samples
     if notice:
         print(notice, file=sys.stderr)
     finished = compare(settings, body, backend, pasted, "full" if diagnose else "replay")

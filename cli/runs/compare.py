@@ -99,7 +99,9 @@ async def run_to_end(
         columns = runner.pool.columns(names)
         if pasted:
             columns += (Column.parse({"name": PASTED_COLUMN, "pasted": pasted}, "The pasted answer"),)
-        request = Request(conversation=body.conversation, decoding=body.decoding, columns=columns)
+        request = Request(
+            conversation=body.conversation, decoding=body.decoding, columns=columns, samples=body.samples
+        )
         run = await runner.start(request, body.blobs, depth=depth, notes=body.notes)
         async for run in runner.watch(run.id, 0.3):  # noqa: B020
             if run.state in ("running", "diagnosing"):

@@ -17,6 +17,7 @@ from vlmdiff.schema.run import Result, Run
 _COLOURS = {"identical": "green", "noise": "green", "inconclusive": "yellow", "mismatch": "red"}
 _STYLES = {"same": "", "differs": "bold red", "not_seen": "dim"}
 _NARROWEST_COLUMN = 24
+_REPEATS_SHOWN, _LONGEST_REPEAT = 4, 120
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -102,6 +103,14 @@ def _answer(run: Run, result: Result) -> Text:
         answer += label + _marked("\n".join(expected.calls), "\n".join(given.calls))
     for number, other in enumerate(result.other_answers, 2):
         answer += plain(f"\n\nAnswer {number}: ", "dim") + plain(other)
+    if result.repeats and result.repeats.distinct > 1:
+        for text, count in result.repeats.counts[:_REPEATS_SHOWN]:
+            shown = text[:_LONGEST_REPEAT] + "…" * (len(text) > _LONGEST_REPEAT)
+            answer += plain(f"\n{count} of {result.repeats.answers}: ", "dim") + plain(shown)
+        if (rarer := result.repeats.distinct - _REPEATS_SHOWN) > 0:
+            answer += plain(f"\n{rarer} more are in the JSON.", "dim")
+    if result.repeats and result.repeats.error:
+        answer += plain(f"\nA repeat failed: {result.repeats.error}", "red")
     if result.status != "ok":
         answer += plain("\n" * bool(result.text) + f"{result.status}: {result.error or ''}", "red")
     return answer

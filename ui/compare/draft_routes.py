@@ -69,7 +69,9 @@ def draft_routes(runner: Runner, uploads: Uploads) -> APIRouter:
             with allowance_of(request).upload(sum(map(len, body.blobs.values()))):
                 runner.store.add_upload(viewer.name, body.blobs)
             notes = tuple(note[:2000] for note in body.notes[:5])
-            return Draft(messages=body.conversation.messages, decoding=body.decoding, notes=notes)
+            return Draft(
+                messages=body.conversation.messages, decoding=body.decoding, notes=notes, samples=body.samples
+            )
 
         draft = (await asyncio.to_thread(parse)).model_dump(mode="json")
         for part in (p for m in draft["messages"] if isinstance(m["content"], list) for p in m["content"]):

@@ -13,11 +13,12 @@ from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.images import Blobs, ImagePart
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.media import MediaPart, read_media
+from vlmdiff.inputs.samples import Samples
 from vlmdiff.runs.store import Store
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.request import PASTED_COLUMN, Column, Request
 from vlmdiff.schema.run import Run
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 
 class Draft(Value):
@@ -27,6 +28,7 @@ class Draft(Value):
     pasted: Text = ""
     parent_id: str | None = None
     notes: tuple[Annotated[Text, Field(max_length=2000)], ...] = Field(default=(), max_length=5)
+    samples: Samples = when_used(1)
 
     def request(self, conversation: Conversation, pool: BackendPool, parent: Run | None) -> Request:
         """A column of the parent run keeps its fixes, and its planted fault."""
@@ -39,7 +41,9 @@ class Draft(Value):
         columns = tuple(kept.get(name) or pool.columns([name])[0] for name in names)
         if self.pasted:
             columns += (Column(name=PASTED_COLUMN, pasted=self.pasted),)
-        return Request(conversation=conversation, decoding=self.decoding, columns=columns)
+        return Request(
+            conversation=conversation, decoding=self.decoding, columns=columns, samples=self.samples
+        )
 
 
 def draft_of(run: Run) -> dict[str, Any]:
@@ -50,6 +54,7 @@ def draft_of(run: Run) -> dict[str, Any]:
         engines=tuple(column.name for column in columns if column.backend),
         pasted=next((column.pasted for column in columns if column.pasted), ""),
         parent_id=run.id,
+        samples=run.request.samples,
     )
     return draft.model_dump(mode="json")
 

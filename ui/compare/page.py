@@ -17,6 +17,7 @@ from ui.rendering import render
 from ui.run.answers import frames
 from vlmdiff.examples.catalog import EXAMPLES
 from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.samples import MOST_SAMPLES
 from vlmdiff.runs.runner import Runner
 
 
@@ -33,7 +34,12 @@ def compare_page(runner: Runner, notice: str) -> Page:
     async def layout(request: Request) -> str:
         viewer = viewer_of(request, "compare")
         return render(
-            "compare/layout.html", viewer=viewer, notice=notice, examples=EXAMPLES, defaults=Decoding()
+            "compare/layout.html",
+            viewer=viewer,
+            notice=notice,
+            examples=EXAMPLES,
+            defaults=Decoding(),
+            most_samples=MOST_SAMPLES,
         )
 
     watching: WeakValueDictionary[str | None, _Tab] = WeakValueDictionary()

@@ -87,11 +87,12 @@ class Quotas:
         if request.decoding.mm_processor_kwargs:  # they can make an image of any size
             raise InputError("Visitors cannot send mm_processor_kwargs. Remove it and send again.")
         backends = sum(column.backend is not None for column in request.columns)
+        answers = request.decoding.n + request.samples - 1
         return self._reserve(
             self._run_slot(name),
             self._room(name, 0),
             self._per_hour(name, "runs_per_hour", 1),
-            self._per_hour(name, "tokens_per_hour", asked * request.decoding.n * backends),
+            self._per_hour(name, "tokens_per_hour", asked * answers * backends),
         )
 
     def check_room(self, name: str, size: int) -> None:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from vlmdiff.config.quantisation import bits_of
 from vlmdiff.inputs.decoding import SETTINGS
 from vlmdiff.redaction import without_secrets
 from vlmdiff.transforms.overrides import Overrides
@@ -49,9 +50,16 @@ class BackendConfig(Value):
     script: str | None = None
     start_timeout: PositiveFloat = 1800
 
+    quantised: bool | int | str = False
+    """Declares that its weights are quantised, and to how many bits. It changes nothing in the engine."""
+
     @model_validator(mode="before")
     @classmethod
     def _only_known_keys(cls, table: object) -> object:
+        if isinstance(table, dict) and "quantized" in table:
+            table = {key: value for key, value in table.items() if key != "quantized"} | {
+                "quantised": table["quantized"]
+            }
         for key in table if isinstance(table, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key}; {_where_it_belongs(str(key))}")
@@ -100,6 +108,13 @@ class BackendConfig(Value):
     def _usual_spellings(cls, dtype: object) -> object:
         return _DTYPES.get(dtype, dtype) if isinstance(dtype, str) else dtype
 
+    @field_validator("quantised", mode="before")
+    @classmethod
+    def _has_a_width(cls, declared: object) -> object:
+        if declared is not False:
+            bits_of(declared if isinstance(declared, int | str) else None)
+        return declared
+
     @field_validator("url")
     @classmethod
     def _server_root(cls, url: str | None) -> str | None:
@@ -135,6 +150,8 @@ def without_placement(config: dict[str, Any]) -> dict[str, Any]:
 def _where_it_belongs(key: str) -> str:
     if key == "api_key":
         return "put the key in an environment variable, and name that in api_key_env"
+    if key in ("quantization", "quantisation"):
+        return f"write options.{key} to pass it to the engine, and quantised to declare it to vlmdiff"
     if key in Overrides.model_fields:
         return f"write overrides.{key}"
     if key in SETTINGS:

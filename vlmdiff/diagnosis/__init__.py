@@ -42,12 +42,15 @@ class _Diagnosis:
             column.awaits_replay = depth != "static" and column.harness.can("score")
             self._columns.append(column)
             await asyncio.to_thread(column.observe)
+            if depth == "static":
+                await column.examine_repeats(replays=False)
         self._report(depth="static")
         if depth == "static":
             return
         for column in self._columns:
             if column.case.reference:
                 await column.replay()
+            await column.examine_repeats()
         self._report(depth="replay")
         if depth == "full":
             for column in self._columns:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from vlmdiff.config.quantisation import declared_bits
 from vlmdiff.diagnosis.kinds import CAUSES
 from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.inputs.conversation import Conversation
@@ -137,6 +138,11 @@ class Case:
     @property
     def who(self) -> str:
         return self.candidate.who
+
+    @property
+    def bits(self) -> int | None:
+        """Of the coarser column, if either is declared to be quantised."""
+        return declared_bits(*(column.result.config for column in (self.reference, self.candidate) if column))
 
     def both_saw(self, piece: str) -> bool:
         return bool(

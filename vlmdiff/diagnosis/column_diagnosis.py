@@ -4,14 +4,18 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+from vlmdiff.diagnosis import repeats
 from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.differences import observe
 from vlmdiff.diagnosis.experiments.harness import BudgetSpentError, Harness
 from vlmdiff.diagnosis.experiments.investigation import Investigation
+from vlmdiff.diagnosis.experiments.quantised import look_beneath
 from vlmdiff.diagnosis.explain.findings import findings
-from vlmdiff.diagnosis.replay.drift import usable_steps
-from vlmdiff.diagnosis.verdict import NO_MEMORY, judge
+from vlmdiff.diagnosis.replay import quantisation
+from vlmdiff.diagnosis.replay.drift import Replay, reported, usable_steps
+from vlmdiff.diagnosis.verdict import NO_MEMORY, Repetition, judge
 from vlmdiff.errors import EngineError, OutOfMemoryError
 from vlmdiff.runtime.deadlines import work_timeout
 from vlmdiff.schema.answers import ENDS_REASONING, MARKERS
@@ -30,7 +34,10 @@ class ColumnDiagnosis:
         self.harness, self.case, self.obstacle = harness, harness.case, obstacle
         self.symptoms: list[Symptom] = []
         self.awaits_replay = False
+        self.awaits_repeats = self.case.run.request.samples > 1
         self._rebuilt: dict[str, object] = {}
+        self._repetition = Repetition()
+        self._cost: dict[str, Any] = {}
         self._remark = ""
         self._failed = False
 
@@ -59,11 +66,27 @@ class ColumnDiagnosis:
                 harness.begin("Replaying the answer on the reference")
                 case.replay = await harness.replay(await harness.job(), candidate.result)
                 await asyncio.to_thread(self.observe)
+                await asyncio.to_thread(self._measure_cost, case.replay)
         except EngineError as error:
             self.obstacle = NO_MEMORY if isinstance(error, OutOfMemoryError) else _NO_REPLAY
             self._failed = True
             harness.record("control", "Replayed the answer on the reference.", error=error)
         self.awaits_replay = False
+
+    async def examine_repeats(self, replays: bool = True) -> None:
+        """After the replay, which they are judged beside."""
+        case = self.case
+        hidden = case.candidate.returned or (case.reference and self._may_hide_reasoning())
+        self._repetition = await repeats.examine(self.harness, not hidden, replays)
+        self.awaits_repeats = False
+
+    @property
+    def _all_symptoms(self) -> list[Symptom]:
+        """That an answer is one draw of many is no longer news once the many have settled it."""
+        found = self._repetition
+        settled = found.fits or found.symptoms
+        own = (s for s in self.symptoms if not (settled and s.difference.kind == "sampling_asked"))
+        return [*own, *found.symptoms]
 
     def _may_hide_reasoning(self) -> bool:
         result, expected = self.case.result, self.harness.reference.result
@@ -118,6 +141,8 @@ class ColumnDiagnosis:
         try:
             async with work_timeout(seconds):
                 await investigation.run()
+                if await look_beneath(self.harness, self.symptoms):
+                    investigation.left = None
         except TimeoutError:
             note = f"The experiments on {name} ran out of time. Raise diagnosis.seconds to go further."
         except BudgetSpentError:
@@ -135,28 +160,46 @@ class ColumnDiagnosis:
 
     @property
     def is_decisive(self) -> bool:
-        return any(s.decisive for s in self.symptoms)
+        return any(s.decisive for s in self._all_symptoms)
 
     def result(self) -> Result:
         case, replay = self.case, self.case.replay
-        verdict, reason = judge(case, self.symptoms, self.obstacle)
-        if self.awaits_replay and verdict != "mismatch":
+        verdict, reason = judge(case, self._all_symptoms, self.obstacle, self._repetition)
+        if (self.awaits_replay or self.awaits_repeats) and verdict != "mismatch":
             verdict, reason = "inconclusive", _PENDING
         if self._failed and self.obstacle not in reason:
             reason = f"{reason} {self.obstacle}"
-        drift = None
-        if replay and replay.by_logprobs:
-            drift = Drift(
-                mean=replay.drift, floor=replay.floor, by_token=replay.by_token, outliers=replay.outliers
-            )
         judged: dict[str, object] = {
             "verdict": verdict,
             "verdict_reason": reason + self._remark,
-            "drift": drift,
+            "drift": self._drift(replay) if replay and replay.by_logprobs else None,
         }
         if case.candidate.name == case.run.reference:
-            judged = {"verdict": None, "verdict_reason": self.obstacle, "drift": None}
+            reason = f"{self._repetition.sentence} {self.obstacle}".strip()
+            judged = {"verdict": None, "verdict_reason": reason, "drift": None}
+        if case.result.repeats:
+            judged["repeats"] = case.result.repeats.replace(test=self._repetition.test)
         return case.run.result(case.candidate.name).replace(**self._rebuilt, **judged)
 
+    def _drift(self, replay: Replay) -> Drift:
+        return Drift(
+            mean=replay.drift,
+            floor=replay.floor,
+            by_token=replay.by_token,
+            outliers=replay.outliers,
+            rounding_floor=replay.unquantised.floor if replay.bits else None,
+            **self._cost,
+        )
+
+    def _measure_cost(self, replay: Replay) -> None:
+        """Logprobs that were taken after sampling, or after a grammar's mask, say nothing of the weights."""
+        candidate = self.case.candidate
+        if replay.by_logprobs and candidate.logprobs_are_raw and not candidate.decoding.constrained:
+            given = list(map(reported, usable_steps(candidate.result)[: len(replay.scored)]))
+            self._cost = {
+                "top_agreement": quantisation.top_agreement(given, replay.scored),
+                "kl": quantisation.divergence(given, replay.scored),
+            }
+
     def findings(self) -> list[Finding]:
-        return findings(self.case, self.symptoms)
+        return findings(self.case, self._all_symptoms)

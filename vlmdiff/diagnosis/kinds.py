@@ -21,8 +21,9 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("image_loading", "video"): "other_frames video_tokens hidden_video",
     ("resize", "video"): "frame_size",
     ("model", "stale_cache"): "stale_cache",
-    ("model", "model"): "not_numbers other_logprobs wrong_token not_repeatable ignores_images mechanism",
-    ("decoding", "sampling"): "sampling_asked sampled",
+    ("model", "model"): """not_numbers other_logprobs wrong_token not_repeatable ignores_images mechanism
+        unsteady""",
+    ("decoding", "sampling"): "sampling_asked sampled other_distribution one_answer drawn_repeats",
     ("decoding", "decoding"): """unsupported_setting other_setting ignored_setting penalty_skips_prompt
         penalty_meaning non_greedy stopped_short ran_long context_budget""",
     ("decoding", "stop_tokens"): "ran_past_end end_held_back ran_past_string stray_stop other_stops",

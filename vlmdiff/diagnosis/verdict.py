@@ -1,6 +1,7 @@
 """From what was found to a verdict, and the reason for it. A reason never quotes the conversation."""
 
 import itertools
+from dataclasses import dataclass
 
 from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.differences import parser
@@ -10,6 +11,7 @@ from vlmdiff.diagnosis.replay.drift import MARGIN, NOISE, Replay
 from vlmdiff.diff.divergence import divergent_token
 from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.findings import Verdict
+from vlmdiff.schema.repeats import DistributionTest
 from vlmdiff.schema.trace import EVIDENCE, SAYS_IT_RUNS
 
 _ADD_A_REFERENCE = (
@@ -19,19 +21,37 @@ NO_MEMORY = (
     "The reference ran out of memory in the replay: give it more with gpus and memory_share, "
     "or use a smaller image."
 )
+_MAY_HIDE = "A fault that moves logprobs no more than that can hide in it."
 _WEIGHTS_WOULD_ADD = (
     "With weights, the reference would replay the answer, prove causes, find what a server hides, "
     "and check the model and the decoding."
 )
 
 
-def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, str]:
+@dataclass(frozen=True)
+class Repetition:
+    """What a column's repeated answers add to its verdict."""
+
+    sentence: str = ""
+    symptoms: tuple[Symptom, ...] = ()
+    test: DistributionTest | None = None
+    fits: bool = False
+    """The sampled answers fit the request's settings, and are enough to rule out others nearby."""
+    varies: bool = False
+    """The greedy answers are not all the same."""
+    unsettled: bool = False
+
+
+def judge(
+    case: Case, symptoms: list[Symptom], obstacle: str, repetition: Repetition | None = None
+) -> tuple[Verdict, str]:
     """`obstacle` says why there is no replay, or no comparison."""
-    verdict, reason = _judge(case, symptoms, obstacle)
+    repetition = repetition or Repetition()
+    verdict, reason = _with_repeats(case, *_judge(case, symptoms, obstacle), repetition)
     remarks = []
     if (counts := prompt_counts(case)) and not symptoms:
         remarks.append(f"It counted {counts[1]:,} prompt tokens and the reference {counts[0]:,}.")
-        if case.replay and case.replay.by_logprobs and case.replay.level == "noise":
+        if case.replay and case.replay.by_logprobs and case.replay.unquantised.level == "noise":
             remarks.append("Its logprobs show no effect of that.")
         elif verdict in ("identical", "noise"):
             verdict, reason = (
@@ -59,6 +79,17 @@ def judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, 
     if name and verdict in ("mismatch", "inconclusive"):
         remarks.append(f"It calls its model {name}, which may be only another name.")
     return verdict, " ".join([reason.strip(), *remarks]).strip()
+
+
+def _with_repeats(case: Case, verdict: Verdict, reason: str, found: Repetition) -> tuple[Verdict, str]:
+    replay = case.replay
+    if found.fits and verdict == "inconclusive" and replay and replay.by_logprobs and replay.level == "noise":
+        verdict = "noise"
+    if found.varies and verdict == "identical":
+        verdict, reason = "noise", "Its first answer is the same as the reference's."
+    if found.unsettled and verdict in ("identical", "noise"):
+        verdict, reason = "inconclusive", "No fault was found in its first answer."
+    return verdict, f"{reason.strip()} {found.sentence}"
 
 
 def _answered_without(case: Case) -> str:
@@ -93,10 +124,15 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
     if replay and replay.level == "fault":
         return _above_the_floor(case, replay, measured)
     if not candidate.decoding.greedy:
+        if candidate.result.repeats:
+            return "inconclusive", measured
         return "inconclusive", f"Sampling is on. Run again greedy to settle it. {measured}".strip()
+    if replay and replay.level == "unsure" and replay.costs:
+        return "inconclusive", f"{measured} {_more_than_quantisation(replay)}".strip()
     if replay and replay.level == "unsure":
         settle = (
-            "A longer answer or another image would settle it."
+            "A longer answer or another image would settle it. If the engine is quantised, set quantised "
+            "on its backend."
             if replay.floor
             else "No floor could be measured."
         )
@@ -113,6 +149,8 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
                 "inconclusive",
                 f"The same answer, but its logprobs are far off. {'' if replay else _ADD_A_REFERENCE}",
             )
+        if replay and replay.costs and replay.by_logprobs:
+            return "noise", f"The same answer. {measured} {_MAY_HIDE}{unseen}"
         return (
             "identical",
             f"The same answer{', and no difference in anything observed' * (not counted)}.{unseen}",
@@ -120,17 +158,29 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
     if replay is None:
         return "inconclusive", f"No observed input differs.{unseen} {obstacle or _ADD_A_REFERENCE}"
     if not replay.by_logprobs:
+        within = "quantisation" if replay.costs else "rounding"
         more = "" if candidate.pasted else " Its logprobs would settle it."
         return (
             "inconclusive",
-            f"This model could have produced it, within rounding.{more}",
+            f"This model could have produced it, within {within}.{more}",
         )
+    if replay.costs and _diverges_at_a_near_tie(case, replay):
+        return "noise", f"Quantisation changed a close choice. {measured} {_MAY_HIDE}{unseen}"
     if not _diverges_at_a_near_tie(case, replay):
         return (
             "inconclusive",
             f"{measured} But they diverge at no near-tie. Try without penalties, constraints and stops.",
         )
     return "noise", f"Rounding flipped a near-tie. {measured}{unseen}"
+
+
+def _more_than_quantisation(replay: Replay) -> str:
+    if replay.miscounted:
+        return "But it counts other prompt tokens, and quantisation would hide the effect of another prompt."
+    return (
+        "A fault can do that, and so can quantising a sensitive model. "
+        "The same engine with unquantised weights would settle it."
+    )
 
 
 def _inputs_alone(case: Case) -> str:
@@ -160,10 +210,15 @@ def _measured(replay: Replay) -> str:
     )
     if replay.floor and replay.floors < 1:
         floors = ", which is under the floor for rounding"
-    wrong = ""
+    if replay.costs:
+        usual = f"what is usual at {replay.bits} bits"
+        floors = f", which is {f'{replay.floors:,.1f} times' if replay.floors >= 1 else 'within'} {usual}"
+    elif replay.bits and replay.floor:
+        floors = ", which is no more than rounding gives"
+    wrong, allows = "", "quantisation" if replay.bits else "rounding"
     if count := len(replay.outliers):
         wrong = (
-            f" {'One token is' if count == 1 else f'{count:,} tokens are'} further off than rounding allows."
+            f" {'One token is' if count == 1 else f'{count:,} tokens are'} further off than {allows} allows."
         )
     return f"Drift is {replay.drift:.2g}{floors}.{wrong}"
 
@@ -212,4 +267,5 @@ def _diverges_at_a_near_tie(case: Case, replay: Replay) -> bool:
     scored = replay.scored[at]
     rival = (dict(scored.step.top) | scored.candidates).get((reference.token_ids or ())[at])
     floor = max(replay.floor or 0, *(replay.rounding or ())[at : at + 1], 0)
-    return rival is not None and abs(rival - scored.step.logprob) <= 2 * MARGIN * NOISE * floor
+    reach = (1 if replay.costs else 2) * MARGIN * NOISE * floor
+    return rival is not None and abs(rival - scored.step.logprob) <= reach

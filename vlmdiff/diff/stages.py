@@ -55,6 +55,8 @@ class Cell:
     """It differs, and every difference in it is harmless for this answer."""
     by_experiment: bool = False
     """Its evidence is in the experiments, and in nothing that the engine showed."""
+    quantised: bool = False
+    """It is the same only as far as the quantisation that was declared lets one tell."""
 
     @property
     def title(self) -> str:
@@ -66,6 +68,8 @@ class Cell:
 
     @property
     def label(self) -> str:
+        if self.quantised:
+            return "same, but quantised"
         return self.state.replace("_", " ") + ", suspected" * self.suspected + ", harmless" * self.harmless
 
 
@@ -97,9 +101,9 @@ def _cells(run: Run, result: Result) -> Iterator[Cell]:
         elif has_images or stage not in _IMAGE_STAGES:
             equal = observed.get(stage)
             tested = stage == "model" and bool(equal) and not _at_the_floor(result)
-            yield Cell(
-                stage, "not_seen" if equal is None else "same" if equal else "differs", by_experiment=tested
-            )
+            state: State = "not_seen" if equal is None else "same" if equal else "differs"
+            quantised = stage == "model" and bool(equal and result.drift and result.drift.rounding_floor)
+            yield Cell(stage, state, by_experiment=tested, quantised=quantised)
 
 
 def _is_hidden(stage: Stage, result: Result) -> bool:
@@ -108,7 +112,8 @@ def _is_hidden(stage: Stage, result: Result) -> bool:
 
 def _counts(run: Run, finding: Finding) -> bool:
     """That the request itself asked for sampling is a finding, and not a difference between two engines."""
-    asked_for = finding.cause == "sampling" and not run.request.decoding.greedy
+    by_repeats = any(one.kind in ("other_distribution", "one_answer") for one in finding.differences)
+    asked_for = finding.cause == "sampling" and not (run.request.decoding.greedy or by_repeats)
     return finding.status != "ruled_out" and not asked_for
 
 

@@ -18,6 +18,7 @@ from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, Decoding
 from vlmdiff.inputs.images import Blobs, ImagePart, data_url, encode, read_image
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.media import is_video
+from vlmdiff.inputs.samples import checked_samples
 from vlmdiff.inputs.videos import VideoPart, read_video
 
 ImageFinder = Callable[[str], bytes]
@@ -37,6 +38,8 @@ class ParsedBody:
     blobs: dict[str, bytes] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     """Fields of the body that are not sent on."""
+    samples: int = 1
+    """How many times each engine is asked. It is vlmdiff's own field."""
 
 
 def load_json(source: str | bytes, what: str = "The request") -> Any:
@@ -63,10 +66,14 @@ def parse_body(body: object, limits: Limits, find_image: ImageFinder | None = No
     conversation = Conversation(messages=messages)
     conversation.check(limits)
     decoding, unused = _decoding(body)
+    extra = body.get("extra_body")
+    samples = (body | extra if isinstance(extra, dict) else body).get("samples")
     unused += sorted(reader.unused)
     listed = printable(", ".join(unused))
     notes = (f"Fields of the request that are not sent on: {listed}.",) if unused else ()
-    return ParsedBody(conversation, decoding, reader.blobs, notes)
+    return ParsedBody(
+        conversation, decoding, reader.blobs, notes, 1 if samples is None else checked_samples(samples)
+    )
 
 
 class _MessageReader:
@@ -182,7 +189,9 @@ def _decoding(body: dict[str, Any]) -> tuple[Decoding, list[str]]:
         given["top_k"] = 0
     given |= _response_format(given.pop("response_format", {"type": "text"}))
     known = {key: given[key] for key in (*SETTINGS, *EXTRAS) if key in given}
-    return Decoding.parse(known, "Decoding settings"), sorted(given.keys() - known.keys() - _TRANSPORT)
+    return Decoding.parse(known, "Decoding settings"), sorted(
+        given.keys() - known.keys() - _TRANSPORT - {"samples"}
+    )
 
 
 def _response_format(raw: object) -> dict[str, Any]:

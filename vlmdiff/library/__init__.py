@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from vlmdiff.inputs.samples import checked_samples
 from vlmdiff.library.arguments import Picture, listed, request_body
 from vlmdiff.library.child import Child
 from vlmdiff.library.comparison import Comparison
@@ -27,6 +28,7 @@ def compare(
     diagnose: bool = True,
     trust_remote_code: bool = False,
     progress: bool = True,
+    samples: int | None = None,
     **decoding: Any,
 ) -> Comparison:
     """Run and log one comparison, as `vlmdiff run` does, and return it when it has ended.
@@ -34,14 +36,15 @@ def compare(
     `messages` is a list of chat messages, a whole request, or a question about `images`. An image is a path,
     bytes or a PIL image; in a message, write it as `{"type": "image", "image": ...}`. `servers` are URLs,
     each with an optional `NAME=`. `set` has config keys, such as `{"backends.prod.dtype": "float16"}`.
-    Any other keyword is a decoding setting, such as `max_tokens`.
+    `samples` asks each engine so many times. Any other keyword is a decoding setting, such as `max_tokens`.
 
     Bad input raises `InputError`. An engine that fails raises nothing: its result has the status `error`.
     """
     if isinstance(servers, Mapping):
         servers = [f"{name}={url}" for name, url in servers.items()]
+    repeats = {} if samples is None else {"samples": checked_samples(samples)}
     call = {
-        "body": request_body(messages, images, decoding),
+        "body": request_body(messages, images, decoding) | repeats,
         "model": model,
         "servers": listed(servers),
         "config": config,

@@ -24,7 +24,7 @@ def listed(value: Any) -> list[Any]:
 
 def request_body(messages: Any, images: Any, decoding: Mapping[str, Any]) -> dict[str, Any]:
     for name in decoding.keys() - _KEYWORDS:
-        close = difflib.get_close_matches(name, (*_KEYWORDS, "servers", "images", "backends"), 1)
+        close = difflib.get_close_matches(name, (*_KEYWORDS, "servers", "images", "backends", "samples"), 1)
         raise InputError(f"compare has no argument {name}.{''.join(f' Did you mean {c}?' for c in close)}")
     parts = [{"type": "image", "image": image} for image in listed(images)]
     if isinstance(messages, str):

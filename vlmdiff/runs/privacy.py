@@ -24,6 +24,7 @@ def private(run: Run) -> Run:
             conversation=Conversation(messages=()),
             decoding=Decoding.model_validate(_without_text(request.decoding.model_dump())),
             columns=tuple(Column(name=column.name, backend=column.backend) for column in request.columns),
+            samples=request.samples,
         ),
         reference=run.reference,
         results=tuple(map(_result, run.results)),
@@ -58,6 +59,7 @@ def _result(result: Result) -> Result:
         verdict=result.verdict,
         verdict_reason=result.verdict_reason,
         drift=result.drift and result.drift.replace(by_token=()),
+        repeats=result.repeats and result.repeats.replace(samples=(), error=None),
     )
 
 

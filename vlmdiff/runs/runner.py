@@ -16,6 +16,7 @@ from vlmdiff.diagnosis import diagnose
 from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError, VlmdiffError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.inputs.options import enforce_image_size
+from vlmdiff.inputs.samples import checked_samples
 from vlmdiff.retrying import until_stored
 from vlmdiff.runs import tile_packing
 from vlmdiff.runs.gpu_quota import NoGpuError, until_refused
@@ -23,6 +24,7 @@ from vlmdiff.runs.live_run import LiveRun
 from vlmdiff.runs.reduction.search import Search
 from vlmdiff.runs.reduction.target import choose_column, target_in
 from vlmdiff.runs.reduction.trials import Trial
+from vlmdiff.runs.repeating import repeat
 from vlmdiff.runs.store import Store
 from vlmdiff.runtime.generation import Generation
 from vlmdiff.runtime.pool import BackendPool
@@ -128,6 +130,7 @@ class Runner:
     def _check(self, request: Request) -> None:
         limits = self.pool.config.limits
         request.conversation.check(limits)
+        checked_samples(request.samples)
         enforce_image_size(request.decoding.mm_processor_kwargs, limits)
         limits.enforce("columns", len(request.columns), "The run", "columns")
         if not any(column.backend for column in request.columns):
@@ -267,6 +270,9 @@ class Runner:
 
     async def _compare(self, live: LiveRun, depth: Depth) -> None:
         await asyncio.gather(*(self._generate(live, c) for c in live.run.request.columns if c.backend))
+        if live.run.request.samples > 1:
+            live.publish(live.run.replace(state="diagnosing"))
+            await live.unless_cancelled(repeat(live, self.pool))
         await self._diagnose(live, depth)
         for observer in self.observers:
             observer(live.run)

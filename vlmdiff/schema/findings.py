@@ -104,6 +104,12 @@ class Drift(Value):
     by_token: tuple[float, ...] = ()
     outliers: tuple[int, ...] = ()
     """The output positions, from 0, at which one token is further off than rounding can put it."""
+    rounding_floor: float | None = when_used(None)
+    """For a column that is declared to be quantised. `floor` is then the drift that is usual for that."""
+    top_agreement: float | None = when_used(None)
+    """The share of positions at which both have the same likeliest token."""
+    kl: float | None = when_used(None)
+    """KL(reference ‖ engine) for each token, in nats. It is a lower bound, from the engine's top logprobs."""
 
     @property
     def floors(self) -> float | None:

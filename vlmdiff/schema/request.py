@@ -2,8 +2,9 @@
 
 from vlmdiff.inputs.conversation import Conversation, Text
 from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.samples import Samples
 from vlmdiff.transforms.overrides import Overrides
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 PASTED_COLUMN = "pasted answer"
 """No backend can have this name: it has a space."""
@@ -27,6 +28,8 @@ class Request(Value):
     decoding: Decoding = Decoding()
     columns: tuple[Column, ...] = ()
     """Empty means every configured backend."""
+    samples: Samples = when_used(1)
+    """How many times each engine is asked."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

@@ -7,9 +7,10 @@ from vlmdiff.inputs.decoding import Decoding, Support
 from vlmdiff.schema.answers import Answer, same_answer, taken_apart
 from vlmdiff.schema.findings import Drift, Experiment, Finding, Progress, Verdict
 from vlmdiff.schema.reduction import Reduced, Reduction
+from vlmdiff.schema.repeats import Repeats
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.trace import Trace
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 ResultStatus = Literal["running", "ok", "error", "cancelled", "interrupted"]
 RunState = Literal["running", "diagnosing", "done", "interrupted"]
@@ -37,6 +38,7 @@ class Result(Trace):
     verdict: Verdict | None = None
     verdict_reason: str = ""
     drift: Drift | None = None
+    repeats: Repeats | None = when_used(None)
 
     @property
     def has_answer(self) -> bool:

@@ -33,11 +33,22 @@ def _gguf_files():
     return folder
 
 
-def llama_cpp(*arguments):
+@functools.cache
+def _weights(quantisation):
+    """The language model's, as llama.cpp's own program quantises them."""
+    exact = Path(_gguf_files().name, "model.gguf")
+    if quantisation is None:
+        return exact
+    program, made = environments.conda_program("llama-cpp", "llama-quantize"), exact.with_stem(quantisation)
+    subprocess.run([program, exact, made, quantisation, "1"], check=True, capture_output=True)
+    return made
+
+
+def llama_cpp(*arguments, quantisation=None):
     files = Path(_gguf_files().name)
     command = [
         environments.conda_program("llama-cpp", "llama-server"),
-        *("--model", files / "model.gguf", "--mmproj", files / "mmproj.gguf"),
+        *("--model", _weights(quantisation), "--mmproj", files / "mmproj.gguf"),
         *("--image-min-tokens", "4", "--image-max-tokens", "6", "--threads", "1", "--offline", "--no-ui"),
     ]
     return _serving([*command, *arguments, *_ADDRESS])

@@ -145,8 +145,9 @@ class ComparePage {
     const { draft } = this;
     // A pasted answer belongs to the turn that it was pasted for.
     const movedOn = drafts.composed(draft).length && draft.pasted === draft.sentPaste;
+    const { samples, ...decoding } = readDecoding(this.find("settings"));
     return {
-      messages: drafts.nextMessages(draft), decoding: readDecoding(this.find("settings")), engines: draft.engines,
+      messages: drafts.nextMessages(draft), decoding, samples, engines: draft.engines,
       pasted: movedOn ? "" : draft.pasted, parent_id: draft.run, notes: draft.notes,
     };
   }
@@ -192,10 +193,10 @@ class ComparePage {
 
   async import() {
     const box = this.find("import");
-    const { messages, decoding, notes } = await (await request("compare/import", { method: "POST", body: box.firstElementChild.value })).json();
+    const { messages, decoding, samples, notes } = await (await request("compare/import", { method: "POST", body: box.firstElementChild.value })).json();
     this.clear();
     Object.assign(this.draft, { messages, notes });
-    showDecoding(this.find("settings"), decoding);
+    showDecoding(this.find("settings"), { ...decoding, samples });
     box.hidden = true;
     box.firstElementChild.value = ""; // it may hold a key
     this.draw();
@@ -218,9 +219,9 @@ class ComparePage {
   }
 
   async open(id) {
-    const { messages, decoding, engines, pasted } = await (await request(`runs/${encodeURIComponent(id)}/draft`)).json();
+    const { messages, decoding, samples, engines, pasted } = await (await request(`runs/${encodeURIComponent(id)}/draft`)).json();
     this.draft = { ...drafts.blank(this.draft.viewer), composer: this.draft.composer, messages, engines, pasted, sentPaste: pasted, asked: JSON.stringify(messages), borrowedSettings: true };
-    showDecoding(this.find("settings"), decoding);
+    showDecoding(this.find("settings"), { ...decoding, samples });
     this.follow(id);
     this.draw();
     if (innerWidth <= 860) this.results.answers.scrollIntoView();

@@ -228,7 +228,9 @@ class Harness:
     async def with_floor(self, job: Job, answer: Result, replay: Replay) -> Replay:
         # Tiles that round the engine's pixels are a rounding of the reference's input, as bfloat16 is.
         rounded_input = job.pixels is not None and not job.pixels.exact
-        precision = "bfloat16" if rounded_input else drift.coarser(answer, self.reference.result)
+        if bits := self.case.bits:
+            replay = replace(replay, bits=bits, miscounted=await self._miscounts(job, answer))
+        precision = "bfloat16" if rounded_input or bits else drift.coarser(answer, self.reference.result)
         exactly = max(replay.by_token) < LOWEST_FLOOR and drift.coarser(self.reference.result) == "float32"
         if precision == "float32" or exactly:  # no floor is lower, so none is worth a pass
             return replace(replay, rounding=(0.0,) * len(replay.by_token))
@@ -251,6 +253,12 @@ class Harness:
         except EngineError as error:
             self.record("control", "Measured the floor for rounding: this failed.", error=error)
             return replace(replay, out_of_memory=isinstance(error, OutOfMemoryError))
+
+    async def _miscounts(self, job: Job, answer: Result) -> bool:
+        if not (answer.prompt_token_count and self.can("prepare")):
+            return False
+        ids = job.prompt_token_ids or (await self.prepare(job)).prompt_token_ids
+        return bool(ids) and len(ids or ()) != answer.prompt_token_count
 
     def _may_be_masked(self, job: Job, answer: Result) -> bool:
         if job.decoding.constrained or job.decoding.replace(**self.case.candidate.departures).constrained:
@@ -280,6 +288,12 @@ class Harness:
                 return scored
             tokens = better
         raise EngineError("The tokens behind its text could not be worked out.")
+
+    async def logprobs(
+        self, job: Job, tokens: Sequence[int], candidates: Sequence[Sequence[int]]
+    ) -> list[Scored]:
+        count = self._before_an_image(tokens)
+        return await self._score(job, list(tokens[:count]), candidates[:count], "float32")
 
     async def _score(
         self, job: Job, tokens: list[int], candidates: Sequence[Sequence[int]], precision: Precision

@@ -58,7 +58,8 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
             returns = whole.accounts_for(without) or (
                 without.level == "fault" and without.drift >= 2 * whole.drift
             )
-            root.harmless = not returns and _same_answer(whole, without)
+            returns |= whole.closer_than(without)
+            root.harmless = not returns and _same_answer(whole.unquantised, without)
             if len(groups) > 1:
                 outcome = "the drift returns" if returns else "the drift does not rise"
                 description = f"Imitated every difference but this one: {outcome}."

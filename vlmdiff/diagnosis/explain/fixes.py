@@ -9,7 +9,7 @@ from typing import Any
 from vlmdiff.diagnosis.case import Case, ColumnEvidence, Symptom
 from vlmdiff.diagnosis.differences.pixels import NORMALISE
 from vlmdiff.diagnosis.differences.resize import reference_options
-from vlmdiff.diagnosis.explain import mechanisms
+from vlmdiff.diagnosis.explain import mechanisms, repeats
 from vlmdiff.diagnosis.explain.sentences import settings
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import Cause
@@ -62,6 +62,7 @@ _WHOLE_FIX = {
     "hidden_pixels": "Have it show its pixels: let vlmdiff launch it, or use a script backend.",
     "hidden_prompt": "Have it show its prompt: let vlmdiff launch it, or use a script backend.",
     "resize_filter": "Give its image processor the `resample` value of the model's preprocessor_config.json.",
+    **repeats.FIXES,
     "sampling_asked": "Set temperature to 0.",
     "end_held_back": "Turn off ignore_eos and any minimum length (min_tokens) that the server sets.",
     "ran_past_string": "Cut the answer at the stop string yourself, or send a stop token ID in its place.",

@@ -6,7 +6,7 @@ Private reports keep summaries, so a summary never quotes the conversation or an
 from collections.abc import Callable
 from typing import Any
 
-from vlmdiff.diagnosis.explain import mechanisms
+from vlmdiff.diagnosis.explain import mechanisms, repeats
 from vlmdiff.schema.differences import Difference
 
 _SAMPLE = 60
@@ -262,6 +262,7 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
     "not_repeatable": "agreed with {other} when asked again, so the fault depends on its state or load",
     "ignores_images": "gave different images the same logprobs, so they may not reach its language model",
     "mechanism": mechanisms.action,
+    **repeats.ACTIONS,
     "sampling_asked": lambda d: (
         f"sampled at temperature {d.candidate:g}, as asked, so its answer is one draw of many. "
         "A seed does not carry across engines"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Literal
 
+from vlmdiff.diagnosis.replay.quantisation import allowance
 from vlmdiff.runtime.backend import Precision, Scored
 from vlmdiff.schema.trace import Step, Trace
 
@@ -19,6 +20,8 @@ FAULT_FOR_ONE_TOKEN = 2.5
 """Added to FAULT, divided by the square root of the answer's length: a short mean is a noisy one."""
 MARGIN = 3
 """Rounding moves the margin between two tokens by up to about this, where it moves the mean by one."""
+CLOSER = 0.8
+"""Quantisation leaves drift that no imitation removes, so under it a fall to this share counts."""
 
 LOWEST_FLOOR = 1e-3
 """Two float32 engines agree to 1e-5, and the toy's floor in bfloat16 is 1.5e-2."""
@@ -43,6 +46,10 @@ class Replay:
     """The drift that rounding alone gives at each position of this very input. None until measured."""
     out_of_memory: bool = False
     """That is why it could not be measured."""
+    bits: int | None = None
+    """For an engine that is declared to be quantised. Its floor is then the drift that is usual for that."""
+    miscounted: bool = False
+    """It is quantised and counted other prompt tokens, so its drift may be another prompt's."""
 
     @property
     def drift(self) -> float:
@@ -54,10 +61,21 @@ class Replay:
         return self.drift if self.by_logprobs else -sum(one.step.logprob for one in self.scored)
 
     @property
+    def unquantised(self) -> "Replay":
+        """As it would be judged against rounding alone."""
+        return replace(self, bits=None, miscounted=False)
+
+    @property
+    def costs(self) -> bool:
+        """Whether the engine is quantised, and is further off than rounding alone would put it."""
+        return self.bits is not None and self.floor is not None and self.unquantised.level != "noise"
+
+    @property
     def floor(self) -> float | None:
         if self.rounding is None:
             return None
         mean = max(LOWEST_FLOOR, fmean(self.rounding))
+        mean = max(mean, allowance(self.bits, mean).usual) if self.bits else mean
         # A text is judged by its worst token, and a longer one has more chances of an unlucky one.
         return mean if self.by_logprobs else max(max(mean, _LOWEST_FOR_TEXT) * MARGIN, *self.rounding)
 
@@ -71,8 +89,14 @@ class Replay:
         if not (self.rounding and self.floor):
             return ()
         reach = self.floor * (2 * MARGIN + 2 * math.log(len(self.by_token)))
-        limit = max(_WRONG_TOKEN, reach, 4 * max(self.rounding))
+        limit = max(_WRONG_TOKEN, reach, 4 * max(self.rounding), MARGIN * self._least_fault)
         return tuple(at for at, reversal in enumerate(self.reversals) if reversal > limit)
+
+    @property
+    def _least_fault(self) -> float:
+        if not (self.bits and self.rounding):
+            return 0
+        return allowance(self.bits, max(LOWEST_FLOOR, fmean(self.rounding))).most
 
     @property
     def only_outliers(self) -> bool:
@@ -87,9 +111,16 @@ class Replay:
         if self.outliers:
             return "fault"
         if self.floors <= NOISE + (1 / length if self.by_logprobs else 0):
-            return "noise"
+            return "unsure" if self.miscounted and self.costs else "noise"
         fault = FAULT + FAULT_FOR_ONE_TOKEN / math.sqrt(length)
-        return "fault" if self.floor and self.floors >= fault else "unsure"
+        least = self._least_fault * (1 if self.by_logprobs else MARGIN)
+        return "fault" if self.floor and self.floors >= fault and self.drift >= least else "unsure"
+
+    def closer_than(self, other: "Replay") -> bool:
+        """For two replays of the very same answers of a quantised engine, which share its error."""
+        return (
+            other.costs and self.by_logprobs and self.level != "fault" and self.drift <= CLOSER * other.drift
+        )
 
     def accounts_for(self, before: "Replay") -> bool:
         """Whether the drift of `before` has fallen to the floor here, and not merely the floor risen."""
@@ -111,7 +142,7 @@ class Replay:
     def first(self, length: int) -> "Replay":
         rounding = self.rounding and self.rounding[:length]
         cut = (self.scored[:length], self.by_token[:length], self.by_logprobs, self.reversals[:length])
-        return Replay(*cut, rounding)
+        return Replay(*cut, rounding, bits=self.bits, miscounted=self.miscounted)
 
 
 def pooled(replays: Sequence[Replay]) -> Replay:
@@ -121,6 +152,7 @@ def pooled(replays: Sequence[Replay]) -> Replay:
         tuple(value for replay in replays for value in replay.by_token),
         by_logprobs=True,
         rounding=tuple(value for replay in replays for value in replay.rounding or ()),
+        bits=replays[0].bits if replays else None,
     )
 
 

@@ -27,6 +27,7 @@ def starting_point(run: Run, column: str) -> Request:
     return run.request.replace(
         conversation=Conversation(messages=tuple(messages)),
         columns=tuple(one for one in run.request.columns if one.name in (column, run.reference)),
+        samples=1,
     )
 
 

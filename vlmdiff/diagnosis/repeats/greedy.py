@@ -1,0 +1,98 @@
+"""Repeats of a greedy request: does the engine disagree with itself, and by more than rounding?"""
+
+from vlmdiff.diagnosis.case import Case, Symptom
+from vlmdiff.diagnosis.evidence.sampler import non_greedy_choices
+from vlmdiff.diagnosis.experiments.harness import Harness
+from vlmdiff.diagnosis.kinds import difference
+from vlmdiff.diagnosis.replay.drift import Replay
+from vlmdiff.diagnosis.verdict import Repetition
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.schema.answers import same_answer
+from vlmdiff.schema.repeats import Repeats, Sample
+from vlmdiff.schema.run import Result
+
+_MOST_REPLAYS = 6
+_BEYOND_ROUNDING, _WITHIN_ROUNDING = 0.5, 0.1
+"""Differences in logprob between two answers of one engine, for when there is no floor."""
+
+
+async def examine(harness: Harness, repeats: Repeats, texts_are_whole: bool) -> Repetition:
+    case, first = harness.case, repeats.samples[0]
+    decoding, varies = case.candidate.decoding, repeats.distinct > 1
+    plain = not (decoding.penalised or decoding.constrained)
+    unlike = [sample for sample in repeats.samples if sample.logprobs]
+    if not case.result.logprobs and plain and texts_are_whole:
+        unlike = list({one.text: one for one in repeats.samples if one.text != first.text}.values())
+    gave = f"{repeats.distinct} different answers in {repeats.answers}"
+    if varies and plain and _draws(unlike):
+        sampling = Symptom(difference("drawn_repeats", candidate=repeats.distinct), follows=("sampling",))
+        return Repetition(f"It disagrees with itself: it gave {gave}.", (sampling,))
+    replays = await _replays(harness, unlike[:_MOST_REPLAYS])
+    apart = max(sample.apart for sample in repeats.samples)
+    if _is_unsteady(case, replays, apart):
+        seen = bool(case.result.logprobs)
+        symptom = Symptom(
+            difference("unsteady", "" if seen else "text"),
+            status="observed" if seen else "suspected",
+            follows=("stale_cache", "sampling"),
+        )
+        how = f"it gave {gave}" if varies else "its answer stays the same, and its logprobs do not"
+        return Repetition(f"It disagrees with itself: {how}.", (symptom,))
+    by_rounding = bool(replays) and all(one.by_logprobs and one.level == "noise" for one in replays)
+    if varies:
+        why = ", as far as rounding lets it" if by_rounding else ""
+        more = "" if by_rounding else " Whether rounding alone does that is not settled."
+        said = f"It disagrees with itself{why}: it gave {gave}.{more}"
+        return Repetition(f"{said}{_of_the_reference(case)}", varies=True, unsettled=not by_rounding)
+    if apart > _WITHIN_ROUNDING and not by_rounding:
+        said = f"It gave the same answer all {repeats.answers} times, with logprobs up to {apart:.2g} apart."
+        return Repetition(said, unsettled=True)
+    return Repetition(_steady(case, repeats))
+
+
+def _draws(unlike: list[Sample]) -> bool:
+    """Rounding changes which token is on top. It does not make an engine pass over that token."""
+    return any(non_greedy_choices(sample.logprobs or (), Decoding()) for sample in unlike)
+
+
+async def _replays(harness: Harness, unlike: list[Sample]) -> list[Replay]:
+    case = harness.case
+    if not (unlike and case.replay and harness.can("score")):
+        return []
+    harness.begin("Replaying its other answers on the reference")
+    job = await harness.job()
+    return [await harness.replay(job, _as_answer(case.result, sample)) for sample in unlike]
+
+
+def _as_answer(first: Result, sample: Sample) -> Result:
+    return first.replace(
+        text=sample.text,
+        token_ids=sample.token_ids,
+        logprobs=sample.logprobs,
+        finish_reason=sample.finish_reason,
+        completion_token_count=len(sample.logprobs or ()) or None,
+    )
+
+
+def _is_unsteady(case: Case, replays: list[Replay], apart: float) -> bool:
+    """A fault in every answer is no disagreement with itself, unless they are far from each other too."""
+    levels = {replay.level for replay in (*replays, case.replay) if replay}
+    if replays and levels >= {"noise", "fault"} and case.candidate.logprobs_are_raw:
+        floors = (replay.floor or 0 for replay in replays)
+        return apart > max(floors) or any(one.outliers or not one.by_logprobs for one in replays)
+    return apart > _BEYOND_ROUNDING and levels != {"noise"} and not case.bits
+
+
+def _of_the_reference(case: Case) -> str:
+    own = case.reference and case.reference.result.repeats
+    return f" The reference gave {own.distinct} different answers." if own and own.distinct > 1 else ""
+
+
+def _steady(case: Case, repeats: Repeats) -> str:
+    reference = case.reference and case.reference.result
+    if not (reference and reference.repeats and reference.repeats.distinct == 1 < reference.repeats.answers):
+        return f"It gave the same answer all {repeats.answers} times.{_of_the_reference(case)}"
+    if same_answer(reference, case.result):
+        return f"Both gave the same answer all {repeats.answers} times."
+    steady = f"Each gave its own answer all {repeats.answers} times"
+    return f"{steady}: they disagree with each other, and not with themselves."
