@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cli.batches.tolerance_flags import MaxAccuracyDrop, MaxChanged, MaxKl, MinTopAgreement, tolerances
 from cli.decoding_flags import with_decoding_flags
 from cli.options import AsJson, Assignments, ConfigFile, Model, Servers, TrustRemoteCode
 from vlmdiff.errors import InputError
@@ -49,6 +50,10 @@ def check(
     server: Servers = None,
     assignments: Assignments = None,
     decoding: dict[str, Any] | None = None,
+    min_top_agreement: MinTopAgreement = None,
+    max_kl: MaxKl = None,
+    max_changed: MaxChanged = None,
+    max_accuracy_drop: MaxAccuracyDrop = None,
 ) -> None:
     """Run a batch as a gate. Exits 0 for identical or noise, 1 mismatch, 2 error, 3 inconclusive."""
     from cli.batches import check as checking
@@ -63,11 +68,16 @@ def check(
         raise InputError("Give one of: a cases file or folder, --builtin, or --resume BATCH_ID.")
     if (retry_errors and resume is None) or (dry_run and resume is not None):
         raise InputError("--retry-errors goes only with --resume, and --dry-run only without it.")
+    limits = tolerances(min_top_agreement, max_kl, max_changed, max_accuracy_drop)
     settings, notice = read_config(config, model, trust_remote_code, server, assignments)
     texts = {"prompt": prompt, "system": system, "encoding": encoding}
     options = ReadingOptions.parse(texts | {"decoding": decoding or {}}, "Options")
     depth = {"depth": "replay" if replay else "static", "representatives": representatives}
     plan = Plan.parse(depth | {"backends": backend or ()}, "Options")
+    if not replay and (limits.min_top_agreement, limits.max_kl) != (None, None):
+        raise InputError("--min-top-agreement and --max-kl need the replay. Leave out --no-replay.")
+    if limits.limits and resume is None and len(set(backend or settings.backends)) < 2:
+        raise InputError("A tolerance needs a reference and another backend to compare with it.")
     task: checking.Start | checking.Resume
     if resume is not None:
         task = checking.Resume(resume, retry_errors)
@@ -81,7 +91,7 @@ def check(
         task = checking.Start(source, plan, pick_up=not (fresh or builtin))
     if notice:
         print(notice.strip(), file=sys.stderr)
-    raise typer.Exit(checking.check(settings, task, output.OutputOptions(as_json, junit, against)))
+    raise typer.Exit(checking.check(settings, task, output.OutputOptions(as_json, junit, against, limits)))
 
 
 @commands.command()
@@ -93,6 +103,10 @@ def batch(
     junit: Junit = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
+    min_top_agreement: MinTopAgreement = None,
+    max_kl: MaxKl = None,
+    max_changed: MaxChanged = None,
+    max_accuracy_drop: MaxAccuracyDrop = None,
 ) -> None:
     """Print a stored batch's summary, or list the latest batches."""
     from cli.batches import output
@@ -101,9 +115,12 @@ def batch(
 
     if batch_id is None and (against or junit):
         raise InputError("--against and --junit need a BATCH_ID.")
+    limits = tolerances(min_top_agreement, max_kl, max_changed, max_accuracy_drop)
+    if batch_id is None and limits.limits:
+        raise InputError("A tolerance needs a BATCH_ID.")
     with open_store(load_config(config)) as store:
         store.heartbeat()  # finds out which processes have died
         if batch_id is None:
             output.write_list(store, as_json)
         else:
-            output.write_batch(store, batch_id, output.OutputOptions(as_json, junit, against))
+            output.write_batch(store, batch_id, output.OutputOptions(as_json, junit, against, limits))

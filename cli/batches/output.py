@@ -18,17 +18,20 @@ from vlmdiff.batches.cases import BadRow, Source
 from vlmdiff.batches.reports.comparison import Comparison, compare
 from vlmdiff.batches.reports.junit import junit_xml
 from vlmdiff.batches.reports.summary import Summary, every_case, summarise
+from vlmdiff.batches.reports.tolerances import Tolerances
 from vlmdiff.batches.store import CaseRow
 from vlmdiff.errors import InputError
 
 _LISTED = 50
 _BATCH_FIELDS = {"id", "name", "author", "created_at", "plan", "reference", "finished", "note", "notes"}
+_COST_FIELDS = {"tokens", "top_agreement", "kl", "changed"}
 
 
 class OutputOptions(NamedTuple):
     as_json: bool
     junit: Path | None
     against: str | None
+    tolerances: Tolerances | None = None
 
     def prepare(self, store: RunStore) -> None:
         """Check the options before the batch runs, and empty an old JUnit file that CI would take for new."""
@@ -40,7 +43,7 @@ class OutputOptions(NamedTuple):
 
 def write_batch(store: RunStore, batch_id: str, options: OutputOptions) -> Summary:
     batches, queries = SqlBatchStore(store), SqlBatchQueries(store.database)
-    summary, comparison = summarise(batches.get(batch_id), queries), None
+    summary, comparison = summarise(batches.get(batch_id), queries, options.tolerances), None
     if options.junit:
         _write_file(options.junit, junit_xml(summary, every_case(summary.batch.id, queries)))
     if options.against:
@@ -70,10 +73,12 @@ def _json(summary: Summary, comparison: Comparison | None, rows: Iterable[CaseRo
         "comparison": comparison and comparison.model_dump(mode="json"),
     }
     yield json.dumps(head, ensure_ascii=False).removesuffix("}") + ', "cases": ['
+    costed = {engine.backend for engine in summary.engines if engine.cost}
     for place, row in enumerate(rows):
         results = [
             {"backend": result.backend, "outcome": result.outcome, "error": result.error or None}
             | {"causes": [finding.cause for finding in result.findings]}
+            | (result.model_dump(include=_COST_FIELDS) if result.backend in costed else {})
             for result in row.results
         ]
         case = row.model_dump(include={"case", "label", "problem", "run_id", "outcome"})

@@ -1,5 +1,6 @@
 """Batches in the terminal."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -10,9 +11,12 @@ from rich.table import Column, Table
 from cli.runs.terminal import plain
 from vlmdiff.batches.batch import Batch
 from vlmdiff.batches.reports.comparison import Comparison
+from vlmdiff.batches.reports.cost import Cost
 from vlmdiff.batches.reports.summary import EngineSummary, Summary, share
+from vlmdiff.batches.reports.tolerances import AS_OUTCOME
 
 _COLOURS = {"mismatch": "red", "error": "red", "inconclusive": "yellow"}
+_STATES = {"within": "held", "exceeded": "exceeded", "unsettled": "not settled"}
 _CAUSES_SHOWN = 15
 
 
@@ -40,6 +44,11 @@ def print_summary(summary: Summary, console: Console) -> None:
         for engine in summary.engines
     )
     console.print(_table(("Backend", "Verdicts", "Accuracy", "Latency"), rows))
+    for engine in summary.engines:
+        if engine.cost:
+            what = "quantisation costs" if engine.bits else "is lost"
+            console.print(plain(f"What {what}: {engine.backend} against {batch.reference}", "bold"))
+            _print_cost(engine.cost, console)
     for cause in summary.causes[:_CAUSES_SHOWN]:
         console.print(plain(f"{cause.backend}, {cause.cause}: {cause.summary}", "bold"))
         lines = [f"{cause.cases:,} case(s): {cause.basis}.", cause.fix and f"Fix: {cause.fix}"]
@@ -47,11 +56,25 @@ def print_summary(summary: Summary, console: Console) -> None:
             console.print(Padding(plain(line), (0, 0, 0, 2), expand=False))
     for line in _remarks(summary):
         console.print(plain(line), soft_wrap=True)
+    for judged in summary.tolerances:
+        state = plain(f"{judged.backend}, {judged.state}:", _COLOURS.get(AS_OUTCOME[judged.state], "green"))
+        console.print(state, plain(judged.reason), soft_wrap=True)
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in summary.outcomes.items())
     counts += f"; {batch.bad_rows:,} bad row(s)" * bool(batch.bad_rows)
+    states = Counter(judged.state for judged in summary.tolerances)
+    counts += "".join(f"; {count} tolerance(s) {_STATES[state]}" for state, count in states.items())
     console.print(
         plain(f"\n{summary.verdict}:", f"bold {_COLOURS.get(summary.verdict, 'green')}"), plain(counts)
     )
+
+
+def _print_cost(cost: Cost, console: Console) -> None:
+    if rows := [(line.title, line.value, line.interval, f"{line.cases:,}") for line in cost.lines()]:
+        console.print(_table(("Figure", "Measured", "95% interval", "Cases"), rows))
+    for line in cost.missing():
+        console.print(plain(f"  {line}"), soft_wrap=True)
+    worst = [(case.label, case.said, case.run_id) for case in cost.worst]
+    console.print(_table(("Worst cases", "Figures", "Run"), worst) if worst else "")
 
 
 def _figures(engine: EngineSummary) -> tuple[str, str, str]:
@@ -75,6 +98,12 @@ def _remarks(summary: Summary) -> Iterable[str]:
     if batch.bad_rows > len(summary.bad_rows):
         yield f"{batch.bad_rows - len(summary.bad_rows):,} more bad rows are left out; --json has them all."
     yield from filter(None, (*batch.notes, *summary.caveats, batch.note))
+    decide = (
+        "The tolerances decide." if summary.tolerances else "A tolerance such as --max-changed can decide."
+    )
+    for engine in (one for one in summary.engines if one.only_quantised):
+        cases = f"{engine.only_quantised:,} case(s) of {engine.backend}"
+        yield f"Quantisation may be all that leaves {cases} inconclusive. {decide}"
     if batch.status != "done":
         yield f"State: {batch.status}." + f" Go on with: vlmdiff check --resume {batch.id}" * batch.resumable
 

@@ -1,4 +1,4 @@
-"""BatchQueries in SQL. The database does the counting, so memory does not grow with the batch."""
+"""BatchQueries in SQL. The database does the counting, so a summary holds at most a few numbers a case."""
 
 from collections import defaultdict
 from typing import Any
@@ -13,6 +13,7 @@ from vlmdiff.batches.reports.comparison import SEVERITY
 from vlmdiff.batches.results import Outcome
 from vlmdiff.batches.store import (
     BackendStatistics,
+    CaseCost,
     CaseFilter,
     CaseRow,
     Change,
@@ -22,6 +23,7 @@ from vlmdiff.batches.store import (
 )
 
 _COUNT = sa.func.count().label("count")
+_LOST = results.c["match"] < results.c.reference_match
 
 
 class SqlBatchQueries:
@@ -66,7 +68,14 @@ class SqlBatchQueries:
             drift=drift,
             errors=dict(self._counts(where & (results.c.error != ""), results.c.error, limit=3)),
             latency=Latency(median=seconds[0], p95=seconds[-1], first_token=first_token) if seconds else None,
+            bits=min(dict(self._counts(where, results.c.bits)), default=None),
+            only_quantised=dict(self._counts(where, results.c.only_quantised)).get(True, 0),
         )
+
+    def costs(self, batch_id: str, backend: str) -> list[CaseCost]:
+        where = (results.c.batch_id == batch_id, results.c.backend == backend)
+        query = sa.select(*(results.c[name] for name in CaseCost._fields)).where(*where)
+        return [CaseCost(*row) for row in self.database.rows(query.order_by(results.c.case_index))]
 
     def _percentiles(self, where: Any, column: sa.Column[float], *wanted: int) -> list[float]:
         """By nearest rank."""
@@ -89,6 +98,10 @@ class SqlBatchQueries:
             query = query.join(results).where(*_conditions(where))
             if where.slowest_first:
                 query = query.where(results.c.seconds.is_not(None)).order_by(results.c.seconds.desc())
+            if where.worst_first:
+                harm = sa.case((_LOST, 2), (results.c.changed, 1), else_=0)
+                kl = sa.func.coalesce(results.c.kl, 0)
+                query = query.where((harm > 0) | (kl > 0)).order_by(harm.desc(), kl.desc())
         return self._filled(batch_id, query.order_by(cases.c.case_index).limit(limit).offset(offset))
 
     def cases_after(self, batch_id: str, case: int, limit: int) -> list[CaseRow]:
@@ -137,6 +150,7 @@ def _conditions(where: CaseFilter) -> list[sa.ColumnElement[bool]]:
         "drift_band": where.drift_band,
     }
     conditions += [results.c[name] == value for name, value in wanted.items() if value is not None]
+    conditions += [results.c.changed.is_(True)] * where.changed + [_LOST] * where.lost
     if where.kinds is not None:
         keys = [group + kind for group, kind in where.kinds]
         conditions.append((results.c.group + results.c.kind).in_(keys))

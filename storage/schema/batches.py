@@ -79,4 +79,11 @@ results = sa.Table(
     sa.Column("drift_band", sa.Integer),
     sa.Column("first_token", sa.Double),
     sa.Column("seconds", sa.Double),
+    sa.Column("bits", sa.Integer),
+    sa.Column("tokens", sa.Integer),
+    sa.Column("top_agreement", sa.Double),
+    sa.Column("kl", sa.Double),
+    sa.Column("changed", sa.Boolean),
+    sa.Column("reference_match", sa.Integer),
+    sa.Column("only_quantised", sa.Boolean),
 )

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from ui.rendering import render
 from vlmdiff.batches.reports.causes import rank_causes
+from vlmdiff.batches.reports.cost import Measure, written
 from vlmdiff.batches.reports.summary import share
 from vlmdiff.batches.results import DRIFT_EDGES, Outcome
 from vlmdiff.batches.scoring import Match
@@ -21,6 +22,20 @@ _MATCH_WORDS = {
     "contains": "with the expected answer among other words",
     "exact": "with exactly the expected answer",
 }
+_ONLY_WORDS = {
+    "slowest": "slowest first",
+    "bad": "bad rows",
+    "worst": "worst first",
+    "changed": "with another answer than the reference's",
+    "lost": "where the reference matched the expected answer better",
+}
+_CASES_BEHIND: dict[Measure, str] = {
+    "top_agreement": "worst",
+    "kl": "worst",
+    "changed": "changed",
+    "exact_drop": "lost",
+    "contains_drop": "lost",
+}
 
 
 class Selection(Value):
@@ -31,7 +46,7 @@ class Selection(Value):
     match: Literal["wrong", "contains", "exact"] | None = None
     band: Annotated[int, Field(ge=0, le=len(DRIFT_EDGES))] | None = None
     cause: str | None = None
-    only: Literal["slowest", "bad"] | None = None
+    only: Literal["slowest", "bad", "worst", "changed", "lost"] | None = None
     page: Count = 0
 
     def resolve(self, batch_id: str, queries: BatchQueries) -> tuple[CaseFilter, str]:
@@ -50,6 +65,9 @@ class Selection(Value):
             kinds=cause and cause.kinds,
             slowest_first=self.only == "slowest",
             bad_rows=self.only == "bad",
+            worst_first=self.only in _CASES_BEHIND.values(),
+            changed=self.only == "changed",
+            lost=self.only == "lost",
         )
         words = (
             self.backend,
@@ -57,7 +75,7 @@ class Selection(Value):
             self.match and _MATCH_WORDS[self.match],
             self.band is not None and f"drift {band_name(self.band)}",
             cause and cause.summary,
-            self.only and {"slowest": "slowest first", "bad": "bad rows"}[self.only],
+            self.only and _ONLY_WORDS[self.only],
         )
         return where, ", ".join(word for word in words if word)
 
@@ -79,4 +97,7 @@ def _seconds(value: float) -> str:
 
 def render_batch(template: str, **values: Any) -> str:
     helpers = {"link": _link, "share": share, "seconds": _seconds, "number": "{:,}".format}
-    return render(f"batch/{template}.html", edges=DRIFT_EDGES, band_name=band_name, **helpers, **values)
+    tables = {"edges": DRIFT_EDGES, "cases_behind": _CASES_BEHIND}
+    return render(
+        f"batch/{template}.html", band_name=band_name, written=written, **tables, **helpers, **values
+    )

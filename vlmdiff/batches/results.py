@@ -5,10 +5,12 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from vlmdiff.batches.scoring import Match, match
+from vlmdiff.config.quantisation import declared_bits
 from vlmdiff.inputs.images import DEEP_MODES, ImagePart
+from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.findings import Cause, Status, Verdict
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Result, Run
@@ -57,6 +59,20 @@ class CaseResult(Renamed):
     drift_band: int | None
     first_token: float | None
     seconds: float | None
+    bits: int | None = None
+    """If it or the reference is declared to be quantised. This and the rest are None for the reference."""
+    tokens: int | None = None
+    """How many `top_agreement` and `kl` are over."""
+    top_agreement: float | None = None
+    kl: float | None = None
+    changed: bool | None = None
+    """None for a sampled case, whose answers differ in any event."""
+    reference_match: Match | None = None
+    only_quantised: bool | None = None
+
+    @property
+    def lost(self) -> bool:
+        return self.match is not None and self.match < (self.reference_match or Match.WRONG)
 
     @property
     def kind(self) -> str:
@@ -70,7 +86,7 @@ def results_of(run: Run) -> list[CaseResult]:
 
 
 def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
-    ok, expected, engine = result.status == "ok", run.origin.expected, result.engine
+    ok, engine = result.status == "ok", result.engine
     unjudged: Outcome = "answered" if result.backend == run.reference else "inconclusive"
     outcome = (result.verdict or unjudged) if ok else "error"
     own = [f for f in run.findings if f.backend == result.backend and f.status != "ruled_out"]
@@ -89,13 +105,31 @@ def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
         error="" if ok else (result.error or f"The answer was {result.status}.")[:500],
         engine=" ".join(filter(None, (engine.engine, engine.version))) if engine and ok else "",
         answer=short_digest(result.said),
-        match=match(run.answer(result).said, expected)
-        if result.has_answer and expected is not None
-        else None,
+        match=_match(run, result),
         drift_band=None if floors is None else bisect_right(DRIFT_EDGES, floors),
         first_token=result.timings.first_token if ok else None,
         seconds=result.timings.total if ok else None,
+        **({} if result.backend == run.reference else _cost(run, result)),
     )
+
+
+def _match(run: Run, result: Result) -> Match | None:
+    expected = run.origin.expected
+    return match(run.answer(result).said, expected) if result.has_answer and expected is not None else None
+
+
+def _cost(run: Run, result: Result) -> dict[str, Any]:
+    reference, drift = run.result(run.reference), result.drift
+    cost: dict[str, Any] = {
+        "bits": declared_bits(reference.config, result.config),
+        "reference_match": _match(run, reference),
+        "only_quantised": result.only_quantised,
+    }
+    if reference.has_answer and result.has_answer and run.request.decoding.greedy:
+        cost["changed"] = not same_answer(reference, result)
+    if drift and drift.kl is not None:
+        cost |= {"tokens": len(drift.by_token), "top_agreement": drift.top_agreement, "kl": drift.kl}
+    return cost
 
 
 def _traits(request: Request) -> list[str]:

@@ -1,7 +1,7 @@
 """What batches ask of the database. These methods block: call them off the event loop."""
 
 from collections.abc import Sequence
-from typing import Annotated, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
 from vlmdiff.batches.batch import Batch, BatchState
 from vlmdiff.batches.cases import BadRow, Case, LoadedCase
@@ -103,6 +103,21 @@ class BackendStatistics(Value):
     errors: dict[str, int] = {}
     """Counts of the commonest error messages."""
     latency: Latency | None = None
+    bits: int | None = None
+    """The fewest that were declared for it or for the reference."""
+    only_quantised: int = 0
+    """How many cases are inconclusive for that alone."""
+
+
+class CaseCost(NamedTuple):
+    """Some fields of a CaseResult."""
+
+    tokens: int | None
+    top_agreement: float | None
+    kl: float | None
+    changed: bool | None
+    match: int | None
+    reference_match: int | None
 
 
 class CaseFilter(Value):
@@ -116,6 +131,10 @@ class CaseFilter(Value):
     """Pairs of group and kind."""
     slowest_first: bool = False
     bad_rows: bool = False
+    worst_first: bool = False
+    """Those that became wrong, then those whose answer changed, and each of these by KL."""
+    changed: bool = False
+    lost: bool = False
 
 
 class CaseRow(Renamed):
@@ -158,6 +177,9 @@ class BatchQueries(Protocol):
     def tallies(self, batch_id: str) -> list[ResultCount]: ...
 
     def figures(self, batch_id: str, backend: str) -> BackendStatistics: ...
+
+    def costs(self, batch_id: str, backend: str) -> list[CaseCost]:
+        """In the order of the file."""
 
     def undiagnosed(self, batch_id: str, backend: str, group: str, limit: int) -> list[str]:
         """Run IDs, picked at random from the group."""

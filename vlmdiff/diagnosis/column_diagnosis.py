@@ -15,7 +15,7 @@ from vlmdiff.diagnosis.experiments.quantised import look_beneath
 from vlmdiff.diagnosis.explain.findings import findings
 from vlmdiff.diagnosis.replay import quantisation
 from vlmdiff.diagnosis.replay.drift import Replay, reported, usable_steps
-from vlmdiff.diagnosis.verdict import NO_MEMORY, Repetition, judge
+from vlmdiff.diagnosis.verdict import NO_MEMORY, Repetition, judge, may_be_quantisation
 from vlmdiff.errors import EngineError, OutOfMemoryError
 from vlmdiff.runtime.deadlines import work_timeout
 from vlmdiff.schema.answers import ENDS_REASONING, MARKERS
@@ -173,6 +173,7 @@ class ColumnDiagnosis:
             "verdict": verdict,
             "verdict_reason": reason + self._remark,
             "drift": self._drift(replay) if replay and replay.by_logprobs else None,
+            "only_quantised": verdict == "inconclusive" and may_be_quantisation(case, self._all_symptoms),
         }
         if case.candidate.name == case.run.reference:
             reason = f"{self._repetition.sentence} {self.obstacle}".strip()

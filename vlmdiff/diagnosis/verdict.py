@@ -81,6 +81,15 @@ def judge(
     return verdict, " ".join([reason.strip(), *remarks]).strip()
 
 
+def may_be_quantisation(case: Case, symptoms: list[Symptom]) -> bool:
+    """Whether nothing but the declared quantisation is known to stand between the two columns."""
+    replay = case.replay
+    if not (replay and replay.bits and replay.floor) or replay.level == "fault" or replay.miscounted:
+        return False
+    measurable = replay.costs or not replay.by_logprobs
+    return measurable and not (symptoms or prompt_counts(case) or _answered_without(case))
+
+
 def _with_repeats(case: Case, verdict: Verdict, reason: str, found: Repetition) -> tuple[Verdict, str]:
     replay = case.replay
     if found.fits and verdict == "inconclusive" and replay and replay.by_logprobs and replay.level == "noise":

@@ -59,6 +59,7 @@ def _result(result: Result) -> Result:
         verdict=result.verdict,
         verdict_reason=result.verdict_reason,
         drift=result.drift and result.drift.replace(by_token=()),
+        only_quantised=result.only_quantised,
         repeats=result.repeats and result.repeats.replace(samples=(), error=None),
     )
 

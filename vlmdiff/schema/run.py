@@ -39,6 +39,8 @@ class Result(Trace):
     verdict_reason: str = ""
     drift: Drift | None = None
     repeats: Repeats | None = when_used(None)
+    only_quantised: bool = when_used(False)
+    """It is inconclusive, and the quantisation that was declared could be all that differs."""
 
     @property
     def has_answer(self) -> bool:

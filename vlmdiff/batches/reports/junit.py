@@ -1,11 +1,14 @@
-"""A batch as JUnit XML: one test for each case or bad row."""
+"""A batch as JUnit XML: one test for each case or bad row, and one for each tolerance."""
 
+import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
 from vlmdiff.batches.reports.summary import Summary
+from vlmdiff.batches.reports.tolerances import AS_OUTCOME, Judged
 from vlmdiff.batches.results import CaseResult
 from vlmdiff.batches.store import CaseRow
 
@@ -15,19 +18,21 @@ _TAGS = {"mismatch": "failure", "error": "error", "inconclusive": "skipped"}
 
 def junit_xml(summary: Summary, rows: Iterable[CaseRow]) -> Iterator[str]:
     batch, outcomes = summary.batch, summary.outcomes
+    states = Counter(judged.state for judged in summary.tolerances)
     attributes = {
         "name": f"vlmdiff {batch.name}",
         "id": batch.id,
         "timestamp": f"{batch.created_at:%Y-%m-%dT%H:%M:%S}",
-        "tests": batch.cases + batch.bad_rows,
-        "failures": outcomes.get("mismatch", 0),
+        "tests": batch.cases + batch.bad_rows + states.total(),
+        "failures": outcomes.get("mismatch", 0) + states["exceeded"],
         "errors": outcomes.get("error", 0) + batch.bad_rows + batch.cases - sum(outcomes.values()),
-        "skipped": outcomes.get("inconclusive", 0),
+        "skipped": outcomes.get("inconclusive", 0) + states["unsettled"],
     }
     listed = " ".join(f"{name}={quoteattr(str(value))}" for name, value in attributes.items())
     yield _legal(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n<testsuite {listed}>\n')
-    for row in rows:
-        yield _legal(tostring(_test(row, batch.name), "unicode")) + "\n"
+    limits = (_tolerance(judged, batch.name) for judged in summary.tolerances)
+    for test in itertools.chain((_test(row, batch.name) for row in rows), limits):
+        yield _legal(tostring(test, "unicode")) + "\n"
     yield "</testsuite>\n</testsuites>\n"
 
 
@@ -41,6 +46,13 @@ def _test(row: CaseRow, suite: str) -> Element:
         fixes = [f"Fix for {r.backend}: {f.fix}" for r in row.results for f in r.findings if f.fix]
         detail = SubElement(test, tag, message=" ".join(lines) or row.outcome, type=row.outcome)
         detail.text = "\n".join([*lines, *fixes, f"vlmdiff show {row.run_id}"])
+    return test
+
+
+def _tolerance(judged: Judged, suite: str) -> Element:
+    test = Element("testcase", classname=suite, name=f"{judged.backend}: {judged.measure}", time="0")
+    if tag := _TAGS.get(AS_OUTCOME[judged.state]):
+        SubElement(test, tag, message=judged.reason, type=judged.state)
     return test
 
 

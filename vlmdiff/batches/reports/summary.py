@@ -1,14 +1,16 @@
 """What a batch found."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from vlmdiff.batches.batch import Batch
 from vlmdiff.batches.reports.causes import RankedCause, rank_causes
+from vlmdiff.batches.reports.cost import Cost, cost_of
+from vlmdiff.batches.reports.tolerances import AS_OUTCOME, Judged, Tolerances
 from vlmdiff.batches.results import OUTCOMES, Outcome
 from vlmdiff.batches.scoring import Match
 from vlmdiff.batches.store import BatchQueries, CaseFilter, CaseRow, Latency, ResultCount
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 BAD_ROWS_SHOWN = 20
 
@@ -36,6 +38,11 @@ class EngineSummary(Value):
     latency: Latency | None
     drift: dict[int, dict[Outcome, int]]
     errors: dict[str, int]
+    bits: int | None = when_used(None)
+    only_quantised: int = when_used(0)
+    """How many cases are inconclusive for the declared quantisation alone."""
+    cost: Cost | None = when_used(None)
+    """For a quantised backend, and for any that tolerances apply to."""
 
 
 class Summary(Value):
@@ -49,11 +56,17 @@ class Summary(Value):
     causes: tuple[RankedCause, ...]
     bad_rows: tuple[CaseRow, ...]
     """The first few."""
+    tolerances: tuple[Judged, ...] = when_used(())
 
     @property
     def caveats(self) -> list[str]:
         mixed = (engine for engine in self.engines if len(engine.engines) > 1)
         caveats = [f"{e.backend} changed during the batch: {', '.join(e.engines)}." for e in mixed]
+        caveats += [
+            f"The cost of {e.backend} is not that of quantisation alone: {faulty:,} case(s) are a mismatch."
+            for e in self.engines
+            if e.bits and (faulty := e.outcomes.get("mismatch"))
+        ]
         if self.deleted:
             caveats.append(f"The runs of {self.deleted:,} case(s) were deleted, and no longer count.")
         if len(self.engines) == 1:
@@ -68,21 +81,37 @@ def share(part: int, whole: int) -> str:
     return "100%" if part else "0%"
 
 
-def summarise(batch: Batch, queries: BatchQueries) -> Summary:
+def summarise(batch: Batch, queries: BatchQueries, tolerances: Tolerances | None = None) -> Summary:
+    tolerances = tolerances or Tolerances()
     tallies, outcomes = queries.tallies(batch.id), _in_order(queries.overall(batch.id))
     deleted = max(batch.finished - sum(outcomes.values()), 0)
+    engines = tuple(_engine(batch, name, tallies, queries, tolerances) for name in batch.plan.backends)
+    judged = tuple(one for e in engines if e.cost for one in tolerances.judge(e.backend, e.cost))
+    counted = _under_tolerances(outcomes, engines, judged) if judged else list(outcomes)
     return Summary(
         batch=batch,
-        verdict=_verdict(batch, outcomes, deleted),
+        verdict=_verdict(batch, counted, deleted),
         outcomes=outcomes,
         deleted=deleted,
-        engines=tuple(_engine(batch, name, tallies, queries) for name in batch.plan.backends),
+        engines=engines,
         causes=tuple(rank_causes(tallies)),
         bad_rows=tuple(queries.cases(batch.id, CaseFilter(bad_rows=True), BAD_ROWS_SHOWN)),
+        tolerances=judged,
     )
 
 
-def _verdict(batch: Batch, outcomes: dict[Outcome, int], deleted: int) -> Outcome:
+def _under_tolerances(
+    outcomes: dict[Outcome, int], engines: Sequence[EngineSummary], judged: Sequence[Judged]
+) -> list[Outcome]:
+    """Where only quantisation leaves cases in doubt, the tolerances decide. They never excuse a mismatch."""
+    excused = [engine.only_quantised for engine in engines]
+    settled = any(excused) and excused == [engine.outcomes.get("inconclusive", 0) for engine in engines]
+    kept = [outcome for outcome in outcomes if not (settled and outcome == "inconclusive")]
+    broken = [AS_OUTCOME[one.state] for one in judged if settled or one.state != "within"]
+    return [*kept, *broken]
+
+
+def _verdict(batch: Batch, outcomes: list[Outcome], deleted: int) -> Outcome:
     """A gate must not pass on cases that it did not see."""
     if batch.bad_rows or batch.state in ("cancelled", "stopped", "failed"):
         return "error"
@@ -90,16 +119,20 @@ def _verdict(batch: Batch, outcomes: dict[Outcome, int], deleted: int) -> Outcom
     return max([*outcomes, *unseen], key=OUTCOMES.index, default="inconclusive")
 
 
-def _engine(batch: Batch, backend: str, tallies: list[ResultCount], queries: BatchQueries) -> EngineSummary:
+def _engine(
+    batch: Batch, backend: str, tallies: list[ResultCount], queries: BatchQueries, tolerances: Tolerances
+) -> EngineSummary:
     outcomes: Counter[Outcome] = Counter()
     for counted in tallies:
         outcomes[counted.outcome] += counted.count * (counted.backend == backend)
     figures = queries.figures(batch.id, backend)
+    costed = backend != batch.reference and (figures.bits or tolerances.limits)
     return EngineSummary(
         backend=backend,
         cases=outcomes.total(),
         outcomes=_in_order(outcomes),
         accuracy=Accuracy.of(figures.matches),
+        cost=cost_of(batch.id, backend, queries) if costed else None,
         **figures.model_dump(exclude={"matches"}),
     )
 

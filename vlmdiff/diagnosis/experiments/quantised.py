@@ -19,6 +19,7 @@ from vlmdiff.diagnosis.explain.sentences import action
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import CLOSER, pooled
 from vlmdiff.errors import EngineError
+from vlmdiff.schema.findings import Status
 
 _SEEDS = (11, 22, 33)
 _WORTH_TESTING, _MOST_TESTED = 0.9, 3
@@ -116,7 +117,7 @@ async def _test(trials: Trials, first: Trial, guesses: list[Hypothesis]) -> Symp
     proven = after.level == "noise" or after.accounts_for(before)
     if rivals:
         alike = all(rival.stage == best.difference.stage for rival in rivals)
-        status = "proven" if proven and alike else "suspected"
+        status: Status = "proven" if proven and alike else "suspected"
         return Symptom(best.unnamed, (best.difference, *rivals), status, experiments=(index,))
     symptom = Symptom(best.difference, status="proven" if proven else "suspected", experiments=(index,))
     symptom.repair, symptom.repair_scope = best.repair, "everyone" if best.repair_both else "candidate"

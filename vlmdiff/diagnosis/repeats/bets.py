@@ -10,14 +10,15 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vlmdiff.diagnosis.repeats.chances import CUT_OFF, REST, Chances, Floats
+from vlmdiff.diagnosis.repeats.chances import CUT_OFF, REST, Chances
 
 Way = Literal["narrower", "wider", "cut_off"]
 _OUTCOMES = np.arange(CUT_OFF + 1)
 _OTHER_TEMPERATURES = (0.25, 0.5, 0.7, 1.4, 2, 4)
 """As multiples of the one that is tested."""
-_STAKES = (-5, -1, 1, 3)
+_STAKES = (-5.0, -1.0, 1.0, 3.0)
 _LARGEST_GAP = 12
 
 
@@ -60,7 +61,7 @@ class Draws:
             for outcomes in (CUT_OFF + 1, REST)
         ]
 
-    def _wealth(self, stakes: Floats, outcomes: int = CUT_OFF + 1) -> float:
+    def _wealth(self, stakes: NDArray[np.floating], outcomes: int = CUT_OFF + 1) -> float:
         """Its logarithm, over the draws that are among the first `outcomes`."""
         counted = self.drawn < outcomes
         stakes, least, most = (of[counted, :outcomes] for of in (stakes, self.least, self.most))

@@ -1,0 +1,128 @@
+"""What a backend loses against the reference over a batch, as a quantised one does."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from vlmdiff.batches.reports import intervals
+from vlmdiff.batches.reports.intervals import Estimate
+from vlmdiff.batches.scoring import Match
+from vlmdiff.batches.store import BatchQueries, CaseCost, CaseFilter
+from vlmdiff.values import Value
+
+Measure = Literal["top_agreement", "kl", "changed", "exact_drop", "contains_drop"]
+TITLES: dict[Measure, str] = {
+    "top_agreement": "Top-token agreement",
+    "kl": "KL for each token",
+    "changed": "Changed answers",
+    "exact_drop": "Accuracy lost (exact)",
+    "contains_drop": "Accuracy lost (contains)",
+}
+_NEEDS_LOGPROBS = "its logprobs, and a transformers reference to replay them"
+NEEDS: dict[Measure, str] = {
+    "top_agreement": _NEEDS_LOGPROBS,
+    "kl": _NEEDS_LOGPROBS,
+    "changed": "greedy cases that both answered",
+    "exact_drop": "cases with an expected answer",
+    "contains_drop": "cases with an expected answer",
+}
+_WORST_SHOWN = 5
+
+
+class WorstCase(Value):
+    label: str
+    run_id: str
+    kl: float | None
+    top_agreement: float | None
+    changed: bool | None
+    lost: bool
+    """The reference's answer matched the expected one better."""
+
+    @property
+    def said(self) -> str:
+        words = (
+            self.kl is not None and f"KL {written('kl', self.kl)}",
+            self.top_agreement is not None and f"agreement {written('top_agreement', self.top_agreement)}",
+            {True: "another answer", False: "the same answer", None: ""}[self.changed],
+            self.lost and "no longer right",
+        )
+        return ", ".join(word for word in words if word)
+
+
+class Line(NamedTuple):
+    measure: Measure
+    title: str
+    value: str
+    interval: str
+    cases: int
+
+
+class Cost(Value):
+    """A figure is None when no case gave it."""
+
+    top_agreement: Estimate | None
+    kl: Estimate | None
+    changed: Estimate | None
+    exact_drop: Estimate | None
+    contains_drop: Estimate | None
+    """The reference's accuracy less this backend's, on the same cases."""
+    tokens: int
+    worst: tuple[WorstCase, ...]
+
+    def lines(self) -> Iterator[Line]:
+        for measure, title in TITLES.items():
+            if found := getattr(self, measure):
+                yield Line(measure, title, written(measure, found.value), span(measure, found), found.cases)
+
+    def missing(self) -> Iterator[str]:
+        if not self.kl:
+            yield f"Top-token agreement and KL need {NEEDS['kl']}."
+        if not self.changed:
+            yield f"Changed answers need {NEEDS['changed']}."
+        if not self.exact_drop:
+            yield f"Accuracy needs {NEEDS['exact_drop']}."
+
+
+def written(measure: Measure, value: float) -> str:
+    if measure == "kl":
+        return f"{value:#.2g}".rstrip(".") if value else "0"
+    nearly_all_or_none = 0 < min(abs(value), 1 - value) < 0.001
+    return f"{100 * value:.{3 if nearly_all_or_none else 1}f}%".replace(".0%", "%")
+
+
+def span(measure: Measure, found: Estimate) -> str:
+    if found.low is None or found.high is None:
+        return f"needs {intervals.FEWEST_CASES} cases"
+    return f"{written(measure, found.low)} to {written(measure, found.high)}"
+
+
+def cost_of(batch_id: str, backend: str, queries: BatchQueries) -> Cost:
+    cases = queries.costs(batch_id, backend)
+    replayed = [(c.tokens, c.top_agreement, c.kl) for c in cases if c.tokens]
+    tokens, agreements, divergences = zip(*replayed, strict=True) if replayed else ((), (), ())
+    changed = [case.changed for case in cases if case.changed is not None]
+    return Cost(
+        top_agreement=intervals.share_of_tokens(agreements, tokens) if tokens else None,
+        kl=intervals.mean_per_token(divergences, tokens) if tokens else None,
+        changed=intervals.share_of_cases(sum(changed), len(changed)) if changed else None,
+        exact_drop=_drop(cases, Match.EXACT),
+        contains_drop=_drop(cases, Match.CONTAINS),
+        tokens=sum(tokens),
+        worst=tuple(_worst(batch_id, backend, queries)),
+    )
+
+
+def _drop(cases: Sequence[CaseCost], right: Match) -> Estimate | None:
+    drops = [
+        (case.reference_match >= right) - (case.match >= right)
+        for case in cases
+        if case.match is not None and case.reference_match is not None
+    ]
+    return intervals.paired_difference(drops.count(1), drops.count(-1), len(drops)) if drops else None
+
+
+def _worst(batch_id: str, backend: str, queries: BatchQueries) -> Iterator[WorstCase]:
+    for row in queries.cases(batch_id, CaseFilter(backend=backend, worst_first=True), _WORST_SHOWN):
+        own = next((result for result in row.results if result.backend == backend), None)
+        if own and row.run_id:
+            figures = own.model_dump(include={"kl", "top_agreement", "changed"})
+            yield WorstCase(label=row.label, run_id=row.run_id, lost=own.lost, **figures)
