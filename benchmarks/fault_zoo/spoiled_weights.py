@@ -20,6 +20,8 @@ def main(source: str, kind: str, folder: str) -> None:
         weight, in_vision = layer.weight.data, "vis" in name or "connector" in name
         if (kind == "4-bit" and not in_vision) or (kind == "4-bit-vision" and in_vision):
             weight.copy_(quantised(weight, 4))
+        elif kind.endswith("-bit-blocks") and not in_vision:  # a scale for each 32 weights, as in GGUF
+            weight.copy_(quantised(weight.reshape(-1, 32), int(kind[0])).view_as(weight))
         elif kind == "adapter" and not in_vision and name.endswith(("q_proj", "v_proj")):
             update = torch.randn(len(weight), 4) @ torch.randn(4, weight.shape[1])
             weight += update * 0.2 * weight.norm() / update.norm()

@@ -74,9 +74,10 @@ def each_step(change):
     return lambda u: u._replace(steps=tuple(map(change, u.steps))) if isinstance(u, Delta) else u
 
 
-def pool_of(backends, vocabularies, reference=None, **settings):
+def pool_of(backends, vocabularies, reference=None, quantised=None, **settings):
     """The first backend is the reference. The configs are blank, so they give no fault away."""
     configs = dict.fromkeys(backends, BackendConfig(engine="hidden"))
+    configs |= {name: BackendConfig(engine="hidden", quantised=to) for name, to in (quantised or {}).items()}
     config = Config(backends=configs, reference=reference or next(iter(backends)), **settings)
     return BackendPool(config, backends, vocabularies)
 
