@@ -32,7 +32,7 @@ from vlmdiff.transforms.overrides import Overrides
 
 FAULTS = {
     "a system prompt": Overrides(system="You are a helpful assistant."),
-    "BGR": Overrides(images=("bgr",)),
+    "swapped channels": Overrides(images=("gbr",)),
     "a mirror": Overrides(images=("mirror",)),
 }
 QUESTIONS = (scenes.DESCRIBE, "What colour is it?", "Where is it?", "Locate the shape.")
@@ -64,7 +64,8 @@ async def compared(runner: Runner, asked: scenes.Scene, depth: Depth, fault: Ove
 
 
 def named(run: Run) -> str:
-    found = (f"{f.cause} {f.status}" for f in run.findings if f.status != "ruled_out" and not f.harmless)
+    own = (f for f in run.findings if f.backend == "server" and f.status != "ruled_out")
+    found = (f"{finding.cause} {finding.status}" for finding in own)
     return ", ".join((run.verdict, *found))
 
 
@@ -99,14 +100,14 @@ async def measure(runner: Runner, asked: list[scenes.Scene], diagnosed: int, fau
         ("in what is usual", [drift.floors or 0 for drift in drifts]),
     ):
         print(f"  {name}: median {median(values):.2g}, most {max(values):.2g}", flush=True)
-    for size in (size for size in (10, 30, 100) if size <= len(clean)):
+    for size in (size for size in (10, 30, 100) if len(clean) >= 100):
         print(f"  {size} cases: {coverage([results_of(run)[1] for run in clean], size)}", flush=True)
     for name, fault in FAULTS.items():
         runs = [await compared(runner, one, "full", fault) for one in asked[:faults]]
         print(f"  {name}: {dict(Counter(map(named, runs)))}", flush=True)
 
 
-async def main(model: str, bits: list[int], cases: int, diagnosed: int, faults: int) -> None:
+async def main(model: str, bits: list[int], cases: int, diagnosed: int, faults: int, declared: int) -> None:
     every = toy_scenes() if model == "toy" else (scene(3 * number, 24) for number in itertools.count())
     asked = list(itertools.islice(every, cases))
     async with Engines(model) as engines:
@@ -115,7 +116,9 @@ async def main(model: str, bits: list[int], cases: int, diagnosed: int, faults: 
             print(f"{model} at {width} bits", flush=True)
             async with quantised(engines, model, width) as server:
                 pool = pool_of(
-                    {"hf": reference, "server": server}, engines.files, quantised={"server": width}
+                    {"hf": reference, "server": server},
+                    engines.files,
+                    quantised={"server": declared or width},
                 )
                 with open_store(Config()) as store:
                     await measure(Runner(pool, store), asked, diagnosed, faults)
@@ -125,6 +128,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=("toy", "SmolVLM"), default="toy")
     parser.add_argument("--bits", type=int, nargs="+", default=[8, 4])
+    parser.add_argument("--declared", type=int, default=0, help="The bits to declare, if not the true ones.")
     parser.add_argument("--cases", type=int, default=120)
     parser.add_argument("--diagnosed", type=int, default=30, help="How many clean cases get the experiments.")
     parser.add_argument("--faults", type=int, default=8, help="How many cases each fault is planted in.")

@@ -21,7 +21,7 @@ from vlmdiff.diagnosis.replay.drift import CLOSER, pooled
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.findings import Status
 
-_SEEDS = (11, 22, 33)
+_SEEDS, _PROBE_SEED = (11, 22, 33), 45
 _WORTH_TESTING, _MOST_TESTED = 0.9, 3
 
 
@@ -36,11 +36,27 @@ async def look_beneath(harness: Harness, symptoms: list[Symptom]) -> bool:
         trials = Trials(harness, replay)
         before = await trials.run(trials.request, ())
         if before.replay.by_logprobs:
-            found = await _search(trials, before) or await _own_system(trials, before)
+            found = await _search(trials, await _most_telling(trials, before)) or await _own_system(
+                trials, before
+            )
     if found:
         kept = (s for s in symptoms if s.status != "suspected" and s.difference != found.difference)
         symptoms[:] = [*kept, found]
     return found is not None
+
+
+async def _most_telling(trials: Trials, own: Trial) -> Trial:
+    """A question may hardly depend on what a fault changes. A description depends on all of the image."""
+    case = trials.case
+    if not (own.clean and case.has_images and case.once(pixels_differ) is None):
+        return own
+    describe = requests.with_texts(own.request, lambda _: requests.PLAIN_TEXT)
+    for request in (describe, await asyncio.to_thread(requests.second, describe, _PROBE_SEED)):
+        trials.harness.begin("Asking for a description")
+        probe = await trials.run(request, ())
+        if probe.replay.by_logprobs and probe.replay.floor and not probe.clean:
+            return probe
+    return own
 
 
 def _hides_its_prompt(case: Case) -> bool:
