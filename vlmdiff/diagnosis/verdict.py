@@ -125,6 +125,8 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
             )
         if reference and reference.result.has_answer and same_answer(reference.result, candidate.result):
             return "mismatch", f"The answer is the same, but something else differs. {measured}"
+        if replay and replay.costs and replay.level == "noise":
+            measured = f"The findings name a fault that quantisation hides in this answer. {measured}"
         return "mismatch", measured or "The evidence shows a fault, which the findings name."
     if reference is None:
         return "inconclusive", obstacle

@@ -75,6 +75,10 @@ def test_a_bad_row_is_named_and_fails_the_gate_while_the_rest_run(vlmdiff, simul
         (["cases.jsonl", "--backend", "z"], "no backend named 'z'"),
         (["cases.jsonl", "--against", "abcd"], "There is no batch"),
         (["cases.jsonl", "--junit", "empty.csv/x.xml"], "Cannot write"),
+        (["cases.jsonl", "--max-changed", "5"], "--max-changed must be a share from 0 to 1"),
+        (["cases.jsonl", "--max-kl", "nan"], "--max-kl must be a number"),
+        (["cases.jsonl", "--max-kl", "1", "--no-replay"], "need the replay"),
+        (["cases.jsonl", "--max-kl", "1"], "needs a reference and another backend"),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_no_batch(vlmdiff, simulator, tmp_path, arguments, cause):
@@ -113,3 +117,34 @@ def test_the_same_command_picks_up_after_a_kill_and_ctrl_c_leaves_a_batch_to_res
     assert vlmdiff(config, "check", "--resume", batch)[0] == 0
     assert column("SELECT case_index FROM runs ORDER BY case_index") == [*range(30)]
     assert kept <= set(column("SELECT seq FROM runs"))
+
+
+@pytest.mark.parametrize(
+    ("other", "limit", "code", "state"),
+    [
+        ({}, "30%", 0, "within"),
+        ({}, "0.1", 3, "unsettled"),
+        ({"variant": 1}, "0.5", 1, "exceeded"),
+        ({"settings": "overrides = {decoding = {max_tokens = 3}}"}, "1", 1, "within"),
+    ],
+)
+def test_a_tolerance_sets_the_exit_code_and_excuses_no_mismatch(
+    vlmdiff, simulator, tmp_path, other, limit, code, state
+):
+    (tmp_path / "cases.jsonl").write_bytes(jsonl(questions(12)))
+    config = simulator.backend("a") + simulator.backend("b", **other)
+    flags = ("--max-changed", limit, "--junit", "junit.xml", "--representatives", "0")
+    exit_code, out, _ = vlmdiff(config, "check", "cases.jsonl", "--json", *flags)
+    report, suite = json.loads(out), ElementTree.parse("junit.xml").find("testsuite")
+    assert (exit_code, [judged["state"] for judged in report["tolerances"]]) == (code, [state])
+    assert report["engines"][1]["cost"]["changed"]["value"] == bool(other)
+    assert (suite.get("tests"), suite.get("failures")) == ("13", str(len(suite.findall("*/failure"))))
+    assert f"b, {state}: Changed answers must be" in vlmdiff(config, "batch", report["id"], *flags[:2])[1]
+
+
+def test_a_quantised_backend_gets_its_cost_and_what_could_not_be_measured(vlmdiff, simulator, tmp_path):
+    (tmp_path / "cases.jsonl").write_bytes(jsonl(questions(2, expected="total of twelve")))
+    config = simulator.backend("a") + simulator.backend("b", variant=1, settings="quantised = 4")
+    said = " ".join(vlmdiff(config, "check", "cases.jsonl")[1].split())
+    assert "What quantisation costs: b against a" in said and "KL need its logprobs" in said
+    assert "Accuracy lost (contains) 100%" in said and "line 2 another answer, no longer right" in said

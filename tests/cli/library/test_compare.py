@@ -33,8 +33,11 @@ def processes():
 
 async def test_it_runs_inside_an_event_loop_and_is_logged(toy, toy_servers, store, tmp_path):
     (tmp_path / "red.png").write_bytes(saved(picture("red")))
-    run = vlmdiff.compare(QUESTION, model=toy, servers=[toy_servers.good], images=["red.png"], max_tokens=3)
+    run = vlmdiff.compare(
+        QUESTION, model=toy, servers=[toy_servers.good], images=["red.png"], max_tokens=3, samples=2
+    )
     run.assert_agrees()
+    assert [result.repeats.answers for result in run.results] == [2, 2]
     assert run and isinstance(run, Run)
     assert [(r.backend, r.text) for r in run.results] == [("hf", "A red square"), ("server", "A red square")]
     assert store.get(run.id).model_dump() == run.model_dump()

@@ -86,3 +86,11 @@ def test_redirected_progress_thins_out_and_never_falls_silent():
         say(f"case {min(now[0], 300)}")
     seconds = [int(line[1:].split()[0]) for line in lines]
     assert (lines[0], len(lines) < 30, seconds[-1] >= 540) == ("[0 s] case 0", True, True)
+
+
+def test_samples_asks_each_engine_again_and_too_many_are_refused(vlmdiff, toy_servers):
+    asked = ("run", "--image", "red.png", "--prompt", "What colour is it?", "--server", toy_servers.good)
+    results = json.loads(vlmdiff(*asked, "--samples", "3")[1])["results"]
+    assert [(r["repeats"]["answers"], r["repeats"]["distinct"]) for r in results] == [(3, 1), (3, 1)]
+    code, out, err = vlmdiff(*asked, "--samples", "101")
+    assert (code, out) == (2, "") and "--samples must be a whole number from 1 to 100" in err

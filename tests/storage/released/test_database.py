@@ -24,6 +24,7 @@ from storage.transfer.exporting import export
 from tests.support.stored_runs import found, keep
 from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.batches.reports.summary import every_case, summarise
+from vlmdiff.batches.reports.tolerances import Tolerances
 from vlmdiff.config.file import Config
 from vlmdiff.review.results import results
 from vlmdiff.runs.history import RunFilter
@@ -80,6 +81,8 @@ def test_its_batch_has_the_summary_that_it_had(store):
     assert summary.outcomes == {"identical": 1, "mismatch": 2}
     assert [(e.backend, e.accuracy.contains) for e in summary.engines] == [("hf", 2), ("swapped", 0)]
     assert [(c.cause, c.basis) for c in summary.causes] == [("image_pixels", "1 proven, 1 observed")]
+    limited = summarise(summary.batch, queries, Tolerances(max_changed=1))
+    assert [judged.state for judged in limited.tolerances] == ["unsettled"]
     rows = list(every_case(BATCH, queries))
     assert [row.outcome for row in rows] == ["mismatch", "mismatch", "identical", None]
     assert [finding.status for finding in rows[0].results[1].findings] == ["proven"]

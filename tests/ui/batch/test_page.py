@@ -20,6 +20,7 @@ def app(tmp_path_factory):
         config += simulator.backend("b", echo=1) + simulator.backend(
             "slow", settings="concurrency = 1", rate=20
         )
+        config += simulator.backend("q4", settings='quantised = "Q4_K_M"', variant=1)
         with App(tmp_path_factory.mktemp("batch"), config) as running:
             yield running
 
@@ -33,6 +34,7 @@ async def test_a_table_and_a_zip_become_a_summary_that_leads_to_runs(app, page):
     images = file("images.zip", zipped({"photos/红.png": saved(picture())}))
     await page.goto(f"{app.url}/batch")
     await page.get_by_label("slow").uncheck()
+    await page.get_by_label("q4").uncheck()
     await page.set_input_files("[data-picker=files]", images)
     await page.get_by_role("button", name="Start the batch").click()
     await expect(page.get_by_role("alert")).to_contain_text("images but no cases file")
@@ -109,3 +111,16 @@ def test_an_uploaded_folder_keeps_its_subfolders_apart(app):
             "猫/blue/1.png",
             "猫/red/1.png",
         ]
+
+
+async def test_a_quantised_backend_shows_its_cost_and_leads_to_the_cases_behind_it(app, page):
+    cases = jsonl([{"prompt": "Q", "expected": expected} for expected in ("invoice", "total of twelve")])
+    form = {"files": {"file": ("c.jsonl", cases)}, "data": {"backend": ["a", "q4"]}}
+    batch = httpx.post(f"{app.url}/batch/new", trust_env=False, timeout=60, **form).json()["id"]
+    await page.goto(f"{app.url}/batch?id={batch}")
+    await expect(page.locator("[data-state]")).to_have_text("done")
+    await expect(page.locator("[data-cost=q4] [data-worst] p a")).to_have_text(["line 2", "line 1"])
+    await page.locator("[data-measure=contains_drop]").get_by_role("link", name="50%").dblclick()
+    await expect(page.locator("[data-cases] td a")).to_have_text(["line 2"])
+    await page.reload()
+    await expect(page.locator("[data-cases] td a")).to_have_text(["line 2"])

@@ -51,9 +51,9 @@ def mean_per_token(means: Sequence[float], tokens: Sequence[int]) -> Estimate:
         return (again - value) / np.maximum(its_error, error / 100)
 
     low, high = _resampled(units, studentised, "percentile")
-    return found.replace(
-        low=max(float(value - high * error), min(means)), high=max(float(value - low * error), found.value)
-    )
+    # A resample of cases that are all alike has no error, and would put an end at infinity.
+    ends = np.clip([value - high * error, value - low * error], min(means), max(means))
+    return found.replace(low=float(ends[0]), high=float(ends[1]))
 
 
 def share_of_tokens(shares: Sequence[float], tokens: Sequence[int]) -> Estimate:

@@ -79,7 +79,8 @@ class Investigation:
         if left.level == "noise" or mechanisms_overflow.first_broken(self.case.result) is not None:
             return False
         if left.by_logprobs:
-            return True
+            # Quantisation's own drift varies so much by request that a control could seem to remove it.
+            return left.level == "fault" or left.miscounted or not left.costs
         # A text alone fits badly after any fault in decoding too, and a near-tie is no ground for a guess.
         after_the_model = any(
             s.decisive and s.difference.stage in ("decoding", "text") for s in self.symptoms

@@ -1,0 +1,24 @@
+import pytest
+
+from vlmdiff.config.backend import BackendConfig
+from vlmdiff.config.quantisation import declared_bits
+from vlmdiff.errors import InputError
+
+
+@pytest.mark.parametrize("key", ["quantised", "quantized"])
+@pytest.mark.parametrize(
+    ("declared", "bits"),
+    [
+        *((True, 4), (False, None), (8, 8), ("Q4_K_M", 4), ("IQ3_XS", 3), ("q8_0", 8), ("awq", 4)),
+        *(("GPTQ-Int8", 8), ("W4A16", 4), ("nf4", 4), ("4-bit", 4), ("fp8", 5)),
+    ],
+)
+def test_a_declaration_gives_its_width(key, declared, bits):
+    config = BackendConfig.parse({"engine": "openai", key: declared}, "Config")
+    assert declared_bits(config.model_dump()) == bits
+
+
+@pytest.mark.parametrize("declared", [0, 16, 4.5, "", "fp16", "very", [4]])
+def test_any_other_is_refused_with_what_is_allowed(declared):
+    with pytest.raises(InputError, match="quantised.*bits from 2 to 8"):
+        BackendConfig.parse({"engine": "openai", "quantised": declared}, "Config")
