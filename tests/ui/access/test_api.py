@@ -45,6 +45,11 @@ def test_a_comparison_is_returned_and_can_be_fetched_again(member):
     assert member.predict(run["id"], api_name="/run") == run
 
 
+def test_samples_in_the_body_asks_each_engine_again(member):
+    run = member.predict(body(samples=3), api_name="/compare")
+    assert ([result["repeats"]["answers"] for result in run["results"]], run["notes"]) == ([3, 3], [])
+
+
 def test_backends_picks_the_columns(member):
     run = member.predict(body(), backends=["right"], diagnose=True, api_name="/compare")
     assert [result["backend"] for result in run["results"]] == ["right"]

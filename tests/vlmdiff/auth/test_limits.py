@@ -25,10 +25,12 @@ def limited(clock=None, total=0, in_flight=0, **limits):
     )
     quotas = Quotas(VisitorLimits(**limits), usage, clock or Clock())
 
-    def run(name="one", address="here", max_tokens=100):
+    def run(name="one", address="here", max_tokens=100, samples=1):
         quotas.visitor(name, address)
         columns = [Column(name=column, backend=column) for column in "ab"]
-        quotas.admit(ask("Hi", columns=columns, max_tokens=max_tokens)[0], Origin(author=name))
+        quotas.admit(
+            ask("Hi", columns=columns, max_tokens=max_tokens)[0].replace(samples=samples), Origin(author=name)
+        )
 
     return run
 
@@ -45,6 +47,8 @@ def test_tokens_count_for_each_engine_and_come_back_an_hour_later():
     run()
     with pytest.raises(InputError, match="This alone"):
         run(max_tokens=300)
+    with pytest.raises(InputError, match="This alone"):
+        run(samples=3)
 
 
 def test_clearing_cookies_gains_only_an_addresses_share():

@@ -51,11 +51,13 @@ async def test_declaring_it_turns_a_mismatch_into_noise_with_a_cost(diagnosed, f
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"),
-    [(Overrides(images=("bgr",)), "image_pixels"), (default_system("Be brief."), "chat_template")],
-    ids=["pixels", "template"],
+    ("scene", "fault", "cause"),
+    [
+        (WHERE, Overrides(images=("bgr",)), "image_pixels"),
+        (DESCRIBE, default_system("Be brief."), "chat_template"),
+    ],
+    ids=["colours that the question does not depend on", "template"],
 )
-@pytest.mark.parametrize("scene", [DESCRIBE, WHERE], ids=["describe", "where"])
 async def test_a_hidden_fault_is_proven_beneath_it(diagnosed, four_bits, scene, fault, cause):
     run = await diagnosed(scene, settings=DECLARED, prod=four_bits(fault))
     assert (run.verdict, [(f.cause, f.status) for f in run.findings]) == ("mismatch", [(cause, "proven")])

@@ -44,15 +44,15 @@ async def test_two_steady_engines_disagree_with_each_other(diagnosed, engine):
     ]
 
 
-@pytest.mark.parametrize(("view", "verdict"), [("plain", "mismatch"), ("text", "inconclusive")])
-async def test_a_bad_replica_shows_although_the_first_answer_is_right(diagnosed, engine, view, verdict):
+@pytest.mark.parametrize("view", ["plain", "text"])
+async def test_a_bad_replica_shows_although_the_first_answer_is_right(diagnosed, engine, view):
     turns = itertools.count()
 
     async def every_third(job, _):
         return job.with_overrides(BGR) if next(turns) % 3 == 2 else job
 
     run = await diagnosed(asked(4), "replay", prod=engine(every_third, view=view))
-    assert (run.answers_differ, run.verdict, kinds(run)) == (False, verdict, ["unsteady"])
+    assert (run.answers_differ, run.verdict, kinds(run)) == (False, "mismatch", ["unsteady"])
     assert "It disagrees with itself: it gave 2 different answers in 4" in run.result("prod").verdict_reason
     assert "square" not in private(run).model_dump_json()
 
