@@ -63,7 +63,9 @@ async def measure(runner: Runner, trial: int, asked: dict[str, Any], samples: in
     request, blobs = ask(image, QUESTIONS[trial % len(QUESTIONS)], max_tokens=16, seed=1000 * trial, **asked)
     run = await runner.finished((await runner.start(request.replace(samples=samples), blobs)).id)
     assert run.answered and not run.diagnosis.note, run.diagnosis.note
-    return run.verdict
+    repeats = run.result("server").repeats
+    assert repeats and repeats.test, run.result("server").verdict_reason
+    return run.verdict + ", rejected" * repeats.test.rejected
 
 
 async def main(samples: int, trials: int, habit: str) -> None:

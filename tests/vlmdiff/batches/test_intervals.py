@@ -53,6 +53,9 @@ def test_a_tolerance_is_settled_only_by_its_whole_interval(limits, states):
         top_agreement=Estimate(value=0.95, low=0.92, high=0.97, cases=50),
         kl=Estimate(value=0, cases=3),
         changed=Estimate(value=0.2, low=0.1, high=0.3, cases=50),
-        **{"exact_drop": None, "contains_drop": None, "tokens": 500, "worst": ()},
+        exact_drop=None,
+        contains_drop=None,
+        tokens=500,
+        worst=(),
     )
     assert [judged.state for judged in Tolerances(**limits).judge("q4", cost)] == states

@@ -20,5 +20,5 @@ def test_a_declaration_gives_its_width(key, declared, bits):
 
 @pytest.mark.parametrize("declared", [0, 16, 4.5, "", "fp16", "very", [4]])
 def test_any_other_is_refused_with_what_is_allowed(declared):
-    with pytest.raises(InputError, match="quantised.*bits from 2 to 8"):
+    with pytest.raises(InputError, match=r"quantised.*bits from 2 to 8"):
         BackendConfig.parse({"engine": "openai", "quantised": declared}, "Config")
