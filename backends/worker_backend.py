@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import httpx
 from pydantic import ValidationError
@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from backends.declarations import extras_taken, support_for
 from backends.endpoint import Attached, HttpBackend, authorization, http_client
 from backends.failures import known_cause
+from backends.inside import keep_recorded, read_inside
 from backends.launch.install.environments import interpreter
 from backends.launch.process import Launch, Process
 from backends.workers.server import content_parts
@@ -26,6 +27,7 @@ from vlmdiff.inputs.images import digest
 from vlmdiff.inputs.openai_format import write_messages
 from vlmdiff.redaction import scrub, secrets_of
 from vlmdiff.runtime.backend import Precision, Scored, Vocabularies
+from vlmdiff.runtime.inside import Bisection, Forced, Loaded, Measured
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run_json import read_step
 from vlmdiff.schema.trace import Delta, EngineInfo, Evidence, Update, observed
@@ -87,6 +89,8 @@ class WorkerBackend(HttpBackend):
                 raise EngineError(f'The worker at {url} runs {info.engine}: set engine = "{info.engine}".')
             self.info = info
             self._on_ready(state)
+            inside = {name: name in state.get("methods", ()) for name in ("record", "bisect")}
+            self.capabilities = self.capabilities.replace(**inside)
         except httpx.HTTPError:
             raise EngineError(
                 f"No vlmdiff worker answers at {url}. Start one with `vlmdiff worker`."
@@ -100,8 +104,12 @@ class WorkerBackend(HttpBackend):
         job, answers = self._as_sent(job), job.decoding.n
         yield observed(raw_request=wire_job(job, logged=True), support=support)
         raw: list[str] = []
-        async with aclosing(self._call("generate", await _body(job))) as lines:
+        async with aclosing(self._call("record" if job.recording else "generate", await _body(job))) as lines:
             async for line in lines:
+                if job.recording and "recorded" in line:
+                    await asyncio.to_thread(keep_recorded, job.recording, f"{line['recorded']}\n".encode())
+                    yield Evidence({})  # a sign of progress
+                    continue
                 if "delta" in line:
                     delta = line["delta"]
                     steps = tuple(map(read_step, delta.get("steps", ())))
@@ -144,6 +152,17 @@ class WorkerBackend(HttpBackend):
         self, job: Job, token_ids: Sequence[int], candidates: Sequence[Sequence[int]], precision: Precision
     ) -> list[Scored]:
         return await self._force("score", job, token_ids, candidates, precision)
+
+    async def loaded(self) -> Loaded:
+        (line,) = [line async for line in self._call("loaded", {"messages": []})]
+        return read_inside(Loaded, line["loaded"])
+
+    async def bisect(self, job: Job, forced: Forced, recording: IO[bytes]) -> Bisection:
+        body = await _body(self._as_sent(job)) | forced._asdict()
+        *passes, last = [line async for line in self._call("bisect", body | {"recording": recording})]
+        return Bisection(
+            read_inside(Measured, last["measured"]), {one["name"]: one["scored"] for one in passes}
+        )
 
     async def _force(
         self,
@@ -201,6 +220,9 @@ async def _written(body: dict[str, Any]) -> tuple[int, bytes | AsyncIterator[byt
     A large one comes in chunks, because httpx keeps a request's bytes in a reference cycle, which would
     hold every image of a diagnosis until the next full collection.
     """
+    if recording := body.pop("recording", None):
+        first = await asyncio.to_thread(long_json.dumps, body) + b"\n"
+        return len(first) + recording.seek(0, 2), _followed_by(first, recording)
     images = sum(len(part["image_url"]["url"]) for part in content_parts(body["messages"], "image_url"))
     large = (
         images > _LARGE
@@ -217,8 +239,17 @@ async def _chunks(data: bytes) -> AsyncIterator[bytes]:
         yield data[at : at + _LARGE]
 
 
+async def _followed_by(first: bytes, file: IO[bytes]) -> AsyncIterator[bytes]:
+    yield first
+    file.seek(0)
+    while chunk := await asyncio.to_thread(file.read, 2**20):
+        yield chunk
+
+
 async def read_line(method: str, text: str) -> dict[str, Any]:
-    """In a replay's line, `scored` comes as Scored values."""
+    """In a replay's line, `scored` comes as Scored values. A recorded line is only passed on, as text."""
+    if text.startswith('{"recorded":'):
+        return {"recorded": text}
     if method in ("generate", "prepare") and len(text) <= _LARGE:
         line: dict[str, Any] = json.loads(text)
         return line
@@ -247,6 +278,7 @@ def wire_job(job: Job, logged: bool = False) -> dict[str, Any]:
         "prompt_token_ids": job.prompt_token_ids,
         "frames": job.frames,
         "mechanisms": job.mechanisms or None,
+        "config": job.config or None,
     }
     if job.pixels and not logged:
         files = map(TileReader(job.blobs).plain_png, (tile.sha256 for tile in job.pixels.tiles))

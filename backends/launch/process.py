@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 class Launch:
     command: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
+    import_folder: str = ""
+    """Goes on PYTHONPATH, after whatever the user put there."""
 
 
 Launcher = Callable[["Process"], Awaitable[Launch]]
@@ -205,7 +207,10 @@ class Process:
         env = {**os.environ, "PYTHONUNBUFFERED": "1", **NO_TELEMETRY, **gpu_env, **launch.env}
         if tools := os.path.dirname(launch.command[0]):  # engines compile kernels with their own ninja
             env["PATH"] = os.pathsep.join([tools, env.get("PATH", os.defpath)])
-        return env | self._config.env
+        env |= self._config.env
+        if launch.import_folder:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, (env.get("PYTHONPATH"), launch.import_folder)))
+        return env
 
     async def _wait_for_start(self, child: Child, probe: Probe, env: Mapping[str, str]) -> None:
         timeout, said = self._config.start_timeout, self.detail

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from backends.launch.process import Launch, Process
@@ -68,7 +69,8 @@ def launch(
         options.get(name, "mp") != "mp" for name in _SEVERAL_MACHINES
     ):
         env["VLLM_HOST_IP"] = "127.0.0.1"
-    return Launch([*interpreter, "-m", "vllm.entrypoints.cli.main", "serve", config.model, *arguments], env)
+    serve = [*interpreter, "-m", "vllm.entrypoints.cli.main", "serve", config.model, *arguments]
+    return Launch(serve, env, str(Path(__file__).with_name("plugin")))
 
 
 def given_options(config: BackendConfig) -> dict[str, Any]:

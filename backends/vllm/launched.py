@@ -1,9 +1,18 @@
 """vLLM's server, launched with the flags that expose its evidence."""
 
 import asyncio
+import json
 import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
 
+import httpx
+
+from backends.chat.exchange import Exchange
 from backends.chat.models import ServedModel
+from backends.endpoint import authorization
+from backends.inside import keep_recorded, read_inside
 from backends.launch.checkpoint import checkpoint_of
 from backends.launch.install.environments import interpreter
 from backends.launch.process import Launch, Process
@@ -11,9 +20,12 @@ from backends.vllm import command
 from backends.vllm.backend import VllmBackend
 from backends.vllm.fine_tune import on_its_base
 from vlmdiff.config.backend import BackendConfig
+from vlmdiff.errors import EngineError
 from vlmdiff.inputs.decoding import Support
 from vlmdiff.runtime.backend import Vocabularies
-from vlmdiff.schema.trace import EVIDENCE, EngineInfo
+from vlmdiff.runtime.inside import Loaded
+from vlmdiff.schema.job import Job
+from vlmdiff.schema.trace import EVIDENCE, EngineInfo, Evidence, Update
 
 _OTHER_END_TOKENS = {"tokenizer", "generation_config", "override_generation_config", "hf_overrides"}
 
@@ -52,6 +64,7 @@ class LaunchedVllmBackend(VllmBackend):
         *_, line = "", *re.findall(r"LLM engine .* with config: (.*)", self.log())
         found = re.findall(r"\b(dtype|device_config|quantization)=(?:torch\.)?([\w:-]+)", line)
         stated = dict(reversed(found))
+        self.capabilities = self.capabilities.replace(record="record" in await self.about("/vlmdiff"))
         quantization = stated.get("quantization", "None")
         extra = {} if quantization == "None" else {"quantization": quantization}
         return (await super().describe(info)).replace(
@@ -59,6 +72,41 @@ class LaunchedVllmBackend(VllmBackend):
             device=stated.get("device_config", info.device),
             libraries=self._installed.libraries | info.libraries | extra,
         )
+
+    async def exchange(self, job: Job) -> Exchange:
+        exchange = await super().exchange(job)
+        recorded = f"{self.root}/vlmdiff/{job.cache_key}/v1/chat/completions"
+        return replace(exchange, url=recorded) if job.recording else exchange
+
+    async def stream(self, job: Job) -> AsyncGenerator[Update, None]:
+        """A job that is recorded has a `cache_key`, since every block has to run."""
+        async with aclosing(super().stream(job)) as updates:
+            async for update in updates:
+                yield update
+        if job.recording:
+            async with aclosing(self._from_plugin(f"{job.cache_key}/recording")) as chunks:
+                async for chunk in chunks:
+                    await asyncio.to_thread(keep_recorded, job.recording, chunk)
+                    yield Evidence({})  # a sign of progress
+
+    async def loaded(self) -> Loaded:
+        data = b"".join([chunk async for chunk in self._from_plugin("loaded")])
+        loaded, served = read_inside(Loaded, json.loads(data)), self.served()
+        return loaded.replace(facts=loaded.facts | ({"adapter": served.name} if served.parent else {}))
+
+    async def _from_plugin(self, route: str) -> AsyncGenerator[bytes, None]:
+        url, headers = f"{self.root}/vlmdiff/{route}", authorization(self.endpoint)
+        try:
+            async with self.client.stream("GET", url, headers=headers) as response:
+                if response.is_error:
+                    said = (await response.aread()).decode(errors="replace")[:300]
+                    raise EngineError(
+                        f"vlmdiff's plugin in vLLM answered HTTP {response.status_code}: {said}"
+                    )
+                async for chunk in response.aiter_bytes(2**20):
+                    yield chunk
+        except httpx.HTTPError as error:
+            raise await self.endpoint.lost(error) from None
 
     async def end_ids(self) -> tuple[int, ...] | None:
         changed = command.given_options(self.config).keys() & _OTHER_END_TOKENS

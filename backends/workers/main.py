@@ -15,6 +15,18 @@ from pathlib import Path
 PACKAGE = "vlmdiff_worker"
 
 
+def make_packages(engine: str) -> None:
+    """backends/ must stay off the import path, where its transformers/ would shadow the library. Its
+    packages are made by hand under another name, because their __init__ files belong to the app.
+    """
+    folder = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
+    for parts in ((), ("workers",), (engine,), (engine, "worker")):
+        name = ".".join((PACKAGE, *parts))
+        sys.modules[name] = types.ModuleType(name)
+        sys.modules[name].__path__ = [str(folder.parent.joinpath(*parts))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine")
@@ -26,14 +38,7 @@ def main() -> None:
         parser.error("set VLMDIFF_WORKER_TOKEN")
     settings = json.loads(os.environ.pop("VLMDIFF_WORKER_SETTINGS", "{}"))
 
-    # backends/ must stay off the import path, where its transformers/ would shadow the library. Its
-    # packages are made by hand under another name, because their __init__ files belong to the app.
-    folder = Path(__file__).resolve().parent
-    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
-    for parts in ((), ("workers",), (arguments.engine,), (arguments.engine, "worker")):
-        name = ".".join((PACKAGE, *parts))
-        sys.modules[name] = types.ModuleType(name)
-        sys.modules[name].__path__ = [str(folder.parent.joinpath(*parts))]
+    make_packages(arguments.engine)
 
     def load(report: object) -> object:
         return importlib.import_module(f"{PACKAGE}.{arguments.engine}.worker.engine").load(settings, report)

@@ -7,7 +7,7 @@ import select
 import socket
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Protocol
 
@@ -16,7 +16,10 @@ Report = Callable[[str], None]
 """Says how loading is going."""
 
 PROTOCOL = 1
-METHODS = ("generate", "prepare", "score", "reroute")
+METHODS = ("generate", "prepare", "score", "reroute", "loaded", "record", "bisect")
+PATIENCE = 60
+"""Seconds for which a recording waits to have the engine to itself."""
+BUSY = "The engine was never idle, and a recording must hold no other request. Diagnose again later."
 
 
 def content_parts(messages: list[Json], kind: str) -> list[Json]:
@@ -45,8 +48,11 @@ class Channel:
         self._connection = connection
 
     def send(self, **line: Any) -> None:
+        self.send_written(json.dumps(line, default=str).encode() + b"\n")
+
+    def send_written(self, line: bytes) -> None:
         try:
-            self._connection.sendall(json.dumps(line, default=str).encode() + b"\n")
+            self._connection.sendall(line)
         except OSError:
             raise Cancelled from None
 
@@ -106,7 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
         channel = Channel(self.connection)
         try:
             try:
-                job = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+                job = self._job(int(self.headers.get("Content-Length", 0)))
                 method = getattr(self.server.engine, self.path[1:], None)
                 if self.server.engine is None:
                     raise Refused("The worker is still loading. Try again when /info says that it is ready.")
@@ -119,6 +125,19 @@ class _Handler(BaseHTTPRequestHandler):
                 channel.send(done=True)
         except Cancelled:
             pass
+
+    def _job(self, length: int) -> Json:
+        """A bisect's job is its first line, and the others are the recording."""
+
+        def lines(left: int) -> Iterator[bytes]:
+            while left and (line := self.rfile.readline(left)):
+                left -= len(line)
+                yield line
+
+        if self.path != "/bisect":
+            return dict(json.loads(self.rfile.read(length)))
+        rest = lines(length)
+        return dict(json.loads(next(rest))) | {"recording": rest}
 
     def _begin(self, paths: tuple[str, ...]) -> bool:
         given = self.headers.get("Authorization", "").encode()

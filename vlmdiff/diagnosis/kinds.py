@@ -22,7 +22,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("resize", "video"): "frame_size",
     ("model", "stale_cache"): "stale_cache",
     ("model", "model"): """not_numbers other_logprobs wrong_token not_repeatable ignores_images mechanism
-        unsteady""",
+        unsteady block config_keys only_compiled""",
     ("decoding", "sampling"): "sampling_asked sampled other_distribution one_answer drawn_repeats",
     ("decoding", "decoding"): """unsupported_setting other_setting ignored_setting penalty_skips_prompt
         penalty_meaning non_greedy stopped_short ran_long context_budget""",
@@ -38,7 +38,7 @@ _KINDS: dict[tuple[Stage, Cause | None], str] = {
     ("tokens", None): "token_ids",
     ("image_loading", None): "pixel_distance frame_indices",
     ("resize", None): "tile_shapes value_range",
-    ("model", None): "engine_fact token_logprob",
+    ("model", None): "engine_fact token_logprob config_value weights",
     ("decoding", None): "choice fitted_setting stop",
     ("text", None): "removed_tokens words",
 }

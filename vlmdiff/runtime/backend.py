@@ -34,6 +34,9 @@ class Capabilities(Value):
     """Whether it honours a Job's `bypass_caches`."""
     mechanisms: tuple[str, ...] = ()
     """The names of those that apply to its model, for a Job's `mechanisms`."""
+    record: bool = False
+    bisect: bool = False
+    """Whether it is `Recorded`, and `Bisecting`, of runtime/inside.py."""
 
 
 class BackendStatus(Value):

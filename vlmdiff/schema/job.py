@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import IO, Any
 
 from vlmdiff.inputs.conversation import Conversation, Message, Part, TextPart
 from vlmdiff.inputs.decoding import Decoding
@@ -33,6 +33,10 @@ class Job:
     """For `bypass_caches`. No other job has it."""
     mechanisms: tuple[str, ...] = ()
     """Faults for the model to take on in a replay, each as `name:argument:...`."""
+    recording: IO[bytes] | None = None
+    """Where to write each block's input and output."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """For a replay: values in place of those in the model's config, under dotted keys."""
 
     @property
     def processor_options(self) -> dict[str, Any]:

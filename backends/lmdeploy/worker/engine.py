@@ -15,6 +15,7 @@ from ...workers.text_stream import TextStream
 from .decoding import generation_options, image_options, resolved_settings
 from .fine_tune import on_its_base
 from .hooks import NOT_FOUND, Captured, Hooks, attempt, private
+from .inside import Inside
 from .loading import build_pipeline, field_names
 from .logits import buffer_fits, take_logprobs
 
@@ -57,8 +58,22 @@ class LMDeployEngine:
             "device": attempt(_device),
             "libraries": libraries | ({"adapter": adapter} if adapter else {}),
         }
+        self._inside = Inside(pipe)
+        if self._inside.runner is not None:
+            self.loaded, self.record = self._loaded, self._record
+
+    def _loaded(self, _: Json, channel: Channel) -> None:
+        channel.send(loaded=self._inside.loaded({"adapter": self.adapter}))
+
+    def _record(self, job: Json, channel: Channel) -> None:
+        with self._inside.recording(channel):
+            self._generate(job, channel)
 
     def generate(self, job: Json, channel: Channel) -> None:
+        with self._inside.shared():
+            self._generate(job, channel)
+
+    def _generate(self, job: Json, channel: Channel) -> None:
         messages, options, support = self._request(job)
         withheld = {}
         if not (self.has_logprobs or private(options["gen_config"], "output_logits")):

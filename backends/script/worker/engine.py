@@ -62,6 +62,9 @@ class ScriptEngine:
         } | {name: str(said[name]).removeprefix("torch.") for name in _INFO if said.get(name)}
         self.score = self._score if callable(getattr(module, "score", None)) else None
         self.declared = declared
+        self._model = said.get("model")
+        if hasattr(self._model, "named_modules"):
+            self.loaded, self.record = self._loaded, self._record
 
     def work(self) -> None:
         """Call the script on the thread that loaded it: torch's modes and devices are per thread."""
@@ -94,6 +97,21 @@ class ScriptEngine:
 
     def generate(self, job: Json, channel: Channel) -> None:
         self._on_main_thread(lambda: self._generate(job, channel))
+
+    def _loaded(self, _: Json, channel: Channel) -> None:
+        from ...workers.loaded import describe_loaded  # it needs torch, which a script may do without
+
+        config = getattr(self._model, "config", None)
+        self._on_main_thread(lambda: channel.send(loaded=describe_loaded(self._model, config, {})))
+
+    def _record(self, job: Json, channel: Channel) -> None:
+        from ...workers.recorder import recording
+
+        def call() -> None:
+            with recording(self._model, channel):
+                self._generate(job, channel)
+
+        self._on_main_thread(call)
 
     def _generate(self, job: Json, channel: Channel) -> None:
         answer = ScriptAnswer()

@@ -1,5 +1,6 @@
 """Any image-text-to-text model, through transformers' own processor and `generate`."""
 
+import copy
 import os
 import threading
 from typing import Any
@@ -13,6 +14,7 @@ from .answer import Answer, as_ids
 from .chat.engine import ChatEngine
 from .inputs import InputMaker, Inputs
 from .model_engine import Forcing, ModelEngine, describe
+from .other_config import with_config
 from .replay import extended
 
 _NO_WEIGHTS = "It has no weights, and gives no answer."
@@ -93,6 +95,14 @@ class TransformersEngine(ModelEngine):
         inputs = self.inputs.make(job)
         self.room_after(len(inputs.ids))
         return lambda dtype: extended(self.model, self._on_device(inputs, dtype), job["token_ids"][:-1])
+
+    def score(self, job: Json, channel: Channel) -> None:
+        scorer = self
+        if job.get("config"):
+            with self.model_for(channel):
+                scorer = copy.copy(self)
+                scorer.model = scorer.language_model = with_config(self.model, job["config"])
+        ModelEngine.score(scorer, job, channel)
 
     def generate(self, job: Json, channel: Channel) -> None:
         with self.model_for(channel):

@@ -10,9 +10,13 @@ from typing import Any
 import torch
 import transformers
 
+from ...workers.loaded import describe_loaded
+from ...workers.recorder import recording
 from ...workers.server import Channel, Json, Refused
 from . import mechanisms
 from .attention import AttentionInParts, without_flash_attention
+from .bisect.run import Bisect, received
+from .bisect.taps import Layout
 from .features import FeatureCache
 from .mechanisms.parts import Parts
 from .precision import Precision
@@ -45,7 +49,7 @@ class ModelEngine:
         self.parts = Parts(model, language_model)
         self.notes: list[str] = []
         """Shown beside each of its answers."""
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._channel: Channel | None = None
         for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):
             for layer in layers:  # so that a long vision pass or prompt can be cancelled too
@@ -59,11 +63,11 @@ class ModelEngine:
     def model_for(self, channel: Channel) -> Iterator[None]:
         with self._lock, torch.inference_mode():
             channel.check()
-            self._channel = channel
+            outer, self._channel = self._channel, channel
             try:
                 yield
             finally:
-                self._channel = None
+                self._channel = outer
 
     def introduce(self, channel: Channel) -> None:
         channel.send(evidence={"engine": self.info, "notes": self.notes})
@@ -78,6 +82,27 @@ class ModelEngine:
 
     def forcing(self, job: Json) -> Forcing:
         raise NotImplementedError
+
+    def generate(self, job: Json, channel: Channel) -> None:
+        raise NotImplementedError
+
+    def loaded(self, _: Json, channel: Channel) -> None:
+        with self.model_for(channel):
+            facts = {"adapter": self.info["libraries"].get("adapter")}
+            channel.send(loaded=describe_loaded(self.model, self.model.config, facts))
+
+    def record(self, job: Json, channel: Channel) -> None:
+        with self.model_for(channel), recording(self.model, channel):
+            self.generate(job, channel)
+
+    def bisect(self, job: Json, channel: Channel) -> None:
+        with received(job) as recorded, self.model_for(channel):
+            forcing, layout = self.forcing(job), Layout(self.model, self.language_model)
+
+            def replayed(asked: Json, precision: str, vision: bool, *modes: Any) -> list[Any]:
+                return self._replay(asked | ({"uncached": True} if vision else {}), forcing, precision, *modes)
+
+            Bisect(layout, recorded, job, replayed, self.reroute is not None).run(channel)
 
     def score(self, job: Json, channel: Channel) -> None:
         with self.model_for(channel):
@@ -105,7 +130,7 @@ class ModelEngine:
             with ExitStack() as stack:
                 if dtype == torch.float32:
                     stack.enter_context(without_flash_attention(self.model))
-                features = self.features.replaying_in(dtype, imitation.changes_sight)
+                features = self.features.replaying_in(dtype, imitation.changes_sight or "uncached" in job)
                 for context in (features, *modes, *converting, AttentionInParts(), *imitation.modes):
                     stack.enter_context(context)
                 yield

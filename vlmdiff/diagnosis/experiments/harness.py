@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Literal, TypeVar, cast
+from typing import IO, Literal, TypeVar, cast
 
 from vlmdiff.diagnosis.case import Case, ColumnEvidence
 from vlmdiff.diagnosis.columns import cases, unparsed
@@ -58,7 +58,7 @@ class Harness:
         self.priority = Priority.BATCH if self.case.run.origin.batch_id else Priority.EXPERIMENT
         self.calls_left = self._pool.config.diagnosis.experiments
 
-    def can(self, ability: Literal["prepare", "score", "reroute", "transplant"]) -> bool:
+    def can(self, ability: Literal["prepare", "score", "reroute", "transplant", "bisect"]) -> bool:
         configured = self.case.reference and self.case.reference.configured
         return bool(configured and getattr(configured.backend.capabilities, ability))
 
@@ -129,14 +129,26 @@ class Harness:
     async def overridden(job: Job, *changes: Overrides) -> Job:
         return await asyncio.to_thread(job.with_overrides, *changes)
 
-    async def ask(self, column: ColumnEvidence, *changes: Overrides, request: Job | None = None) -> Result:
-        answer = unparsed(await self._answer(column, *changes, request=request))
+    async def ask(
+        self,
+        column: ColumnEvidence,
+        *changes: Overrides,
+        request: Job | None = None,
+        recording: IO[bytes] | None = None,
+    ) -> Result:
+        answer = unparsed(await self._answer(column, *changes, request=request, recording=recording))
         return with_models_placeholders(answer, (request or self.request).conversation, column.vocabulary)
 
-    async def _answer(self, column: ColumnEvidence, *changes: Overrides, request: Job | None) -> Result:
+    async def _answer(
+        self,
+        column: ColumnEvidence,
+        *changes: Overrides,
+        request: Job | None,
+        recording: IO[bytes] | None = None,
+    ) -> Result:
         answer = Generation(column.name, self._configured(column))
         self._spend()
-        job = await self.job(*changes, request=request, column=column.name)
+        job = replace(await self.job(*changes, request=request, column=column.name), recording=recording)
         # One request that hangs must leave time for the others.
         patience = max(self._pool.config.diagnosis.seconds / 5, 3 * (column.result.timings.total or 0))
         try:
@@ -171,7 +183,7 @@ class Harness:
 
     async def prepare(self, job: Job) -> Trace:
         builder = TraceBuilder()
-        builder.add(await self._call(lambda configured: configured.backend.prepare(job)))
+        builder.add(await self.call(lambda configured: configured.backend.prepare(job)))
         await asyncio.to_thread(self.blobs.add, builder.blobs)
         return builder.trace()
 
@@ -207,7 +219,7 @@ class Harness:
         if not steps:
             scored = await self._score_text(job, answer)
             return Replay(scored, drift.margins(scored), by_logprobs=False)
-        masked = self._may_be_masked(job, answer)
+        masked = self.may_be_masked(job, answer)
         given = await asyncio.to_thread(lambda: [drift.reported(step) for step in steps])
         if masked and all(len(top) < 2 for top in given):
             raise EngineError("Under a JSON constraint, a replay needs more than one logprob a token.")
@@ -225,17 +237,20 @@ class Harness:
         fillers = {*self.reference.result.image_token_ids, *self.reference.result.video_token_ids}
         return next((at + 1 for at, token in enumerate(tokens) if token in fillers), len(tokens))
 
-    async def with_floor(self, job: Job, answer: Result, replay: Replay) -> Replay:
-        # Tiles that round the engine's pixels are a rounding of the reference's input, as bfloat16 is.
+    def precision(self, job: Job, answer: Result) -> Precision:
+        """The one whose rounding is the floor. Tiles that round an engine's pixels count as bfloat16."""
         rounded_input = job.pixels is not None and not job.pixels.exact
+        return "bfloat16" if rounded_input or self.case.bits else drift.coarser(answer, self.reference.result)
+
+    async def with_floor(self, job: Job, answer: Result, replay: Replay) -> Replay:
         if bits := self.case.bits:
             replay = replace(replay, bits=bits, miscounted=await self._miscounts(job, answer))
-        precision = "bfloat16" if rounded_input or bits else drift.coarser(answer, self.reference.result)
+        precision = self.precision(job, answer)
         exactly = max(replay.by_token) < LOWEST_FLOOR and drift.coarser(self.reference.result) == "float32"
         if precision == "float32" or exactly:  # no floor is lower, so none is worth a pass
             return replace(replay, rounding=(0.0,) * len(replay.by_token))
         # Over the reference's own likeliest tokens, so that a faulty engine's do not raise the floor.
-        masked = replay.by_logprobs and self._may_be_masked(job, answer)
+        masked = replay.by_logprobs and self.may_be_masked(job, answer)
         exact = await asyncio.to_thread(
             lambda: [one.candidates if masked else dict(one.step.top) for one in replay.scored]
         )
@@ -246,9 +261,7 @@ class Harness:
             if floored.level == "noise" or not self.can("reroute"):
                 return floored
             self._spend()
-            rerouted = await self._call(
-                lambda configured: cast(Rerouting, configured.backend).reroute(*asked)
-            )
+            rerouted = await self.call(lambda configured: cast(Rerouting, configured.backend).reroute(*asked))
             return floored.allowing(await asyncio.to_thread(drift.distances, exact, rerouted))
         except EngineError as error:
             self.record("control", "Measured the floor for rounding: this failed.", error=error)
@@ -260,7 +273,7 @@ class Harness:
         ids = job.prompt_token_ids or (await self.prepare(job)).prompt_token_ids
         return bool(ids) and len(ids or ()) != answer.prompt_token_count
 
-    def _may_be_masked(self, job: Job, answer: Result) -> bool:
+    def may_be_masked(self, job: Job, answer: Result) -> bool:
         if job.decoding.constrained or job.decoding.replace(**self.case.candidate.departures).constrained:
             return True
         return drift.looks_like_json(answer.text) and not drift.looks_like_json(self.reference.result.text)
@@ -299,18 +312,22 @@ class Harness:
         self, job: Job, tokens: list[int], candidates: Sequence[Sequence[int]], precision: Precision
     ) -> list[Scored]:
         self._spend()
-        return await self._call(
+        return await self.call(
             lambda configured: configured.backend.score(job, tokens, candidates, precision)
         )
 
-    async def _call(self, work: Callable[[ConfiguredBackend], Awaitable[Outcome]]) -> Outcome:
-        configured = self._configured(self.reference)
+    async def call(
+        self, work: Callable[[ConfiguredBackend], Awaitable[Outcome]], column: ColumnEvidence | None = None
+    ) -> Outcome:
+        """On the reference, unless `column` is given."""
+        configured = self._configured(column or self.reference)
         async with configured.slot(self.priority):
             try:
                 async with asyncio.timeout(configured.config.timeout):
                     return await work(configured)
             except TimeoutError:
-                raise EngineError(f"The reference took more than {configured.config.timeout:g} s.") from None
+                who = column.name if column else "The reference"
+                raise EngineError(f"{who} took more than {configured.config.timeout:g} s.") from None
 
     def _spend(self) -> None:
         if self.calls_left is not None:

@@ -5,6 +5,7 @@ from vlmdiff.diagnosis.experiments import cache, lengths, outputs, pixel_steps, 
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.experiments.hidden_inputs.locate import Locator
 from vlmdiff.diagnosis.experiments.model import mechanisms_overflow
+from vlmdiff.diagnosis.experiments.model import inside
 from vlmdiff.diagnosis.experiments.trials import Trials
 from vlmdiff.diagnosis.replay.drift import Replay
 
@@ -33,6 +34,7 @@ class Investigation:
                 with self.harness.attempt("control", "Examining the video"):
                     self.left = await video.examine(self.harness, self.symptoms, self.left)
             return
+        within = await self._inside()
         if self.left and self._is_open(self.left):
             with self.harness.attempt("control", "Locating the stage"):
                 trials = Trials(self.harness, self.left)
@@ -40,10 +42,23 @@ class Investigation:
                 self.left = left.replay if left else None
                 if left and left.clean:
                     await seen_inputs.prove_beside_hidden(trials, left, self.symptoms)
+        if within:
+            within.annotate()
         if self.case.replay and self.case.can_ask and self.harness.can("prepare"):
             unproven = [s for s in self.symptoms if s.cause == "truncation" and s.status != "proven"]
             await lengths.examine(Trials(self.harness, self.case.replay), self.symptoms)
             self.left = None if any(symptom.status == "proven" for symptom in unproven) else self.left
+
+    async def _inside(self) -> inside.Inside | None:
+        """Returns what was measured, if it proves nothing."""
+        left = self.left
+        if not (left and left.by_logprobs and left.level != "noise" and inside.is_possible(self.harness)):
+            return None
+        within = inside.Inside(Trials(self.harness, left), self.symptoms)
+        if not await within.examine():
+            return within
+        self.left = None
+        return None
 
     async def _stale_prefix(self) -> bool:
         """It spoils the controls that share the prefix, and they would then blame the model."""

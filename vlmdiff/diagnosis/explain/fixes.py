@@ -9,7 +9,7 @@ from typing import Any
 from vlmdiff.diagnosis.case import Case, ColumnEvidence, Symptom
 from vlmdiff.diagnosis.differences.pixels import NORMALISE
 from vlmdiff.diagnosis.differences.resize import reference_options
-from vlmdiff.diagnosis.explain import mechanisms, repeats
+from vlmdiff.diagnosis.explain import inside, mechanisms, repeats
 from vlmdiff.diagnosis.explain.sentences import settings
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import Cause
@@ -157,6 +157,8 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[str, 
             return mechanisms.fix(d, column.fixes) or (engine(),)
         case "not_numbers":
             return "Use bfloat16 or float32.", engine()
+        case "block" | "config_keys" | "only_compiled":
+            return inside.fix(d, symptom.details, engine())
         case "sampled":
             return "The request already asks for greedy decoding.", engine()
         case "unsupported_setting" if "stop_token_ids" in d.reference:

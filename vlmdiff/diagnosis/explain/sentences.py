@@ -6,7 +6,7 @@ Private reports keep summaries, so a summary never quotes the conversation or an
 from collections.abc import Callable
 from typing import Any
 
-from vlmdiff.diagnosis.explain import mechanisms, repeats
+from vlmdiff.diagnosis.explain import inside, mechanisms, repeats
 from vlmdiff.schema.differences import Difference
 
 _SAMPLE = 60
@@ -253,6 +253,9 @@ _ACTIONS: dict[str, str | Callable[[Difference], str]] = {
         if d.name == "prefix"
         else "answered about the image of an earlier request"
     ),
+    "block": inside.block,
+    "config_keys": inside.config_keys,
+    "only_compiled": "agrees with {other} in eager mode, so the fault is in its compiled code or CUDA graphs",
     "not_numbers": "gave logprobs that are not numbers, as after an overflow in float16",
     "other_logprobs": lambda d: f"computes other logprobs than {{other}} {_SCOPES[d.name]}",
     "wrong_token": lambda d: (
@@ -384,6 +387,8 @@ def evidence(d: Difference, candidate: str, reference: str) -> str:
             return " ".join(f"{who}: black is {low:.3g}, white {high:.3g}." for who, (low, high) in ranges)
         case "engine_fact":
             return f"Its {d.name} is {actual}, against {expected}."
+        case "config_value" | "weights":
+            return inside.evidence(d)
         case "token_logprob":
             return (
                 f"At token {at} it chose {actual[0]!r} with logprob {actual[1]:.2f}. {reference} gives that "

@@ -1,0 +1,150 @@
+"""Which of a bisect's measurements are beyond rounding, and which modules they belong to."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ....workers.server import Json
+from .passes import OVERFLOW, Errors, Passes
+from .recording import Array, Key
+from .taps import size_of
+
+LOWEST_FLOOR = {"float32": 2e-5, "float16": 2e-4, "bfloat16": 1.6e-3}
+"""Rounding a row once moves it this far. Float32 kernels agree to about 1e-6."""
+_MANY_ROWS, _FEW_ROWS = 2.0, 2.0
+"""A median of n rows is at fault above _MANY_ROWS + _FEW_ROWS / √n floors."""
+_ONE_ROW = 6.0
+"""One row is at fault above this many times the most that rounding moved any row."""
+_SLIGHT = 4.0
+_REROUTED = 1e-4
+
+
+class Reading(NamedTuple):
+    error: float
+    floor: float
+    limit: float
+
+    @property
+    def excess(self) -> float:
+        return self.error / self.floor / self.limit
+
+
+@dataclass
+class Checkpoint:
+    """A block's output, or the input of a block that something other than a block has made."""
+
+    key: Key
+    part: str
+    """`vision`, `projector`, `features` for both of those, `embedding` or `language`."""
+    rows: Array
+    reading: Reading
+    modules: list[str]
+    at_fault: bool
+    facts: Json = field(default_factory=dict)
+
+    @property
+    def floors(self) -> float:
+        return self.reading.error / self.reading.floor
+
+    def as_json(self) -> Json:
+        stack, index = self.key.name, self.key.number
+        name = self.modules[0] if self.modules else f"input of {stack}.{index}"
+        figures = {"error": self.reading.error, "floor": self.reading.floor, "at_fault": self.at_fault}
+        return {"name": name, "part": self.part, "modules": self.modules} | figures | self.facts
+
+
+class Judge:
+    def __init__(
+        self, passes: Passes, floors: Errors, rerouted: Errors, precision: str, image: Array, prompt: int
+    ) -> None:
+        """`image` marks the language model's rows that are an image's. Those from `prompt` on are steps."""
+        self._passes, self._layout, self._lowest = passes, passes.layout, LOWEST_FLOOR[precision]
+        self._floors, self._rerouted, self._image = floors, rerouted, image
+        self._steps = np.arange(len(image)) >= prompt
+
+    def _read(self, key: Key, *groups: Array | None) -> Reading | None:
+        """The worst of each group's median and of its single rows. A fault may touch only a few."""
+        if key not in self._passes.errors:
+            return None
+        errors = np.concatenate(self._passes.errors[key])
+        floors, rerouted = (
+            np.concatenate(of[key]) if of.get(key) else np.zeros_like(errors)
+            for of in (self._floors, self._rerouted)
+        )
+        floors = np.maximum(np.where(floors < OVERFLOW, floors, 0), self._lowest)
+        # Where two experts nearly tie, rounding alone can change the row.
+        usable = ~np.isnan(errors) & ((errors >= OVERFLOW) | ~(rerouted > _REROUTED))
+        medians, singles = [], []
+        for rows in (usable if group is None else usable & group for group in groups):
+            if count := int(rows.sum()):
+                limit = _MANY_ROWS + _FEW_ROWS / count**0.5
+                medians.append(Reading(float(np.median(errors[rows])), float(np.median(floors[rows])), limit))
+                singles.append(Reading(float(errors[rows].max()), float(floors[usable].max()), _ONE_ROW))
+        worst = [max(readings, key=lambda one: one.excess) for readings in (medians, singles) if readings]
+        return next((one for one in worst if one.excess > 1), worst[0] if worst else None)
+
+    def _is_faulty(self, key: Key, *groups: Array | None) -> bool | None:
+        reading = self._read(key, *groups)
+        return reading and reading.excess > 1
+
+    def checkpoints(self) -> list[Checkpoint]:
+        found: list[Checkpoint] = []
+        language, waiting = self._layout.language, list[str]()
+        stacks = [key.name for key in self._passes.order if key.kind == "input" and key.name != language]
+        has_vision = bool(stacks) and all(map(self._passes.stacks.get, stacks[:1]))
+        for key in self._passes.order:
+            if key.kind == "other" and not key.name.startswith(f"{self._layout.decoder}."):
+                waiting.append(key.name)
+            if key.kind not in ("input", "output") or key not in self._passes.errors:
+                continue
+            before, waiting = (waiting, []) if key == Key("input", key.name) else ([], waiting)
+            if key.name == language:
+                found += self._in_language(key, before, has_vision)
+            else:
+                modules = [f"{key.name}.{key.number}"] if key.kind == "output" else self.narrowed(before)
+                found += self._checkpoint(key, "vision" if key.name == stacks[0] else "projector", modules)
+        for one in found:  # a block just over its floor, beside one that is far over, is a kernel's rounding
+            worst = max(other.floors for other in found if other.part == one.part)
+            one.at_fault &= one.floors >= min(_SLIGHT, worst / _SLIGHT)
+        return [one for one in found if one.modules or one.at_fault]
+
+    def _checkpoint(self, key: Key, part: str, modules: list[str], *groups: Array) -> list[Checkpoint]:
+        errors = np.concatenate(self._passes.errors[key])
+        rows = np.logical_or.reduce(groups) if groups else np.ones(len(errors), bool)
+        if (reading := self._read(key, *groups or (None,))) is None:
+            return []
+        facts = {"overflows": bool((errors[rows] >= OVERFLOW).any())}
+        return [Checkpoint(key, part, rows, reading, modules, reading.excess > 1, facts)]
+
+    def _in_language(self, key: Key, before: list[str], has_vision: bool) -> list[Checkpoint]:
+        image, steps = self._image, self._steps
+        text = ~image & ~steps
+        if key.kind == "input":
+            features = ("projector", self.narrowed(before)) if has_vision else ("features", [])
+            words = ("language", []) if key.number else ("embedding", [self._layout.embedding])
+            return self._checkpoint(key, *features, image) + self._checkpoint(key, *words, text, steps)
+        found = self._checkpoint(key, "language", [f"{key.name}.{key.number}"], text, image, steps)
+        for one in found:
+            one.facts |= {
+                "in_prompt": bool(self._is_faulty(key, text, image)),
+                "at_first_token": self._is_faulty(key, np.arange(len(image)) == 0),
+                "in_decode_attention": self._is_faulty(Key("attention", key.name, key.number), None),
+            }
+        return found
+
+    def narrowed(self, names: list[str]) -> list[str]:
+        """Of modules that ran in this order, those that the engine's outputs do not clear, largest first."""
+        faulty = [self._is_faulty(Key("other", name), None) for name in names]
+        start = max((at + 1 for at, one in enumerate(faulty) if one is False), default=0)
+        end = next((at + 1 for at in range(start, len(names)) if faulty[at]), len(names))
+        others = self._layout.parts.others
+        return sorted(names[start:end], key=lambda name: -size_of(others[name]))
+
+    def head(self) -> Json:
+        order = list(self._passes.order)
+        last = max(at for at, key in enumerate(order) if key.kind == "output")
+        names = [key.name for key in order[last:] if key.kind == "other"]
+        head = [self._layout.head] * (self._layout.head in self._layout.parts.others)
+        seen = any(self._is_faulty(Key("other", name), None) for name in names)
+        return {"modules": self.narrowed(names + head), "before_logits": seen}

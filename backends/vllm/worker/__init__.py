@@ -1,0 +1,1 @@
+"""What vlmdiff's plugin adds to a vLLM that it launches, to record inside the model."""

@@ -1,0 +1,128 @@
+"""Faults to plant inside a real engine's model, whichever engine built it. It imports only torch.
+
+Each is a function of the model, which returns the hooks to remove. They name no family's layers.
+"""
+
+import contextlib
+import inspect
+
+import torch
+
+
+def stacks(model):
+    """The vision model's blocks and the language model's."""
+    lists = [(n, m) for n, m in model.named_modules() if isinstance(m, torch.nn.ModuleList)]
+    lists = [(n, m) for n, m in lists if n.endswith(("layers", "blocks", "layer"))]
+    vision = next(pair for pair in lists if "vis" in pair[0])
+    return vision, next(pair for pair in lists if "vis" not in pair[0])
+
+
+def named(model, *endings):
+    return next((n, m) for ending in endings for n, m in model.named_modules() if n.endswith(ending))
+
+
+def projector(model):
+    return named(model, "multi_modal_projector", "connector", "visual.merger")
+
+
+def _part(block, *names):
+    return next(getattr(block, name) for name in names if hasattr(block, name))
+
+
+def _bent(module, by, when=lambda _: True):
+    """Some of its channels are scaled, as by a wrong kernel."""
+
+    def bend(_, __, output):
+        tensor = output[0] if isinstance(output, tuple) else output
+        if tensor is None or not when(tensor):
+            return None
+        tensor = tensor.clone()
+        tensor[..., ::3] *= by
+        return (tensor, *output[1:]) if isinstance(output, tuple) else tensor
+
+    return [module.register_forward_hook(bend)]
+
+
+def vision(model):
+    return _bent(stacks(model)[0][1][0].mlp, -1)
+
+
+def in_projector(model):
+    return _bent(projector(model)[1], -1)
+
+
+def language(model, index=1):
+    return _bent(_part(stacks(model)[1][1][index], "mlp", "feed_forward"), 0.2)
+
+
+def head(model):
+    return _bent(named(model, "logits_processor", "lm_head")[1], 1.25)
+
+
+def positions(model):
+    """Every position ID is halved, on its way to the language model."""
+    decoder = model.get_submodule(stacks(model)[1][0].rpartition(".")[0])
+    if hasattr(decoder, "rotary_emb"):
+        owner, names = decoder.rotary_emb, ("position_ids",)
+    else:
+        owner, names = decoder, ("positions",)
+    own = owner.forward
+
+    def forward(*args, **kwargs):
+        bound = inspect.signature(own).bind(*args, **kwargs)
+        for name in names:
+            bound.arguments[name] = bound.arguments[name] // 2
+        return own(*bound.args, **bound.kwargs)
+
+    return [_Swapped(owner, "forward", forward)]
+
+
+def cache(model):
+    """One layer's values go into the cache wrongly in decode steps, where there is one token."""
+    attention = stacks(model)[1][1][-1].self_attn
+    joined = hasattr(attention, "qkv_proj")
+
+    def spoil(_, __, output):
+        tensor = output[0] if isinstance(output, tuple) else output
+        if tensor.shape[:-1].numel() == 1:
+            tensor[..., -32 if joined else 0 :] *= -2
+
+    return [(attention.qkv_proj if joined else attention.v_proj).register_forward_hook(spoil)]
+
+
+class _Swapped:
+    def __init__(self, owner, name, value):
+        self.remove = lambda: delattr(owner, name)
+        setattr(owner, name, value)
+
+
+FAULTS = {
+    "vision": vision,
+    "projector": in_projector,
+    "language": language,
+    "head": head,
+    "positions": positions,
+    "kv_cache": cache,
+}
+
+
+def module_of(where, reference):
+    """The reference's name for the module that a fault is planted in."""
+    (eyes, _), (layers, blocks) = stacks(reference)
+    return {
+        "vision": f"{eyes}.0",
+        "projector": projector(reference)[0],
+        "language": f"{layers}.1",
+        "head": named(reference, "lm_head")[0],
+        "kv_cache": f"{layers}.{len(blocks) - 1}",
+    }.get(where)
+
+
+@contextlib.contextmanager
+def planted(model, *faults):
+    hooks = [hook for fault in faults for hook in fault(model)]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()

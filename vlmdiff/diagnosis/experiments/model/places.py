@@ -1,0 +1,179 @@
+"""From a bisect's measurements to symptoms: which parts of the model are at fault, and the proof of each."""
+
+from statistics import fmean
+
+from vlmdiff.diagnosis.case import Symptom
+from vlmdiff.diagnosis.differences.model import inputs_agree
+from vlmdiff.diagnosis.evidence.image_loading import pixels_differ
+from vlmdiff.diagnosis.evidence.loaded import other_weights
+from vlmdiff.diagnosis.experiments.harness import Harness
+from vlmdiff.diagnosis.experiments.model.bisect import Bisected
+from vlmdiff.diagnosis.kinds import difference
+from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
+from vlmdiff.runtime.inside import Block, Loaded, Part
+from vlmdiff.schema.differences import Difference
+from vlmdiff.schema.findings import BlockError, Where
+
+_ANGLES = {"float32": 2e-3, "float16": 5e-3, "bfloat16": 2e-2}
+"""How far rounding can move a cosine."""
+_WHERE: dict[Part, Where | None] = {
+    "vision": "vision",
+    "projector": "projector",
+    "features": None,
+    "embedding": "language",
+    "positions": "positions",
+    "language": "language",
+}
+_WEIGHTS_SHOWN = 3
+
+
+def _removes(after: Replay, before: Replay) -> bool:
+    """A large fault can leave the engine with more rounding than the reference's floor."""
+    return after.accounts_for(before) or (before.level == "fault" and after.drift * 10 <= before.drift)
+
+
+class Places:
+    def __init__(self, harness: Harness, bisected: Bisected, loaded: tuple[Loaded, Loaded]) -> None:
+        self._harness, self._found, self._loaded = harness, bisected, loaded
+        self._measured = bisected.measured
+        self._head_differs = bisected.head.level == "fault" and bisected.replay("exact").level != "noise"
+        self.experiments: tuple[int, ...] = ()
+
+    @property
+    def chart(self) -> tuple[BlockError, ...]:
+        head, fields = self._found.head, set(BlockError.model_fields)
+        name = next(iter(self._measured.head.modules), "head")
+        last = BlockError(
+            name=name, error=head.drift, floor=head.floor or LOWEST_FLOOR, at_fault=self._head_differs
+        )
+        return (*(BlockError(**block.model_dump(include=fields)) for block in self._measured.blocks), last)
+
+    def symptoms(self) -> list[Symptom]:
+        """From the part that moves the logprobs most."""
+        self._swap()
+        faulty = sum(block.at_fault for block in self.chart)
+        description = (
+            f"Gave each of the reference's {len(self.chart)} blocks the engine's own input to it: "
+            f"{faulty or 'none'} of them {'is' if faulty < 2 else 'are'} above the floor."
+        )
+        self.experiments += (self._harness.record("control", description, explains=bool(faulty)),)
+        shares = self._parts() + ([self._head()] if self._head_differs else [])
+        for _, symptom in shares:
+            symptom.blocks, symptom.experiments = self.chart, (*self.experiments, *symptom.experiments)
+            symptom.details = (*symptom.details, *self._weights(symptom.modules))
+        return [symptom for _, symptom in sorted(shares, key=lambda share: -share[0])]
+
+    def _swap(self) -> None:
+        if "swapped" in self._found.scored:
+            before, after = self._found.replay(None), self._found.replay("swapped")
+            goes = _removes(after, before)
+            side = "the cause is before" if goes else "the cause, or a part of it, is in"
+            description = f"Gave the reference the engine's image features: {side} the language model."
+            self.experiments += (self._harness.record("imitate", description, before, after, explains=goes),)
+
+    def _parts(self) -> list[tuple[float, Symptom]]:
+        found, blocks = self._found, self._measured.blocks
+        parts: list[Part] = list(dict.fromkeys(block.part for block in blocks if block.at_fault))
+        parts += ["positions"] if self._measured.other_positions else []
+        if not parts:
+            return []
+        before, after = (found.replay(name, self._head_differs) for name in (None, "imitated"))
+        whole = _removes(after, before)
+        added = "Added to the reference the errors of those blocks alone"
+        added += ", and the engine's position IDs" * ("positions" in parts)
+        added = "Gave the reference the engine's position IDs" if parts == ["positions"] else added
+        index = self._harness.record("imitate", f"{added}.", before, after, explains=whole)
+        self.experiments += (index,)
+        shares = []
+        for part in parts if before.level != "noise" else ():
+            without = found.replay(f"without {part}", self._head_differs) if len(parts) > 1 else before
+            returns = whole and (_removes(after, without) or len(parts) == 1)
+            if self._may_be_an_input(part) or (whole and without.level == "noise"):
+                continue
+            symptom = self._symptom(
+                part, [block for block in blocks if block.at_fault and block.part == part]
+            )
+            if len(parts) > 1:
+                outcome = "the drift returns" if returns else "that settles nothing"
+                description = (
+                    f"Imitated all of that but {symptom.modules[0] if symptom.modules else part}: {outcome}."
+                )
+                symptom.experiments = (
+                    self._harness.record("imitate", description, without, after, explains=returns),
+                )
+            symptom.status = "proven" if returns else "observed"
+            shares.append((without.drift, symptom))
+        return shares
+
+    def _may_be_an_input(self, part: Part) -> bool:
+        """What goes into the first block also differs when pixels or IDs that were not shown do."""
+        case, blocks = self._harness.case, self._measured.blocks
+        if inputs_agree(case) or part in ("projector", "language"):
+            return False
+        if part in ("embedding", "positions"):
+            hidden = not self._found.trial.answer.seen("prompt_token_ids")
+            return hidden and any(block.at_fault for block in blocks if block.part == "embedding")
+        first = next(block for block in blocks if block.part == part)
+        return first.at_fault and case.once(pixels_differ) is None
+
+    def _symptom(self, part: Part, blocks: list[Block]) -> Symptom:
+        blocks = sorted(blocks, key=lambda block: -block.floors)
+        modules = tuple(dict.fromkeys(name for block in blocks for name in block.modules))
+        name, where = self._kind(part, blocks, modules)
+        floors = round(blocks[0].floors, 1) if blocks else None
+        found = difference("block", name, None, floors, list(modules))
+        return Symptom(found, where=where, modules=modules)
+
+    def _kind(self, part: Part, blocks: list[Block], modules: tuple[str, ...]) -> tuple[str, Where | None]:
+        engine = self._found.trial.answer.engine
+        if any(block.overflows for block in blocks):
+            narrow = engine is not None and engine.dtype == "float16"
+            return ("overflow", "precision") if narrow else ("not_numbers", _WHERE[part])
+        reference, candidate = (one.facts.get("quantisation") for one in self._loaded)
+        if part == "projector" and not modules:
+            return "placement", "projector"
+        if part != "language" or not modules:
+            return part, _WHERE[part]
+        if not any(block.in_prompt for block in blocks):
+            if self._has_other_angles:
+                return "angles", "positions"
+            return (
+                ("cache", "kv_cache")
+                if any(b.in_decode_attention for b in blocks)
+                else ("decode", "language")
+            )
+        if any(one.candidate for one in self._weights(modules, len(modules))):
+            return "language", "language"
+        layers = sum(block.part == "language" and bool(block.modules) for block in self._measured.blocks)
+        if any(block.at_first_token for block in blocks):
+            quantised = candidate and candidate != reference and len(blocks) * 2 > layers
+            return ("quantised", "precision") if quantised else ("language", "language")
+        if self._has_other_angles:
+            return "angles", "positions"
+        return ("attention", None) if len(blocks) * 2 > layers else ("language", "language")
+
+    @property
+    def _has_other_angles(self) -> bool:
+        return self._measured.other_angles > _ANGLES[self._found.precision]
+
+    def _head(self) -> tuple[float, Symptom]:
+        """A penalty or a bias that comes before the logprobs looks the same, unless the logits were seen."""
+        head, measured = self._found.head, self._measured
+        gaps = [
+            abs(given[token] - value)
+            for given, top in zip(self._found.given, measured.logits, strict=True)
+            for token, value in top
+            if token in given
+        ]
+        as_reported = bool(gaps) and fmean(gaps) <= head.drift / 4 and all(measured.logits)
+        weights = any(one.candidate for one in self._weights(measured.head.modules))
+        seen = as_reported or weights or measured.head.before_logits
+        modules = measured.head.modules if seen else ()
+        found = difference("block", "head" if seen else "logits", None, round(head.floors, 1), list(modules))
+        symptom = Symptom(found, status="proven" if seen else "suspected", where="head", modules=modules)
+        description = "Gave the reference's head the output of the engine's last layer: the drift stays."
+        symptom.experiments = (self._harness.record("imitate", description, None, head, explains=True),)
+        return head.drift, symptom
+
+    def _weights(self, modules: tuple[str, ...], most: int = _WEIGHTS_SHOWN) -> list[Difference]:
+        return [one for module in modules[:most] if (one := other_weights(*self._loaded, module))]

@@ -1,0 +1,83 @@
+"""What a backend can show of the inside of its model. docs/inside-the-model.md has the method."""
+
+from collections.abc import Sequence
+from typing import IO, Any, Literal, NamedTuple, Protocol
+
+from vlmdiff.runtime.backend import Precision, Scored
+from vlmdiff.schema.findings import BlockError
+from vlmdiff.schema.job import Job
+from vlmdiff.values import Value
+
+Part = Literal["vision", "projector", "features", "embedding", "positions", "language"]
+"""`features` is the vision model and the projector together, where the two could not be told apart."""
+
+
+class Fingerprint(Value):
+    """Of one weight, as a matrix."""
+
+    rows: int
+    """Those that are not all zeros, as padding is."""
+    width: int
+    sums: tuple[float, ...]
+    squares: float
+
+
+class Loaded(Value):
+    config: dict[str, Any] = {}
+    """The resolved config, under dotted keys."""
+    facts: dict[str, str] = {}
+    weights: dict[str, Fingerprint] = {}
+
+
+class Block(BlockError):
+    part: Part
+    modules: tuple[str, ...] = ()
+    overflows: bool = False
+    in_prompt: bool = True
+    """A language layer is at fault in the prompt, and not only in the steps after it."""
+    at_first_token: bool | None = None
+    """The first token attends to itself alone, so positions and the mask cannot change it."""
+    in_decode_attention: bool | None = None
+
+
+class Head(Value):
+    modules: tuple[str, ...] = ()
+    before_logits: bool = False
+    """One of those was seen to give another output."""
+
+
+class Measured(Value):
+    blocks: tuple[Block, ...]
+    head: Head
+    logits: tuple[tuple[tuple[int, float], ...], ...]
+    """At each position of the answer, the likeliest logprobs as they left the engine's head."""
+    other_positions: float
+    """The share of tokens that have another position ID."""
+    other_angles: float
+    """The largest difference in a rotary cosine or sine, for the same position IDs."""
+
+
+class Bisection(NamedTuple):
+    measured: Measured
+    scored: dict[str, Sequence[Scored]]
+    """The answer's replay in each pass: `exact`, `rounded`, `swapped`, `imitated` and `without PART`."""
+
+
+class Forced(NamedTuple):
+    token_ids: Sequence[int]
+    candidates: Sequence[Sequence[int]]
+    precision: Precision
+    prompt_length: int
+    image_positions: Sequence[int]
+
+
+class Recorded(Protocol):
+    """A backend whose capabilities include `record`. It also honours a Job's `recording`."""
+
+    async def loaded(self) -> Loaded: ...
+
+
+class Bisecting(Recorded, Protocol):
+    """A backend whose capabilities include `bisect`. It also honours a Job's `config`."""
+
+    async def bisect(self, job: Job, forced: Forced, recording: IO[bytes]) -> Bisection: ...
