@@ -4,7 +4,6 @@ Each is a function of the model, which returns the hooks to remove. They name no
 """
 
 import contextlib
-import inspect
 
 import torch
 
@@ -59,22 +58,21 @@ def head(model):
     return _bent(named(model, "logits_processor", "lm_head")[1], 1.25)
 
 
-def positions(model):
-    """Every position ID is halved, on its way to the language model."""
-    decoder = model.get_submodule(stacks(model)[1][0].rpartition(".")[0])
-    if hasattr(decoder, "rotary_emb"):
-        owner, names = decoder.rotary_emb, ("position_ids",)
-    else:
-        owner, names = decoder, ("positions",)
-    own = owner.forward
+def decoder_of(model):
+    return model.get_submodule(stacks(model)[1][0].rpartition(".")[0])
 
-    def forward(*args, **kwargs):
-        bound = inspect.signature(own).bind(*args, **kwargs)
-        for name in names:
-            bound.arguments[name] = bound.arguments[name] // 2
-        return own(*bound.args, **bound.kwargs)
 
-    return [_Swapped(owner, "forward", forward)]
+def positions(model, change=lambda ids: ids // 2):
+    """Every position ID is halved, on its way to the rotary embedding."""
+
+    def halve(_, args, kwargs):
+        def one(value):
+            return change(value) if torch.is_tensor(value) and not value.is_floating_point() else value
+
+        return tuple(map(one, args)), {name: one(value) for name, value in kwargs.items()}
+
+    rotaries = (one for name, one in decoder_of(model).named_modules() if name.endswith("rotary_emb"))
+    return [rotary.register_forward_pre_hook(halve, with_kwargs=True) for rotary in rotaries]
 
 
 def cache(model):
@@ -88,12 +86,6 @@ def cache(model):
             tensor[..., -32 if joined else 0 :] *= -2
 
     return [(attention.qkv_proj if joined else attention.v_proj).register_forward_hook(spoil)]
-
-
-class _Swapped:
-    def __init__(self, owner, name, value):
-        self.remove = lambda: delattr(owner, name)
-        setattr(owner, name, value)
 
 
 FAULTS = {

@@ -28,8 +28,11 @@ _WEIGHTS_SHOWN = 3
 
 
 def _removes(after: Replay, before: Replay) -> bool:
-    """A large fault can leave the engine with more rounding than the reference's floor."""
-    return after.accounts_for(before) or (before.level == "fault" and after.drift * 10 <= before.drift)
+    """No search chose these blocks, and the others were measured to round as they should. So less is asked
+    than of a hypothesis. A large fault can also leave the engine with more rounding than the floor.
+    """
+    fall = 10 if after.level == "fault" else 2
+    return after.accounts_for(before) or (before.level != "noise" and after.drift * fall <= before.drift)
 
 
 class Places:
@@ -67,8 +70,9 @@ class Places:
         if "swapped" in self._found.scored:
             before, after = self._found.replay(None), self._found.replay("swapped")
             goes = _removes(after, before)
-            side = "the cause is before" if goes else "the cause, or a part of it, is in"
-            description = f"Gave the reference the engine's image features: {side} the language model."
+            stays = "the drift stays" if after.level == "fault" else "that settles nothing"
+            outcome = "the cause is before the language model" if goes else stays
+            description = f"Gave the reference the engine's image features: {outcome}."
             self.experiments += (self._harness.record("imitate", description, before, after, explains=goes),)
 
     def _parts(self) -> list[tuple[float, Symptom]]:
@@ -122,7 +126,7 @@ class Places:
         name, where = self._kind(part, blocks, modules)
         floors = round(blocks[0].floors, 1) if blocks else None
         found = difference("block", name, None, floors, list(modules))
-        return Symptom(found, where=where, modules=modules)
+        return Symptom(found, where=where, modules=() if name == "angles" else modules)
 
     def _kind(self, part: Part, blocks: list[Block], modules: tuple[str, ...]) -> tuple[str, Where | None]:
         engine = self._found.trial.answer.engine
@@ -134,23 +138,19 @@ class Places:
             return "placement", "projector"
         if part != "language" or not modules:
             return part, _WHERE[part]
+        layers = sum(block.part == "language" and bool(block.modules) for block in self._measured.blocks)
+        most = len(blocks) * 2 > layers
+        if self._has_other_angles and not any(block.at_first_token for block in blocks):
+            return ("angles", "positions") if most else ("attention", None)
         if not any(block.in_prompt for block in blocks):
-            if self._has_other_angles:
-                return "angles", "positions"
-            return (
-                ("cache", "kv_cache")
-                if any(b.in_decode_attention for b in blocks)
-                else ("decode", "language")
-            )
+            attends = any(block.in_decode_attention for block in blocks)
+            return ("cache", "kv_cache") if attends else ("decode", "language")
         if any(one.candidate for one in self._weights(modules, len(modules))):
             return "language", "language"
-        layers = sum(block.part == "language" and bool(block.modules) for block in self._measured.blocks)
         if any(block.at_first_token for block in blocks):
-            quantised = candidate and candidate != reference and len(blocks) * 2 > layers
+            quantised = candidate and candidate != reference and most
             return ("quantised", "precision") if quantised else ("language", "language")
-        if self._has_other_angles:
-            return "angles", "positions"
-        return ("attention", None) if len(blocks) * 2 > layers else ("language", "language")
+        return "attention", None
 
     @property
     def _has_other_angles(self) -> bool:
