@@ -13,7 +13,8 @@ from vlmdiff.transforms.overrides import Overrides
 
 
 def blamed(run):
-    return [(f.status, f.cause, f.where, *f.modules[:1]) for f in run.findings if not f.harmless]
+    findings = (f for f in run.findings if f.backend != run.reference and not f.harmless)
+    return [(f.status, f.cause, f.where, *f.modules[:1]) for f in findings]
 
 
 def expected(where, reference):

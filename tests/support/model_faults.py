@@ -21,7 +21,7 @@ def named(model, *endings):
 
 
 def projector(model):
-    return named(model, "multi_modal_projector", "connector", "visual.merger")
+    return named(model, "multi_modal_projector", "connector", "visual.merger", "embed_vision", "merger.mlp.0")
 
 
 def _part(block, *names):
@@ -43,7 +43,7 @@ def _bent(module, by, when=lambda _: True):
 
 
 def vision(model):
-    return _bent(stacks(model)[0][1][0].mlp, -1)
+    return _bent(_part(stacks(model)[0][1][0], "mlp", "feed_forward"), -1)
 
 
 def in_projector(model):

@@ -43,15 +43,16 @@ class Checkpoint:
     at_fault: bool
     facts: Json = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.name = self.modules[0] if self.modules else f"input of {self.key.name}.{self.key.number}"
+
     @property
     def floors(self) -> float:
         return self.reading.error / self.reading.floor
 
     def as_json(self) -> Json:
-        stack, index = self.key.name, self.key.number
-        name = self.modules[0] if self.modules else f"input of {stack}.{index}"
         figures = {"error": self.reading.error, "floor": self.reading.floor, "at_fault": self.at_fault}
-        return {"name": name, "part": self.part, "modules": self.modules} | figures | self.facts
+        return {"name": self.name, "part": self.part, "modules": self.modules} | figures | self.facts
 
 
 class Judge:
@@ -104,10 +105,24 @@ class Judge:
             else:
                 modules = [f"{key.name}.{key.number}"] if key.kind == "output" else self.narrowed(before)
                 found += self._checkpoint(key, "vision" if key.name == stacks[0] else "projector", modules)
+        if self._layout.has_side_inputs:
+            self._pass_the_blame(found)
         for one in found:  # a block just over its floor, beside one that is far over, is a kernel's rounding
             worst = max(other.floors for other in found if other.part == one.part)
             one.at_fault &= one.floors >= min(_SLIGHT, worst / _SLIGHT)
         return [one for one in found if one.modules or one.at_fault]
+
+    def _pass_the_blame(self, found: list[Checkpoint]) -> None:
+        """The engine's side inputs are not fed to the reference, so a layer can inherit an error there."""
+        order, language = list(self._passes.order), self._layout.language
+        first = Key("input", language)
+        earlier = (key for key in order[: order.index(first)] if key.kind == "other")
+        faulty = [key.name for key in earlier if self._is_faulty(key, None)]
+        sources = [(one.part, one.modules) for one in found if one.key == first and one.at_fault]
+        sources += [("language" if n.startswith(f"{self._layout.decoder}.") else "projector", [n]) for n in faulty]
+        for one in found:
+            if sources and one.at_fault and one.key.name == language and one.key.kind == "output":
+                one.part, one.modules = sources[0]
 
     def _checkpoint(self, key: Key, part: str, modules: list[str], *groups: Array) -> list[Checkpoint]:
         errors = np.concatenate(self._passes.errors[key])

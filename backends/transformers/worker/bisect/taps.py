@@ -31,6 +31,8 @@ class Layout:
         self.language = max(self.parts.stacks, key=self._nearness_to_the_embedding)
         self.decoder = self.language.rpartition(".")[0]
         self.rotaries = blocks.rotaries_of(model.get_submodule(self.decoder))
+        self.has_side_inputs = False
+        """Whether a language layer was seen to take more than the hidden state, as cross-attention does."""
 
     def _nearness_to_the_embedding(self, stack: str) -> tuple[int, int]:
         pairs = zip(stack.split("."), self.embedding.split("."), strict=False)
@@ -89,6 +91,8 @@ class Taps:
         hidden = kwargs.get("hidden_states", blocks.first_tensor((args, kwargs)))
         if self._ended or hidden is None:  # a large head takes more passes, of one token each
             return call(*args, **kwargs)
+        beside = (one for one in (*args, *kwargs.values()) if torch.is_tensor(one) and one is not hidden)
+        self._layout.has_side_inputs |= language and any(one.is_floating_point() and one.ndim < 4 for one in beside)
         if language and not self._began:
             self._began = True
             if self._angles:

@@ -70,7 +70,7 @@ class Places:
         if "swapped" in self._found.scored:
             before, after = self._found.replay(None), self._found.replay("swapped")
             goes = _removes(after, before)
-            stays = "the drift stays" if after.level == "fault" else "that settles nothing"
+            stays = "the drift stays" if after.drift * 2 > before.drift else "most of the drift goes"
             outcome = "the cause is before the language model" if goes else stays
             description = f"Gave the reference the engine's image features: {outcome}."
             self.experiments += (self._harness.record("imitate", description, before, after, explains=goes),)
