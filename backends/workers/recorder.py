@@ -31,7 +31,7 @@ class Recorder:
         self._file, self._hooks, self._lock = file, ExitStack(), threading.RLock()
         self._failure, self._closed = "", False
         self._rows: Counter[str] = Counter()
-        self._stack, self._width, self._depth = "", 0, 0
+        self._stack, self._index, self._width, self._depth = "", 0, 0, 0
         self._previous: Any = None
         self._positions: Any = None
         self._angles: list[Any] = []
@@ -87,6 +87,7 @@ class Recorder:
 
     def _enter(self, block: Any, stack: str, index: int, args: Any, kwargs: Json) -> None:
         rows = blocks.as_rows(blocks.block_input(block, args, kwargs)).cpu()
+        self._index = index
         if index == 0:
             self._stack, self._width = stack, rows.shape[1]
             self._rows[stack] += len(rows)
@@ -134,7 +135,7 @@ class Recorder:
         return output
 
     def _rotary(self, _: Any, args: Any, kwargs: Json, output: Any) -> None:
-        if self._positions is None or not self._depth:
+        if not self._depth or (self._index == 0 and self._positions is None):
             given = blocks.first_tensor((args, kwargs), floating=False)
             self._positions = None if given is None else given.clone()
         if not self._depth and (angles := blocks.angles_in(output)) is not None:

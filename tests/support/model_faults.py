@@ -4,6 +4,7 @@ Each is a function of the model, which returns the hooks to remove. They name no
 """
 
 import contextlib
+from types import SimpleNamespace
 
 import torch
 
@@ -28,18 +29,18 @@ def _part(block, *names):
     return next(getattr(block, name) for name in names if hasattr(block, name))
 
 
-def _bent(module, by, when=lambda _: True):
-    """Some of its channels are scaled, as by a wrong kernel."""
+def _bent(module, by):
+    """Some of its channels are scaled, as by a wrong kernel. Some of vLLM's modules would skip a hook."""
+    own = module.forward
 
-    def bend(_, __, output):
-        tensor = output[0] if isinstance(output, tuple) else output
-        if tensor is None or not when(tensor):
-            return None
-        tensor = tensor.clone()
-        tensor[..., ::3] *= by
-        return (tensor, *output[1:]) if isinstance(output, tuple) else tensor
+    def forward(*args, **kwargs):
+        output = own(*args, **kwargs)
+        if (tensor := output[0] if isinstance(output, tuple) else output) is not None:
+            tensor[..., ::3] *= by
+        return output
 
-    return [module.register_forward_hook(bend)]
+    module.forward = forward
+    return [SimpleNamespace(remove=lambda: delattr(module, "forward"))]
 
 
 def vision(model):

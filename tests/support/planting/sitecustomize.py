@@ -13,7 +13,8 @@ def largest_model():
     torch = sys.modules.get("torch")
     gc.unfreeze()  # vLLM hides its model from the collector
     modules = [one for one in gc.get_objects() if torch and issubclass(type(one), torch.nn.Module)]
-    return max(modules, key=lambda module: len(list(module.modules())), default=None)
+    models = [one for one in modules if any(isinstance(part, torch.nn.ModuleList) for part in one.modules())]
+    return max(models, key=lambda model: len(list(model.modules())), default=None)
 
 
 def follow(folder):
