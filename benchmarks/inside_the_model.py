@@ -52,7 +52,9 @@ async def started(engine: str, folder: str, dtype: str) -> AsyncIterator[tuple[A
         return
     with tempfile.TemporaryDirectory() as orders:
         planter = Planter(Path(orders))
-        config = getattr(configs, engine)(folder, env=planter.env, **({"dtype": dtype} if engine == "vllm" else {}))
+        config = getattr(configs, engine)(
+            folder, env=planter.env, **({"dtype": dtype} if engine == "vllm" else {})
+        )
         backend = build_pool(Config(backends={engine: config})).get(engine).backend
         try:
             await backend.ready()
@@ -83,15 +85,24 @@ async def survey(target: str, home: Path, store: RunStore, asked: argparse.Names
         runner = Runner(pool_of({"hf": hf, "prod": prod}, files), store)
 
         async def compare(depth: Any) -> Any:
-            return await runner.finished((await runner.start(*conversation(model, next(numbers)), depth=depth)).id)
+            return await runner.finished(
+                (await runner.start(*conversation(model, next(numbers)), depth=depth)).id
+            )
 
         for _ in range(asked.clean):
-            run, measured = await compare("full"), await bisected(hf, prod, *conversation(model, next(numbers)))
+            run, measured = (
+                await compare("full"),
+                await bisected(hf, prod, *conversation(model, next(numbers))),
+            )
             named = [*(one.name for one in measured.blocks if one.at_fault), *blamed(run)]
             named += ["positions"] * bool(measured.other_positions)
             counts["clean, named" if named else "clean"] += 1
             if named or asked.verbose:
-                print(f"  clean: {named}", [round(one.floors, 1) for one in measured.blocks], measured.other_angles)
+                print(
+                    f"  clean: {named}",
+                    [round(one.floors, 1) for one in measured.blocks],
+                    measured.other_angles,
+                )
         for where in [*asked.faults] * asked.scenes:
             with plant(where):
                 run = await compare("full")
@@ -101,7 +112,11 @@ async def survey(target: str, home: Path, store: RunStore, asked: argparse.Names
             counts[outcome] += 1
             if outcome != "proven" or asked.verbose:
                 print(f"  {where}: {outcome}, {run.verdict}, {found}")
-            for line in (f"{one.outcome} {one.error or ''}" for one in run.experiments if asked.verbose or outcome != "proven"):
+            for line in (
+                f"{one.outcome} {one.error or ''}"
+                for one in run.experiments
+                if asked.verbose or outcome != "proven"
+            ):
                 print(f"    {line}")
             if outcome != "proven" or asked.verbose:
                 print("   ", [round(one.floors, 1) for finding in run.findings[:1] for one in finding.blocks])

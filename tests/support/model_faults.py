@@ -29,7 +29,7 @@ def _part(block, *names):
     return next(getattr(block, name) for name in names if hasattr(block, name))
 
 
-def _bent(module, by):
+def bent(module, by):
     """Some of its channels are scaled, as by a wrong kernel. Some of vLLM's modules would skip a hook."""
     own = module.forward
 
@@ -44,19 +44,19 @@ def _bent(module, by):
 
 
 def vision(model):
-    return _bent(_part(stacks(model)[0][1][0], "mlp", "feed_forward"), -1)
+    return bent(_part(stacks(model)[0][1][0], "mlp", "feed_forward"), -1)
 
 
 def in_projector(model):
-    return _bent(projector(model)[1], -1)
+    return bent(projector(model)[1], -1)
 
 
 def language(model, index=1):
-    return _bent(_part(stacks(model)[1][1][index], "mlp", "feed_forward"), 0.2)
+    return bent(_part(stacks(model)[1][1][index], "mlp", "feed_forward"), 0.2)
 
 
 def head(model):
-    return _bent(named(model, "logits_processor", "lm_head")[1], 1.25)
+    return bent(named(model, "logits_processor", "lm_head")[1], 1.25)
 
 
 def decoder_of(model):

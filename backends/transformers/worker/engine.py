@@ -96,13 +96,12 @@ class TransformersEngine(ModelEngine):
         self.room_after(len(inputs.ids))
         return lambda dtype: extended(self.model, self._on_device(inputs, dtype), job["token_ids"][:-1])
 
-    def score(self, job: Json, channel: Channel) -> None:
-        scorer = self
-        if job.get("config"):
-            with self.model_for(channel):
-                scorer = copy.copy(self)
-                scorer.model = scorer.language_model = with_config(self.model, job["config"])
-        ModelEngine.score(scorer, job, channel)
+    def configured(self, job: Json) -> ModelEngine:
+        if not job.get("config"):
+            return self
+        twin = copy.copy(self)
+        twin.model = twin.language_model = with_config(self.model, job["config"])
+        return twin
 
     def generate(self, job: Json, channel: Channel) -> None:
         with self.model_for(channel):

@@ -86,6 +86,12 @@ class ModelEngine:
     def generate(self, job: Json, channel: Channel) -> None:
         raise NotImplementedError
 
+    def configured(self, job: Json) -> "ModelEngine":
+        """This engine, with the job's values in its model's config."""
+        if job.get("config"):
+            raise Refused("A model that comes with its own chat code cannot be given another config.")
+        return self
+
     def loaded(self, _: Json, channel: Channel) -> None:
         with self.model_for(channel):
             facts = {"adapter": self.info["libraries"].get("adapter")}
@@ -100,21 +106,23 @@ class ModelEngine:
             forcing, layout = self.forcing(job), Layout(self.model, self.language_model)
 
             def replayed(asked: Json, precision: str, vision: bool, *modes: Any) -> list[Any]:
-                return self._replay(asked | ({"uncached": True} if vision else {}), forcing, precision, *modes)
+                return self._replay(asked | {"uncached": vision}, forcing, precision, *modes)
 
             Bisect(layout, recorded, job, replayed, self.reroute is not None).run(channel)
 
     def score(self, job: Json, channel: Channel) -> None:
         with self.model_for(channel):
-            channel.send(scored=self._replay(job, self.forcing(job), job["precision"]))
+            own = self.configured(job)
+            channel.send(scored=own._replay(job, own.forcing(job), job["precision"]))
 
     def _reroute(self, job: Json, channel: Channel) -> None:
         """Score in float32, with the other expert wherever rounding to `precision` could choose it."""
         with self.model_for(channel):
-            forcing, exact, rounded = self.forcing(job), Routers(), Routers()
-            self._replay(job, forcing, "float32", exact)
-            self._replay(job, forcing, job["precision"], rounded)
-            channel.send(scored=self._replay(job, forcing, "float32", Routers(exact.reach_of(rounded))))
+            own, exact, rounded = self.configured(job), Routers(), Routers()
+            forcing = own.forcing(job)
+            own._replay(job, forcing, "float32", exact)
+            own._replay(job, forcing, job["precision"], rounded)
+            channel.send(scored=own._replay(job, forcing, "float32", Routers(exact.reach_of(rounded))))
 
     def _replay(self, job: Json, forcing: Forcing, precision: str, *modes: Any) -> list[Any]:
         if self.language_model.config.is_encoder_decoder:
@@ -130,7 +138,9 @@ class ModelEngine:
             with ExitStack() as stack:
                 if dtype == torch.float32:
                     stack.enter_context(without_flash_attention(self.model))
-                features = self.features.replaying_in(dtype, imitation.changes_sight or "uncached" in job)
+                features = self.features.replaying_in(
+                    dtype, imitation.changes_sight or bool(job.get("uncached"))
+                )
                 for context in (features, *modes, *converting, AttentionInParts(), *imitation.modes):
                     stack.enter_context(context)
                 yield

@@ -3,13 +3,13 @@
 import copy
 from typing import Any
 
-from accelerate import init_empty_weights
-
 from ...workers.server import Json, Refused
 
 
 def with_config(model: Any, changes: Json) -> Any:
     """`changes` has dotted keys. No weight is copied, and `model` is left as it is."""
+    from accelerate import init_empty_weights  # a worker in the user's own environment may lack it
+
     config = copy.deepcopy(model.config)
     for key, value in changes.items():
         *path, last = key.split(".")

@@ -4,8 +4,7 @@ from vlmdiff.diagnosis.case import Symptom, roots_of
 from vlmdiff.diagnosis.experiments import cache, lengths, outputs, pixel_steps, seen_inputs, video
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.experiments.hidden_inputs.locate import Locator
-from vlmdiff.diagnosis.experiments.model import mechanisms_overflow
-from vlmdiff.diagnosis.experiments.model import inside
+from vlmdiff.diagnosis.experiments.model import inside, mechanisms_overflow
 from vlmdiff.diagnosis.experiments.trials import Trials
 from vlmdiff.diagnosis.replay.drift import Replay
 
@@ -27,6 +26,7 @@ class Investigation:
                 await outputs.prove(self.harness, symptom)
             elif symptom.difference.kind == "not_numbers":
                 await mechanisms_overflow.examine(self.harness, symptom)
+                await inside.place_overflow(self.harness, symptom)
         if (
             self.case.has_videos
         ):  # the other control requests change images, and would leave the video as it is
@@ -52,7 +52,7 @@ class Investigation:
     async def _inside(self) -> inside.Inside | None:
         """Returns what was measured, if it proves nothing."""
         left = self.left
-        if not (left and left.by_logprobs and left.level != "noise" and inside.is_possible(self.harness)):
+        if not (left and left.by_logprobs and self._is_open(left) and inside.is_possible(self.harness)):
             return None
         within = inside.Inside(Trials(self.harness, left), self.symptoms)
         if not await within.examine():

@@ -119,7 +119,9 @@ class Judge:
         earlier = (key for key in order[: order.index(first)] if key.kind == "other")
         faulty = [key.name for key in earlier if self._is_faulty(key, None)]
         sources = [(one.part, one.modules) for one in found if one.key == first and one.at_fault]
-        sources += [("language" if n.startswith(f"{self._layout.decoder}.") else "projector", [n]) for n in faulty]
+        sources += [
+            ("language" if n.startswith(f"{self._layout.decoder}.") else "projector", [n]) for n in faulty
+        ]
         for one in found:
             if sources and one.at_fault and one.key.name == language and one.key.kind == "output":
                 one.part, one.modules = sources[0]

@@ -88,12 +88,12 @@ class Bisect:
             scored[f"without {part}"] = self._imitating(passes, checkpoints, [p for p in parts if p != part])
         for name, rows in scored.items():
             channel.send(name=name, scored=rows)
-        rows = range(self._prompt - 1, self._prompt + self._answer - 1)
+        answer = range(self._prompt - 1, self._prompt + self._answer - 1)
         channel.send(
             measured={
                 "blocks": [one.as_json() for one in checkpoints],
                 "head": judge.head(),
-                "logits": [self._engine.logits.get((self._engine.language, row), []) for row in rows],
+                "logits": [self._engine.logits.get((self._engine.language, row), []) for row in answer],
                 "other_positions": passes.other_positions,
                 "other_angles": passes.other_angles,
             }

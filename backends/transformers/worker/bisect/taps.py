@@ -92,7 +92,9 @@ class Taps:
         if self._ended or hidden is None:  # a large head takes more passes, of one token each
             return call(*args, **kwargs)
         beside = (one for one in (*args, *kwargs.values()) if torch.is_tensor(one) and one is not hidden)
-        self._layout.has_side_inputs |= language and any(one.is_floating_point() and one.ndim < 4 for one in beside)
+        self._layout.has_side_inputs |= language and any(
+            one.is_floating_point() and one.ndim < 4 for one in beside
+        )
         if language and not self._began:
             self._began = True
             if self._angles:

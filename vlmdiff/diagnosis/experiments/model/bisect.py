@@ -77,12 +77,17 @@ async def run(trials: Trials) -> Bisected | Symptom | None:
             recording.seek(0)
             made_eager = json.loads(recording.readline() or "{}").get("recorded", {}).get("made_eager")
             return await _only_compiled(trials, trial) if made_eager else None
-        trials.harness.begin("Giving each block of the reference the engine's input")
-        return await compare(trials, trial, recording)
+        return await _compare(trials, trial, recording)
 
 
-async def compare(trials: Trials, trial: Trial, recording: IO[bytes]) -> Bisected:
+async def whatever_the_drift(trials: Trials) -> Bisected:
+    with tempfile.TemporaryFile(prefix="vlmdiff-") as recording:
+        return await _compare(trials, await _ask(trials, recording), recording)
+
+
+async def _compare(trials: Trials, trial: Trial, recording: IO[bytes]) -> Bisected:
     harness, job, ids = trials.harness, trial.inputs.job, trial.inputs.ids
+    harness.begin("Giving each block of the reference the engine's input")
     if not trial.replay.by_logprobs:
         raise EngineError("It gave no logprobs, so nothing could be proven.")
     steps = drift.usable_steps(trial.answer)[: len(trial.replay.scored)]

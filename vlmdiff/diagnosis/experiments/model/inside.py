@@ -6,20 +6,34 @@ from vlmdiff.diagnosis.case import ColumnEvidence, Symptom
 from vlmdiff.diagnosis.differences import model
 from vlmdiff.diagnosis.evidence import loaded
 from vlmdiff.diagnosis.experiments.harness import Harness
-from vlmdiff.diagnosis.experiments.model import bisect, config
+from vlmdiff.diagnosis.experiments.model import bisect, config, mechanisms
 from vlmdiff.diagnosis.experiments.model.places import Places
 from vlmdiff.diagnosis.experiments.trials import Trials
 from vlmdiff.runtime.inside import Loaded, Recorded
 from vlmdiff.schema.differences import Difference
-from vlmdiff.schema.findings import BlockError
+from vlmdiff.schema.findings import BlockError, Where
 
 _KEYS_SHOWN = 5
+_MECHANISMS_IN: dict[Where | None, tuple[Where, ...]] = {
+    None: ("positions", "attention_mask", "kv_cache"),
+    "positions": ("positions",),
+    "head": ("head",),
+}
+"""Where a known mechanism can say more than the blocks do."""
 
 
 def is_possible(harness: Harness) -> bool:
     configured = harness.case.candidate.configured
     recorded = harness.case.can_ask and configured is not None and configured.backend.capabilities.record
     return recorded and harness.can("bisect")
+
+
+async def place_overflow(harness: Harness, symptom: Symptom) -> None:
+    """For logprobs that are not numbers, whose drift says nothing."""
+    if harness.case.replay and is_possible(harness):
+        with harness.attempt("control", "Recording each block of its model"):
+            bisected = await bisect.whatever_the_drift(Trials(harness, harness.case.replay))
+            Places(harness, bisected, (Loaded(), Loaded())).place_overflow(symptom)
 
 
 class Inside:
@@ -39,8 +53,9 @@ class Inside:
             self._unproven = found
             return False
         found[0].details = self._with_details(found[0])
-        kept = (s for s in self._symptoms if not s.provisional and s.difference.kind != "not_numbers")
-        self._symptoms[:] = [*kept, *found]
+        self._symptoms[:] = [*(s for s in self._symptoms if not s.provisional), *found]
+        if len(found) == 1:
+            await self._name_the_mechanism(found[0])
         return True
 
     async def _causes(self) -> list[Symptom]:
@@ -48,6 +63,8 @@ class Inside:
         sides = await self._loaded(self._harness.reference), await self._loaded(case.candidate)
         keys = loaded.other_keys(*sides)
         self._details = [*model.facts(case), *loaded.other_facts(*sides)]
+        if "adapter" in sides[0].facts and (proven := await self._mechanism(("adapter",))):
+            return [proven]
         if keys:
             before = await trials.run(trials.request, ())
             if not before.clean and (proven := await config.prove(trials, before, keys)):
@@ -61,6 +78,21 @@ class Inside:
         found = places.symptoms()
         self._chart, self._experiments = places.chart, places.experiments
         return found
+
+    async def _mechanism(self, places: tuple[Where, ...]) -> Symptom | None:
+        trials = self._trials
+        return await mechanisms.prove(trials, await trials.run(trials.request, ()), places)
+
+    async def _name_the_mechanism(self, measured: Symptom) -> None:
+        """`measured` already stands, in case the budget ends."""
+        if measured.difference.kind != "block" or measured.difference.name == "features":
+            return
+        with self._harness.attempt("imitate", "Imitating known faults in the model"):
+            places = _MECHANISMS_IN.get(measured.where)
+            if places and (known := await self._mechanism(places)) and known.difference.name:
+                measured.modules = measured.modules if measured.where else ()
+                measured.difference, measured.where = known.difference, known.where
+                measured.experiments += known.experiments
 
     async def _loaded(self, column: ColumnEvidence) -> Loaded:
         return await self._harness.call(lambda own: cast(Recorded, own.backend).loaded(), column)

@@ -66,6 +66,25 @@ class Places:
             symptom.details = (*symptom.details, *self._weights(symptom.modules))
         return [symptom for _, symptom in sorted(shares, key=lambda share: -share[0])]
 
+    def place_overflow(self, symptom: Symptom) -> None:
+        """The first block whose output is finite in the reference, and not in the engine, for one input."""
+        first = next((block for block in self._measured.blocks if block.overflows), None)
+        if first is None:
+            return
+        engine = self._found.trial.answer.engine
+        narrow = symptom.where == "precision" and symptom.status == "proven"
+        dtype = f" in {engine.dtype}" if engine and engine.dtype else ""
+        description = (
+            f"Gave each block of the reference the engine's own input: {first.name} is the first that gives "
+            f"numbers in float32, and none in the engine{dtype}."
+        )
+        symptom.tested(self._harness.record("control", description, explains=True), True)
+        symptom.difference = difference(
+            "block", "overflow" if narrow else "not_numbers", None, None, list(first.modules)
+        )
+        symptom.where, symptom.modules = "precision" if narrow else _WHERE[first.part], first.modules
+        symptom.blocks = self.chart[:-1]
+
     def _swap(self) -> None:
         if "swapped" in self._found.scored:
             before, after = self._found.replay(None), self._found.replay("swapped")
@@ -129,10 +148,6 @@ class Places:
         return Symptom(found, where=where, modules=() if name == "angles" else modules)
 
     def _kind(self, part: Part, blocks: list[Block], modules: tuple[str, ...]) -> tuple[str, Where | None]:
-        engine = self._found.trial.answer.engine
-        if any(block.overflows for block in blocks):
-            narrow = engine is not None and engine.dtype == "float16"
-            return ("overflow", "precision") if narrow else ("not_numbers", _WHERE[part])
         reference, candidate = (one.facts.get("quantisation") for one in self._loaded)
         if part == "projector" and not modules:
             return "placement", "projector"
