@@ -34,6 +34,7 @@ def load(config: dict[str, Any]) -> dict[str, Any]:
         "version": f"transformers {transformers.__version__}",
         "dtype": model.dtype,
         "device": model.device,
+        "model": model,  # so that a diagnosis can look inside it
     }
 
 

@@ -134,7 +134,7 @@ def _footer(run: Run, result: Result) -> str:
 
 
 def _finding(run: Run, finding: Finding) -> list[Text]:
-    lines = [plain(line, "dim") for line in finding.evidence]
+    lines = [plain(line, "dim") for line in (finding.place, *finding.evidence) if line]
     lines += [plain(f"Experiment: {run.experiments[index].outcome}", "dim") for index in finding.experiments]
     lines += [plain(f"Fix{' (checked)' * finding.fix_checked}: {finding.fix}")] if finding.fix else []
     status = finding.status.replace("_", " ") + ", harmless for this answer" * finding.harmless

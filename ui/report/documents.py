@@ -5,6 +5,7 @@ import re
 from markupsafe import Markup
 
 from ui.rendering import STATIC, render
+from ui.run import bisect
 from ui.run.answers import render_answers
 from ui.run.panels import panels_of, render_panel
 from ui.run.pictures import inline
@@ -73,6 +74,8 @@ def markdown_report(run: Run, private: bool) -> str:
     if run.findings:
         lines += ["", "### Findings", ""]
         lines += [line for finding in run.findings for line in _finding(run, finding, "")]
+    for name, blocks in {one.backend: one.blocks for one in run.findings if one.blocks}.items():
+        lines += ["", f"### Inside {_plain(name)}'s model", "", _fenced(bisect.as_text(blocks))]
     lines += ["", "### Request", "", _fenced(run.request.decoding.model_dump_json())]
     if not private:
         lines += [_fenced(_conversation(run))]
@@ -111,7 +114,7 @@ def _row(run: Run, result: Result) -> str:
 
 
 def _finding(run: Run, finding: Finding, indent: str) -> list[str]:
-    details = list(finding.evidence)
+    details = [*filter(None, [finding.place]), *finding.evidence]
     details += [f"Experiment: {run.experiments[index].outcome}" for index in finding.experiments]
     details += [f"Fix{' (checked)' * finding.fix_checked}: {finding.fix}"] if finding.fix else []
     status = finding.status.replace("_", " ") + ", harmless for this answer" * finding.harmless

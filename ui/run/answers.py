@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from ui.rendering import render
+from ui.run import bisect
 from ui.run.panels import panels_of, stage_panels
 from ui.run.text import markdown, marked_answer
 from vlmdiff.diff.divergence import describe_divergence
@@ -31,6 +32,7 @@ def render_answers(run: Run, live: bool = True, private: bool = False) -> str:
         panels=panels_of(run, private) if settled else {},
         strips=stages,
         stage_panels=stage_panels(run),
+        bisect=bisect,
         drift_and_floor=DRIFT_AND_FLOOR,
         describe_outliers=describe_outliers,
         reducible=reducible_columns(run) if live and settled else [],

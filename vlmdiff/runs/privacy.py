@@ -66,6 +66,7 @@ def _result(result: Result) -> Result:
 
 def _finding(finding: Finding) -> Finding:
     safe = {"backend", "cause", "status", "summary", "fix", "experiments", "harmless", "fix_checked"}
+    safe |= {"where", "modules", "blocks"}
     return Finding(
         **finding.model_dump(include=safe),
         differences=tuple(Difference(stage=one.stage, kind=one.kind) for one in finding.differences),

@@ -94,6 +94,13 @@ class Finding(Value):
     blocks: tuple[BlockError, ...] = when_used(())
     """Every block that a bisect measured, in the order in which they run."""
 
+    @property
+    def place(self) -> str:
+        """`where` and `modules`, in a line."""
+        label = "Modules, worst first" if self.modules[1:] else "Module"
+        parts = {"Where": self.where, label: ", ".join(self.modules)}
+        return " ".join(f"{name}: {value}." for name, value in parts.items() if value)
+
 
 class Drift(Value):
     """How far an engine's logprobs are from the reference's, on the engine's own tokens."""

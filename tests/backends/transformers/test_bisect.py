@@ -5,10 +5,13 @@ import shutil
 
 import pytest
 
+from backends.workers.recorder import recording
+from tests.backends.support import script
 from tests.support import model_faults
 from tests.support.altered import Altered
 from tests.support.bisecting import bisected, blamed, expected
 from tests.support.model_faults import FAULTS, decoder_of, planted
+from tests.support.paths import ROOT
 from tests.support.requests import ask
 from tests.support.scenes import scene
 from tests.support.threaded_worker import threaded_worker
@@ -179,3 +182,52 @@ async def test_a_recording_that_is_too_large_is_said_so(with_faults, monkeypatch
     run = await with_faults(FAULTS["language"])
     assert any("Use a smaller image" in (one.error or "") for one in run.experiments)
     assert [(finding.cause, finding.modules) for finding in run.findings] == [("model", ())]
+
+
+@pytest.mark.parametrize("made_eager", [True, False])
+async def test_a_fault_that_recording_removes_is_in_compiled_code_only_if_that_was_turned_off(
+    compared, hf, prod, monkeypatch, made_eager
+):
+    engine = prod.engine
+    usual = engine.generate
+
+    def compiled(job, channel):
+        with planted(engine.model, FAULTS["language"]):
+            usual(job, channel)
+
+    def eager(job, channel):
+        with recording(engine.model, channel, made_eager):
+            usual(job, channel)
+
+    monkeypatch.setattr(engine, "generate", compiled)
+    monkeypatch.setattr(engine, "record", eager)
+    (finding,) = (await compared(SQUARE, "full", hf=hf, prod=prod)).findings
+    assert (finding.cause, finding.modules) == ("model", ())
+    assert (finding.status == "proven") == ("eager mode" in finding.summary) == made_eager
+
+
+FAULTY_SCRIPT = """
+clean_generate = generate
+def generate(messages, images, settings):
+    if messages[0]["content"][-1]["text"].startswith("Describe"):
+        hook = model.model.visual.blocks[1].mlp.register_forward_hook(lambda _, __, output: output * -3)
+    else:
+        hook = model.model.visual.register_forward_pre_hook(lambda _, args: (args[0] * 0.3, *args[1:]))
+    try:
+        return clean_generate(messages, images, settings) | {"pixel_values": None}
+    finally:
+        hook.remove()
+"""
+
+
+async def test_a_script_that_offers_its_model_is_bisected_and_hidden_pixels_blame_no_block(
+    compared, hf, toy, tmp_path
+):
+    source = (ROOT / "examples" / "transformers_script.py").read_text("utf-8") + FAULTY_SCRIPT
+    async with script(tmp_path, source, model=str(toy), dtype="float32", device="cpu") as mine:
+        run = await compared(SQUARE, "full", hf=hf, mine=mine)
+        assert blamed(run) == [("proven", "model", "vision", "model.visual.blocks.1")]
+        assert run.result("mine").engine.model == str(toy)
+        run = await compared(ask(saved(picture()), "What colour is it?"), "full", hf=hf, mine=mine)
+    assert run.verdict == "mismatch"
+    assert not any(finding.modules for finding in run.findings)

@@ -10,6 +10,7 @@ import pytest
 from cli.wiring import build_runner, open_store
 from tests.engines.conformance.engine import Engine
 from tests.engines.support import configs, servers
+from tests.support.planter import Planter
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
 
@@ -48,7 +49,12 @@ def processor(toy):
 
 
 @pytest.fixture(scope="package")
-async def runners(model):
+def planters(tmp_path_factory):
+    return {name: Planter(tmp_path_factory.mktemp("planting")) for name in LAUNCHED}
+
+
+@pytest.fixture(scope="package")
+async def runners(model, planters):
     """One runner whose engines vlmdiff launches, and one that attaches to those and to two plain servers."""
     async with AsyncExitStack() as stack:
         store = stack.enter_context(open_store(Config()))
@@ -65,7 +71,9 @@ async def runners(model):
         vllm = stack.enter_context(servers.vllm_server(model, evidence=False, wait=configs.ON_GPU))
         lmdeploy = stack.enter_context(servers.lmdeploy_server(model, wait=configs.ON_GPU))
         on_gpu = {"gpus": (0,)} if configs.ON_GPU else {}
-        launched = await runner_of({name: getattr(configs, name)(model, **on_gpu) for name in LAUNCHED})
+        launched = await runner_of(
+            {name: getattr(configs, name)(model, env=planters[name].env, **on_gpu) for name in LAUNCHED}
+        )
         attached = {
             "vllm-without-flags": servers.wait_for(vllm),
             "lmdeploy-api-server": servers.wait_for(lmdeploy),

@@ -14,7 +14,7 @@ from ui.run.answers import render_answers
 from ui.run.panels import render_panel
 from vlmdiff.runs import privacy
 from vlmdiff.schema.differences import Difference, Place
-from vlmdiff.schema.findings import Drift, Finding, Progress
+from vlmdiff.schema.findings import BlockError, Drift, Finding, Progress
 from vlmdiff.schema.reduction import Reduced, Size
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Step
@@ -78,6 +78,22 @@ def test_every_view_has_the_strip_and_what_the_diagnosis_concluded(view):
         assert words in html.unescape(shown)
     assert ("SECRET" in shown) == ("private" not in view)
     assert "<b>7" not in shown or view == "terminal"
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_every_view_names_the_place_and_the_pages_and_reports_plot_the_blocks(view, monkeypatch):
+    blocks = (
+        BlockError(name="eye.0", error=0, floor=0.002),
+        BlockError(name="<i>layers.1", error=0.5, floor=0.002, at_fault=True),
+    )
+    placed = FINDING.replace(cause="model", where="language", modules=("<i>layers.1", "x"), blocks=blocks)
+    monkeypatch.setitem(globals(), "RUN", RUN.replace(findings=(placed, placed)))
+    shown = VIEWS[view]()
+    assert "Where: language. Modules, worst first: " in shown
+    assert len(re.findall(r"0\.5 +0\.002 +250\.0 #+ at fault", shown)) == (view != "terminal")
+    if "markdown" not in view and view != "terminal":
+        assert "<i>layers" not in shown
+        assert re.findall(r'<rect class="(\w*)"[^>]*><title>[^<]*floor 0.002', shown) == ["", "outlier"]
 
 
 def test_the_private_form_keeps_a_differences_stage_and_kind_only():
