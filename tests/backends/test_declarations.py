@@ -5,6 +5,7 @@ from typing import get_args
 import pytest
 
 from tests.backends.support_table import ADAPTERS, DOCS, with_current_tables
+from vlmdiff.diagnosis.experiments.model.mechanisms_known import KNOWN
 from vlmdiff.inputs.decoding import EXTRAS, SETTINGS
 from vlmdiff.schema.findings import Cause
 
@@ -19,7 +20,9 @@ def test_every_setting_is_declared_and_any_caveat_explained(name):
 @pytest.mark.parametrize("name", [name for name in ADAPTERS if name != "transformers"])
 def test_every_cause_has_a_fix_in_the_engines_own_terms(name):
     fixes = ADAPTERS[name].capabilities.fixes
-    assert {*fixes, "video"} == set(get_args(Cause))  # not every engine takes a video
+    assert {*fixes, "video"} - {one.name for one in KNOWN} == set(
+        get_args(Cause)
+    )  # not every engine takes a video
     assert "[7]" in fixes["stop_tokens"].format(value=[7])
 
 

@@ -80,6 +80,8 @@ def test_every_worker_is_python_3_10_and_imports_only_its_engines_libraries():
         "llguidance",
         "av",  # imported only for a video, which is refused where it is missing
         "lmdeploy",
+        *("huggingface_hub", "accelerate"),  # transformers' companions
+        *("vllm", "fastapi", "starlette"),  # for the plugin in vLLM's server
     }
     for path in (*ROOT.glob("backends/workers/*.py"), *ROOT.glob("backends/*/worker/**/*.py")):
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"), feature_version=(3, 10))))

@@ -70,6 +70,8 @@ class Inside:
             if not before.clean and (proven := await config.prove(trials, before, keys)):
                 return [proven]
             self._details += keys[:_KEYS_SHOWN]
+        if case.bits:  # every block of a quantised model is above the floor
+            return []
         self._harness.begin("Recording each block of its model")
         bisected = await bisect.run(trials)
         if not isinstance(bisected, bisect.Bisected):
