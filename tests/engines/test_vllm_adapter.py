@@ -15,7 +15,9 @@ REQUEST = (saved(picture("blue", "circle")), "Describe the image.")
 
 
 async def test_a_dropped_vision_part_and_the_base_model_are_each_proven(toy, tmp_path, store, monkeypatch):
-    adapter = fine_tunes.build(tmp_path / "shapes", fine_tunes.LANGUAGE + fine_tunes.VISION)
+    adapter = fine_tunes.build(
+        tmp_path / "shapes", [*fine_tunes.LANGUAGE, *fine_tunes.VISION, "merger.mlp.0"], strength=0.15
+    )
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):  # as a trainer saves them
         (adapter / name).write_bytes((toy / name).read_bytes())
     launched = {"hf": configs.transformers(adapter), "vllm": configs.vllm(adapter, dtype="bfloat16")}

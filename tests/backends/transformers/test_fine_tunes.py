@@ -92,6 +92,16 @@ async def test_an_adapter_that_is_applied_wrongly_is_proven(adapter, changed, co
     assert found(run) == [("proven", "adapter", name)]
 
 
+async def test_another_adapter_is_not_called_a_missing_one(adapter, tmp_path, compared):
+    another = fine_tunes.build(tmp_path / "another", ["k_proj", "o_proj"])
+    async with (
+        threaded_worker(adapter, dtype="float32") as hf,
+        threaded_worker(another, dtype="bfloat16") as other,
+    ):
+        run = await compared(REQUEST, "full", hf=hf, prod=Altered(other, model=str(adapter)))
+    assert [(finding.cause, finding.status) for finding in run.findings] == [("model", "observed")]
+
+
 async def test_a_head_that_the_adapter_holds_whole_is_loaded_and_missed(tmp_path, adapter, compared):
     targets = fine_tunes.LANGUAGE + fine_tunes.VISION
     whole = fine_tunes.build(tmp_path / "whole", targets, modules_to_save=["lm_head"])

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from benchmarks.near_misses.faults import FAULTS
 from tests.support.altered import Altered
 from tests.support.requests import ask
 from tests.support.threaded_worker import threaded_worker
@@ -98,6 +99,20 @@ def shrink_the_cached_values(model):
 )
 async def test_an_unknown_fault_is_placed_only_as_far_as_controls_can(faulty, spoil, where):
     assert [one[:3] for one in found(await faulty(spoil))] == [("model", "observed", where)]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "where"),
+    [
+        ("half-tied-head", "float32", "head"),
+        ("answer-two-ahead", "float32", "positions"),
+        ("base-8000", "bfloat16", "positions"),
+    ],
+)
+async def test_a_fault_that_only_resembles_a_mechanism_is_placed_and_not_proven(faulty, name, dtype, where):
+    findings = (await faulty(FAULTS[name].spoil, dtype=dtype)).findings
+    assert (findings[0].cause, findings[0].where) == ("model", where)
+    assert "proven" not in {finding.status for finding in findings}
 
 
 async def test_the_suspicion_stands_when_the_budget_ends_among_the_mechanisms(faulty):

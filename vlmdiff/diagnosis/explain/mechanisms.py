@@ -203,6 +203,10 @@ _PLACES = {
 }
 
 
+def in_words(where: str) -> str:
+    return _PLACES.get(where, where)
+
+
 def _rounding(name: str, form: str, group: str, of: str, *_: str) -> str:
     scale = {"tensor": "each tensor", "row": "each row"}.get(group, f"every {group} values")
     kept = "a scale and a zero point" if form.startswith("affine") else "a scale"
@@ -211,12 +215,12 @@ def _rounding(name: str, form: str, group: str, of: str, *_: str) -> str:
         numbers += f" with {kept} for {scale}"
     if name == "coarse_cache":
         return f", to {numbers}"
-    return f": its {' and '.join(_PARTS[part] for part in of.split('+'))} are rounded to {numbers}"
+    return f": those of its {' and '.join(_PARTS[part] for part in of.split('+'))} are rounded to {numbers}"
 
 
 def action(d: Difference) -> str:
     if d.name not in _WORDINGS:
-        place = f" in its {_PLACES.get(d.reference, d.reference)}" if d.reference else " in its model"
+        place = f" in its {in_words(d.reference)}" if d.reference else " in its model"
         return f"differs from {{other}}{place}, in one of several ways that fit equally well"
     wording, arguments = _WORDINGS[d.name], d.candidate
     if not arguments:

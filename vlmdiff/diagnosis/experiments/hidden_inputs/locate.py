@@ -100,8 +100,9 @@ class Locator:
                 fit = await self.mechanisms.find(before, self._text)
             unplaced = [s for s in suspects if s.difference.kind in ("other_logprobs", "wrong_token")]
             for symptom in unplaced if self.mechanisms.offered and not (fit and fit.predicts) else ():
-                near = self.mechanisms.near
-                symptom.where = await mechanisms_controls.place(self.panel, before, self._text, near)
+                tried = self.mechanisms.tried
+                symptom.where = await mechanisms_controls.place(self.panel, before, self._text, tried)
+                symptom.experiments = self.panel.controls
         self.symptoms[:] = standing
         if fit is None:
             return suspects
@@ -127,7 +128,8 @@ class Locator:
                 "imitate", description, without.replay, whole.replay, explains=returns
             )
             symptom.experiments += (index,)
-        if one.provable:
+        # With drift left over, a mechanism may only resemble the one fault that is there.
+        if one.provable and not (symptom.cause == "model" and whole.faulty):
             symptom.status, symptom.decisive = ("proven" if returns else "observed"), True
             symptom.harmless = without.clean and not returns
         if symptom.status == "proven":

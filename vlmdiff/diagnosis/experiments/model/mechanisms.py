@@ -36,12 +36,12 @@ class Mechanisms:
         configured = self.harness.case.reference and self.harness.reference.configured
         offered = configured.backend.capabilities.mechanisms if configured else ()
         self.offered = [mechanism for mechanism in KNOWN if mechanism.name in offered]
-        self.near: set[Where] = set()
-        """The places of the mechanisms that halved the drift, in the last search."""
+        self.tried: list[Trial] = []
+        """The replay under each mechanism of the last search."""
 
     async def find(self, before: Trial, text: Trial | None, places: Collection[Where] = ()) -> Fit | None:
         """`text` is the control with no images, which says what to try first, and on which request."""
-        self.near = set()
+        self.tried = []
         if not before.replay.by_logprobs or before.clean:
             return None
         chosen = [one for one in self.offered if not places or one.where in places]
@@ -72,19 +72,17 @@ class Mechanisms:
         fillers = set(result.image_token_ids)
         prompt = Prompt(len(ids), [at for at, token in enumerate(ids) if token in fillers])
         guesses = [guess for mechanism in family for guess in mechanism.hypotheses(prompt)]
-        for trial in (await self._closest(before, guesses))[:_REFINED]:
+        tried = await self._replays(before, guesses)
+        lower = [trial for trial in tried if trial.replay.drift < 0.9 * before.replay.drift]
+        for trial in sorted(lower, key=lambda trial: trial.replay.drift)[:_REFINED]:
             guesses += variants(trial.steps[-1], coarser(self.harness.case.result))
-        for trial in await self._closest(before, guesses):
-            if trial.replay.drift <= before.replay.drift / 2:
-                self.near.add(trial.steps[-1].difference.reference)
+        self.tried += await self._replays(before, guesses)
         fit = await self.search.best(before, guesses, count=False)
         return fit and _placed(fit)
 
-    async def _closest(self, before: Trial, guesses: Sequence[Hypothesis]) -> list[Trial]:
-        """Those that lower the drift, from the best."""
+    async def _replays(self, before: Trial, guesses: Sequence[Hypothesis]) -> list[Trial]:
         tried = [await self.search.ranked(before, guess, count=False) for guess in guesses]
-        lower = [trial for trial in tried if trial and trial.replay.drift < 0.9 * before.replay.drift]
-        return sorted(lower, key=lambda trial: trial.replay.drift)
+        return [trial for trial in tried if trial]
 
 
 def _placed(fit: Fit) -> Fit:

@@ -1,52 +1,108 @@
-"""Where a fault in the model is, as far as control requests alone can tell, once no mechanism fits."""
+"""Where a fault in the model is, once no mechanism fits: by what it resembles, and by control requests."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
 from vlmdiff.diagnosis.experiments import requests
 from vlmdiff.diagnosis.experiments.hidden_inputs.panel import Panel
 from vlmdiff.diagnosis.experiments.trials import Trial
-from vlmdiff.diagnosis.replay.drift import Replay, pooled
+from vlmdiff.diagnosis.explain.mechanisms import in_words
+from vlmdiff.diagnosis.replay.drift import Replay, pooled, reported, usable_steps
 from vlmdiff.schema.findings import Where
 
 _SEEDS = (11, 22)
 _FIRST_STEPS = 3
 _LATER_TOKENS = 8
+_MOST_COMPARED = 5
+# Cosines between how the engine's logprobs depart from the reference's, and how a mechanism moves them.
+_ALIKE, _CLEAR_LEAD, _DOUBT = 0.9, 0.15, 0.45
 
 
-async def place(panel: Panel, before: Trial, text: Trial | None, near: Collection[Where]) -> Where | None:
-    """`text` is the control with no images. `near` are the places of mechanisms that fit in part."""
+async def place(panel: Panel, before: Trial, text: Trial | None, tried: Sequence[Trial]) -> Where | None:
+    """`text` is the control with no images. `tried` are the replays under each mechanism."""
     if not before.faulty:
         return None
     if before.replay.only_outliers:
         return "head" if _leaves_no_trace(before.replay) else None
     if text is None or not (text.faulty or text.clean):
         return None
-    ground = text if text.faulty else before
-    where: Where | None = "language" if text.faulty else None
-    if _starts_with_decoding([ground.replay]):
-        name = "with another request like it"
-        more = [await panel.control(name, partial(requests.second, seed=seed), ground) for seed in _SEEDS]
-        replays = [trial.replay for trial in (ground, *more) if trial and trial.replay.by_logprobs]
-        if len(replays) <= len(_SEEDS):
+    ground, name = text if text.faulty else before, "with another request like it"
+    more = [await panel.control(name, partial(requests.second, seed=seed), ground) for seed in _SEEDS]
+    grounds = [trial for trial in (ground, *more) if trial and trial.replay.by_logprobs]
+    if len(grounds) <= len(_SEEDS):
+        return None
+    likeness = await _likeness(panel, grounds, [one for one in tried if one.answer is ground.answer])
+    nearest, *others = sorted(likeness, key=likeness.__getitem__, reverse=True)
+    if likeness[nearest] >= max([_ALIKE, *(likeness[other] + _CLEAR_LEAD for other in others)]):
+        if text.clean and nearest in ("head", "language"):  # text alone would have shown it
             return None
-        if _starts_with_decoding(replays):
-            # Decoding adds a cache and a count of positions, and an image changes only the second.
-            where = "kv_cache" if text.faulty else "positions"
-    agreeing = {where, "precision"} if where == "language" else {where}
-    return where if agreeing.issuperset(near) else None
+        said = f"Over {len(grounds)} requests, the drift has the shape of a known fault in its"
+        panel.controls += (panel.harness.record("imitate", f"{said} {in_words(nearest)}."),)
+        return nearest
+    where = _by_controls([trial.replay for trial in grounds], text.faulty)
+    agrees = nearest == where or (nearest, where) == ("precision", "language")
+    return where if agrees or likeness[nearest] < _DOUBT else None
+
+
+def _by_controls(replays: Sequence[Replay], with_text_alone: bool) -> Where | None:
+    if any(len(one.by_token) <= _FIRST_STEPS or one.rounding is None for one in replays):
+        return None
+    first, early = (pooled([one.first(count) for one in replays]) for count in (1, 1 + _FIRST_STEPS))
+    if first.level == "noise" and early.level == "fault" and first.drift * 4 <= early.drift:
+        # Decoding adds a cache and a count of positions, and an image changes only the second.
+        return "kv_cache" if with_text_alone else "positions"
+    return "language" if with_text_alone and first.level != "noise" else None
+
+
+async def _likeness(panel: Panel, grounds: Sequence[Trial], tried: Sequence[Trial]) -> dict[Where, float]:
+    """For each place, that of its most alike mechanism, over all of `grounds`. `tried` are on the first."""
+    own, departures = [_logprobs(ground, ground) for ground in grounds], list(map(_departure, grounds))
+    whole = [value for departure in departures for value in departure]
+    # A factor on the logits moves each logprob in proportion to itself.
+    likeness: dict[Where, float] = {"head": _cosine(whole, [value for one in own for value in one])}
+    best: dict[Where, Trial] = {}
+    for trial in sorted(tried, key=lambda one: -_cosine(departures[0], _effect(grounds[0], one))):
+        best.setdefault(trial.steps[-1].difference.reference, trial)
+    for where, trial in list(best.items())[:_MOST_COMPARED]:
+        effect = _effect(grounds[0], trial)
+        for ground in grounds[1:]:
+            again = await panel.search.ranked(ground, trial.steps[-1], count=False)
+            effect += _effect(ground, again or ground)
+        likeness[where] = max(likeness.get(where, 0), _cosine(whole, effect))
+    return likeness
+
+
+def _given(trial: Trial) -> list[dict[int, float]]:
+    return [reported(step) for step in usable_steps(trial.answer)[: len(trial.replay.scored)]]
+
+
+def _logprobs(ground: Trial, trial: Trial) -> list[float]:
+    """The reference's in `trial`, for each token that the engine listed."""
+    pairs = zip(_given(ground), trial.replay.scored, strict=True)
+    return [one.candidates.get(token, value) for top, one in pairs for token, value in top.items()]
+
+
+def _from_the_reference(ground: Trial, logprobs: Sequence[float]) -> list[float]:
+    return [value - own for value, own in zip(logprobs, _logprobs(ground, ground), strict=True)]
+
+
+def _departure(ground: Trial) -> list[float]:
+    return _from_the_reference(ground, [value for top in _given(ground) for value in top.values()])
+
+
+def _effect(ground: Trial, trial: Trial) -> list[float]:
+    return _from_the_reference(ground, _logprobs(ground, trial))
+
+
+def _cosine(one: Sequence[float], other: Sequence[float]) -> float:
+    """Without its sign: a constant that is too high looks like one that is too low."""
+    lengths = math.hypot(*one) * math.hypot(*other)
+    return abs(sum(a * b for a, b in zip(one, other, strict=True))) / lengths if lengths else 0.0
 
 
 def _leaves_no_trace(replay: Replay) -> bool:
     """Later tokens read what the layers made of a wrong step, so they stay right only if the layers were."""
     after = replay.by_token[replay.outliers[-1] + 1 :][:_LATER_TOKENS]
     return len(after) == _LATER_TOKENS and fmean(after) <= 2 * (replay.floor or 0)
-
-
-def _starts_with_decoding(replays: Sequence[Replay]) -> bool:
-    """The first token, which the prefill gives, is at the floor, and the very next ones are far from it."""
-    if any(len(one.by_token) <= _FIRST_STEPS or one.rounding is None for one in replays):
-        return False
-    first, early = (pooled([one.first(count) for one in replays]) for count in (1, 1 + _FIRST_STEPS))
-    return first.level == "noise" and early.level == "fault" and first.drift * 4 <= early.drift

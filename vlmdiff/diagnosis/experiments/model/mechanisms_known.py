@@ -84,6 +84,7 @@ KNOWN = (
     Mechanism("no_window", "attention_mask", "text"),
     Mechanism("coarse_cache", "kv_cache", "text", _tries(_CACHES, "answer:float32")),
     Mechanism("coarse_weights", "precision", "text", _tries(_WEIGHTS, "language:float32")),
+    Mechanism("coarse_weights", "precision", "text", _tries("int8:row int4:row int4:32", "head:float32")),
     Mechanism("attention_scale", "language", "text", "none head twice hidden"),
     Mechanism("activation", "language", "text", _ACTIVATIONS),
     Mechanism("norm_epsilon", "language", "text", "1e-06 1e-05"),
@@ -127,6 +128,7 @@ def variants(near: Hypothesis, dtype: str) -> Iterator[Hypothesis]:
             "language+vision+projector",
             "language+head+vision+projector",
         ),
+        "head": ("head", "language+head"),
         "vision": ("vision", "vision+projector"),
     }[of]
     for reach in reaches:
