@@ -101,18 +101,14 @@ async def test_an_unknown_fault_is_placed_only_as_far_as_controls_can(faulty, sp
     assert [one[:3] for one in found(await faulty(spoil))] == [("model", "observed", where)]
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "where"),
-    [
-        ("half-tied-head", "float32", "head"),
-        ("answer-two-ahead", "float32", "positions"),
-        ("base-8000", "bfloat16", "positions"),
-    ],
-)
-async def test_a_fault_that_only_resembles_a_mechanism_is_placed_and_not_proven(faulty, name, dtype, where):
-    findings = (await faulty(FAULTS[name].spoil, dtype=dtype)).findings
-    assert (findings[0].cause, findings[0].where) == ("model", where)
-    assert "proven" not in {finding.status for finding in findings}
+@pytest.mark.parametrize(("name", "where"), [("half-tied-head", "head"), ("answer-two-ahead", "positions")])
+async def test_a_fault_that_only_resembles_a_mechanism_is_placed_and_not_proven(faulty, name, where):
+    assert [one[:3] for one in found(await faulty(FAULTS[name].spoil))] == [("model", "observed", where)]
+
+
+async def test_a_constant_that_leaves_drift_behind_is_not_named(faulty):
+    first, *_ = (await faulty(FAULTS["base-8000"].spoil, dtype="bfloat16")).findings
+    assert (first.where, first.summary) == ("positions", "prod uses other rotary frequencies.")
 
 
 async def test_the_suspicion_stands_when_the_budget_ends_among_the_mechanisms(faulty):

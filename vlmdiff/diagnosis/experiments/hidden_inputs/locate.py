@@ -128,8 +128,9 @@ class Locator:
                 "imitate", description, without.replay, whole.replay, explains=returns
             )
             symptom.experiments += (index,)
-        # With drift left over, a mechanism may only resemble the one fault that is there.
-        if one.provable and not (symptom.cause == "model" and whole.faulty):
+        if symptom.difference.kind == "mechanism" and not whole.clean:  # its constant may only be near
+            symptom.difference = symptom.difference.replace(candidate=[])
+        if one.provable:
             symptom.status, symptom.decisive = ("proven" if returns else "observed"), True
             symptom.harmless = without.clean and not returns
         if symptom.status == "proven":

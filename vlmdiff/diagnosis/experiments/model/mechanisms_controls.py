@@ -18,6 +18,12 @@ _LATER_TOKENS = 8
 _MOST_COMPARED = 5
 # Cosines between how the engine's logprobs depart from the reference's, and how a mechanism moves them.
 _ALIKE, _CLEAR_LEAD, _DOUBT = 0.9, 0.15, 0.45
+_LOOK_ALIKES = {
+    "language": ("head", "positions", "attention_mask", "kv_cache"),
+    "kv_cache": ("positions", "attention_mask"),
+    "positions": ("kv_cache", "attention_mask"),
+}
+"""The places that the control requests cannot tell from each one."""
 
 
 async def place(panel: Panel, before: Trial, text: Trial | None, tried: Sequence[Trial]) -> Where | None:
@@ -42,8 +48,8 @@ async def place(panel: Panel, before: Trial, text: Trial | None, tried: Sequence
         panel.controls += (panel.harness.record("imitate", f"{said} {in_words(nearest)}."),)
         return nearest
     where = _by_controls([trial.replay for trial in grounds], text.faulty)
-    agrees = nearest == where or (nearest, where) == ("precision", "language")
-    return where if agrees or likeness[nearest] < _DOUBT else None
+    doubted = where and nearest in _LOOK_ALIKES[where] and likeness[nearest] >= _DOUBT
+    return None if doubted else where
 
 
 def _by_controls(replays: Sequence[Replay], with_text_alone: bool) -> Where | None:
