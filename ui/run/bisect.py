@@ -38,7 +38,8 @@ def chart(blocks: Sequence[BlockError]) -> Chart:
         for block in blocks
     ]
     stacks = groupby(blocks, lambda block: block.name.rstrip("0123456789").rstrip("."))
-    groups = [(".".join(name.split(".")[-2:]), len(list(members))) for name, members in stacks]
+    counts = [(name.split("."), len(list(members))) for name, members in stacks]
+    groups = [(".".join(path[-2 if count > 1 else -1 :]), count) for path, count in counts]
     ticks = [10.0 ** (power + _LOWEST) for power in range(span, -1, -1)]
     return Chart(bars, ticks, round(100 * _powers(1) / span, 1), groups)
 

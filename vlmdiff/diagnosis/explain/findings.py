@@ -66,7 +66,8 @@ def conclusion(results: Sequence[Result], found: Sequence[Finding]) -> str:
 
 def _clause(result: Result, found: Sequence[Finding]) -> str:
     def causes(status: str) -> str:
-        return " and ".join(dict.fromkeys(f.cause for f in found if f.status == status and not f.harmless))
+        chosen = (f for f in found if f.status == status and not f.harmless)
+        return " and ".join(dict.fromkeys(f"{f.cause} ({f.where})" if f.where else f.cause for f in chosen))
 
     said = [
         causes("proven") and f"{causes('proven')} proven",
