@@ -3,6 +3,7 @@
 import secrets
 import time
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -15,7 +16,7 @@ from storage.search import listing
 from storage.search.index import index_run
 from storage.search.matching import Matching, every_match, matching
 from vlmdiff.auth.viewer import Viewer
-from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
+from vlmdiff.errors import BusyError, ForbiddenError, InputError, NotFoundError
 from vlmdiff.runs.history import ListedRun, Listing, RunFilter
 
 PAGE = 25
@@ -98,10 +99,13 @@ class SqlHistory:
             return _changed(connection, seq)
 
     def delete(self, viewer: Viewer, run_id: str) -> None:
-        viewer.require("manage")
         with self.database.write() as connection:
-            seq = _locked(connection, viewer, run_id)
-        delete_runs(self.database, [seq])
+            run = _locked_row(connection, viewer, run_id)
+        if not viewer.may_delete_runs_by(run.author):
+            viewer.require("manage")
+        if run.owner and not viewer.may("manage"):  # it counts against their limit until it ends
+            raise BusyError("This run is still under way. Stop it first.")
+        delete_runs(self.database, [run.seq])
 
     def delete_matching(self, viewer: Viewer, wanted: RunFilter, before: int) -> int:
         viewer.require("manage")
@@ -110,11 +114,16 @@ class SqlHistory:
         return delete_runs(self.database, every_match(self.database, wanted, runs.c.seq < before))
 
 
-def _locked(connection: sa.Connection, viewer: Viewer, run_id: str) -> int:
-    query = sa.select(runs.c.seq, runs.c.author).where(runs.c.id == without_nul(run_id))
+def _locked_row(connection: sa.Connection, viewer: Viewer, run_id: str) -> Any:
+    query = sa.select(runs.c.seq, runs.c.author, runs.c.owner).where(runs.c.id == without_nul(run_id))
     run = connection.execute(query.with_for_update()).first()
     if run is None or not viewer.sees_runs_by(run.author):
         raise NotFoundError(f"There is no run {run_id[:40]!r}.")
+    return run
+
+
+def _locked(connection: sa.Connection, viewer: Viewer, run_id: str) -> int:
+    run = _locked_row(connection, viewer, run_id)
     viewer.require("team")  # notes and tags are the team's, even on a visitor's own run
     return int(run.seq)
 

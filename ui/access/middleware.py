@@ -124,7 +124,7 @@ class AccessMiddleware:
         if viewer is None or not viewer.may("compare"):
             return BodyLimit(1)
         if viewer.role == "visitor":
-            return BodyLimit(config.visitors.request_megabytes, "access.visitors.request_megabytes")
+            return BodyLimit(config.visitors.request_megabytes)
         if route_of(request).startswith("/gradio_api/"):
             return BodyLimit(config.event_megabytes, "access.event_megabytes")
         return BodyLimit(config.request_megabytes, "access.request_megabytes")

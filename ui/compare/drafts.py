@@ -14,6 +14,7 @@ from vlmdiff.inputs.images import Blobs, ImagePart
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.media import MediaPart, read_media
 from vlmdiff.inputs.samples import Samples
+from vlmdiff.runs.reruns import carried_over
 from vlmdiff.runs.store import Store
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.request import PASTED_COLUMN, Column, Request
@@ -34,9 +35,7 @@ class Draft(Value):
         """A column of the parent run keeps its fixes, and its planted fault."""
         if self.engines == ():
             raise InputError("Pick at least one engine.")
-        kept = {
-            column.name: column for column in (parent.request.columns if parent else ()) if column.backend
-        }
+        kept = carried_over(parent, conversation) if parent else {}
         names = pool.backends if self.engines is None else self.engines
         columns = tuple(kept.get(name) or pool.columns([name])[0] for name in names)
         if self.pasted:

@@ -1,6 +1,7 @@
 """Routes that start a run, act on one, or show its evidence."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -17,8 +18,9 @@ from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import NotFoundError
 from vlmdiff.examples.catalog import example_request
 from vlmdiff.inputs.images import Blobs
-from vlmdiff.runs.reruns import with_fix
+from vlmdiff.runs.reruns import with_fix, without_fixes
 from vlmdiff.runs.runner import Runner
+from vlmdiff.schema.request import Request as RunRequest
 from vlmdiff.schema.run import Origin, Run
 from vlmdiff.schema.run_json import run_json
 
@@ -57,12 +59,19 @@ def starting_routes(runner: Runner, uploads: Uploads) -> APIRouter:
         origin = _origin(viewer, parent, any(column.planted for column in asked.columns))
         return {"id": (await runner.start(asked, blobs, origin, notes=draft.notes)).id}
 
-    @router.post("/runs/{run_id}/fix/{index}")
-    async def fix(request: Request, run_id: str, index: int) -> dict[str, str]:
+    async def rerun(request: Request, run_id: str, changed: Callable[[Run], RunRequest]) -> dict[str, str]:
         viewer = viewer_of(request, "compare")
         run = await visible_run(runner, viewer, run_id)
         blobs = await asyncio.to_thread(runner.store.packed_blobs, run.blob_names())
-        return {"id": (await runner.start(with_fix(run, index), blobs, _origin(viewer, run, True))).id}
+        return {"id": (await runner.start(changed(run), blobs, _origin(viewer, run, True))).id}
+
+    @router.post("/runs/{run_id}/fix/{index}")
+    async def fix(request: Request, run_id: str, index: int) -> dict[str, str]:
+        return await rerun(request, run_id, partial(with_fix, index=index))
+
+    @router.post("/runs/{run_id}/unfix")
+    async def unfix(request: Request, run_id: str, column: str = "") -> dict[str, str]:
+        return await rerun(request, run_id, partial(without_fixes, name=column))
 
     @router.post("/compare/examples/{index}")
     async def example(request: Request, index: int) -> dict[str, str]:

@@ -95,7 +95,7 @@ def _add_edit_routes(routes: APIRouter, history: History) -> None:
 
     @routes.delete("/runs/{run_id}", status_code=204)
     def delete(request: Request, run_id: str) -> None:
-        history.delete(viewer_of(request, "manage"), run_id)
+        history.delete(viewer_of(request, "compare"), run_id)
 
     @routes.get("/count", response_class=JSONResponse)
     def count(request: Request) -> dict[str, int]:

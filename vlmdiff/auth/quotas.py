@@ -81,8 +81,8 @@ class Quotas:
             return ExitStack()
         if asked > limits.max_tokens:
             raise InputError(
-                f"max_tokens is {asked:,}; visitors may ask for {limits.max_tokens:,} "
-                "(access.visitors.max_tokens). Lower it and send again."
+                f"Visitors may ask for answers of up to {limits.max_tokens:,} tokens, and this asks for "
+                f"{asked:,}. Lower max_tokens and send again."
             )
         if request.decoding.mm_processor_kwargs:  # they can make an image of any size
             raise InputError("Visitors cannot send mm_processor_kwargs. Remove it and send again.")
@@ -116,8 +116,7 @@ class Quotas:
         with self._adding(tally, lambda: self._usage.runs_in_flight(name), 1) as runs:
             if runs > allowed:
                 raise BusyError(
-                    f"Visitors may have {allowed} runs under way (access.visitors.runs_at_once). "
-                    "Retry when one has ended."
+                    f"Visitors may have {allowed} runs under way at once. Retry when one has ended."
                 )
             yield
 
@@ -132,12 +131,10 @@ class Quotas:
             if own + spare > limits.megabytes * 1e6:
                 raise BusyError(
                     f"Your runs and images would take more than the {limits.megabytes:g} MB that a visitor "
-                    "may store (access.visitors.megabytes). Use smaller images, or ask for an account."
+                    "may store. Delete some of your runs in History, or use smaller images."
                 )
             if total + spare > limits.total_gigabytes * 1e9:
-                raise BusyError(
-                    "The server's storage is full (access.visitors.total_gigabytes). Retry later."
-                )
+                raise BusyError("The server's storage is full. Retry later.")
             yield
 
     @contextmanager
@@ -171,7 +168,7 @@ class Quotas:
         }
         for window, (whose, shares) in windows.items():
             allowed, used = getattr(self._limits, key) * shares, cost
-            limit = f"{allowed:,g} {key.partition('_')[0]} an hour (access.visitors.{key})"
+            limit = f"{allowed:,g} {key.partition('_')[0]} an hour"
             if amount > allowed:
                 raise InputError(f"This alone is past the limit of {limit}. Ask for less.")
             for age in range(60):

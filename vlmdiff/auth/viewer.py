@@ -31,6 +31,10 @@ class Viewer(Value):
     def sees_runs_by(self, author: str) -> bool:
         return self.may("team") or (self.may("compare") and author == self.name)
 
+    def may_delete_runs_by(self, author: str) -> bool:
+        """A member's runs are the team's record. A visitor's are their own, and fill their storage."""
+        return self.may("manage") or (self.role == "visitor" and author == self.name)
+
 
 LOCAL = Viewer(name="local", role="admin")
 """The person at this machine: the command line, and a page on loopback with no log-in."""

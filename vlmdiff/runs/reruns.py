@@ -1,8 +1,9 @@
-"""The request of a stored run, with a finding's fix applied."""
+"""The request of a stored run, with a finding's fix applied or removed."""
 
 from vlmdiff.errors import InputError
+from vlmdiff.inputs.conversation import Conversation
 from vlmdiff.inputs.decoding import Decoding
-from vlmdiff.schema.request import Request
+from vlmdiff.schema.request import Column, Request
 from vlmdiff.schema.run import Run
 from vlmdiff.transforms.overrides import Overrides
 
@@ -24,3 +25,21 @@ def with_fix(run: Run, index: int) -> Request:
         for column in request.columns
     )
     return request.replace(columns=tuple(columns))
+
+
+def without_fixes(run: Run, name: str) -> Request:
+    columns = run.request.columns
+    if not any(column.name == name and column.fixes for column in columns):
+        raise InputError("That column has no fix to remove.")
+    return run.request.replace(columns=tuple(c.replace(fixes=()) if c.name == name else c for c in columns))
+
+
+def carried_over(run: Run, conversation: Conversation) -> dict[str, Column]:
+    """The engines' columns, for a later turn. A fix to the system message ends when that is typed anew."""
+    retyped = conversation.system != run.request.conversation.system
+
+    def kept(column: Column) -> Column:
+        fixes = (fix.replace(system=None) if retyped else fix for fix in column.fixes)
+        return column.replace(fixes=tuple(fix for fix in fixes if fix.in_use()))
+
+    return {column.name: kept(column) for column in run.request.columns if column.backend}

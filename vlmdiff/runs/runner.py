@@ -270,7 +270,9 @@ class Runner:
 
     async def _compare(self, live: LiveRun, depth: Depth) -> None:
         await asyncio.gather(*(self._generate(live, c) for c in live.run.request.columns if c.backend))
-        if live.run.request.samples > 1:
+        if live.cancelled and not live.run.origin.batch_id:
+            depth = _after_a_stop(live, depth)
+        elif live.run.request.samples > 1:
             live.publish(live.run.replace(state="diagnosing"))
             await live.unless_cancelled(repeat(live, self.pool))
         await self._diagnose(live, depth)
@@ -409,6 +411,13 @@ class Runner:
                         live.cancel()
             except StorageError as error:
                 log.warning("%s", error)
+
+
+def _after_a_stop(live: LiveRun, depth: Depth) -> Depth:
+    """Stop was meant for the engines that had not ended. The others are still judged, until another Stop."""
+    ended = [result.backend for result in live.run.results if result.status == "ok"]
+    live.cancelled = not ended
+    return "replay" if depth != "static" and live.run.reference in ended and ended[1:] else "static"
 
 
 def _versions() -> dict[str, str]:

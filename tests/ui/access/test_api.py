@@ -89,7 +89,7 @@ async def test_a_visitor_is_held_to_the_limits_on_tokens_and_runs_and_the_team_i
         PageClient(public.url, visitor) as tab,
         PageClient(public.url, public.team["member"]) as member,
     ):
-        assert "access.visitors.max_tokens" in (await tab.try_to_start("Hi", max_tokens=513)).text
+        assert "up to 512 tokens" in (await tab.try_to_start("Hi", max_tokens=513)).text
         for _ in range(3):
             run = await tab.finished(await tab.start("Hi"))
         assert (await tab.http.post(f"runs/{run['id']}/diagnose")).is_success
@@ -120,12 +120,22 @@ async def test_a_visitors_storage_is_limited_by_every_way_in(public, visitor):
             await anext(tab.outputs())
 
 
+async def test_a_visitor_deletes_their_own_run_and_nobody_elses(public, visitor):
+    async with PageClient(public.url, visitor) as tab, PageClient(public.url, bearer("other" * 13)) as other:
+        run = await tab.finished(await tab.start("Hi"))
+        url = f"history/runs/{run['id']}"
+        assert "deleteRun" in (await tab.http.get("history/runs")).text
+        assert (await other.http.delete(url)).status_code == 404
+        assert (await tab.http.delete(url)).status_code == 204
+        assert (await tab.http.get(f"runs/{run['id']}")).status_code == 404
+
+
 @pytest.mark.parametrize("route", ["images", "runs", "gradio_api/queue/join"])
 @pytest.mark.parametrize("stated", [True, False])
 def test_a_body_past_the_limit_is_refused_whether_or_not_it_states_its_length(public, visitor, route, stated):
     content = b" " * 1_100_000
     refused = httpx.post(f"{public.url}/{route}", content=content if stated else [content], headers=visitor)
-    assert (refused.status_code, "access.visitors.request_megabytes" in refused.text) == (413, True)
+    assert (refused.status_code, "limit of 1 MB. Send less" in refused.text) == (413, True)
 
 
 def test_health_is_open_and_metrics_count_runs(public, member):

@@ -8,4 +8,4 @@ async def test_a_reduction_counts_against_a_visitors_runs(public, visitor):
         await tab.finished(runs[0]["id"])
         refused = await tab.http.post(f"runs/{runs[1]['id']}/reduce")
     assert (allowed.status_code, refused.status_code) == (200, 429)
-    assert "runs_per_hour" in refused.json()["error"]
+    assert "runs an hour" in refused.json()["error"]

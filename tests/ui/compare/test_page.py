@@ -140,6 +140,10 @@ async def test_diagnose_proves_the_cause_and_its_fix_makes_the_answers_agree(com
     await expect(page.locator("[data-cause=image_pixels][data-finding=proven]")).to_contain_text("BGR")
     await compare.finished()
     assert (await compare.press("[data-action=fix]"))["verdict"] == "identical"
+    assert (await compare.ask("What colour is it?"))["verdict"] == "identical"
+    await expect(page.locator("[data-column=bgr] [data-fixed]")).to_contain_text("bgr")
+    assert (await compare.press("[data-action=unfix]"))["verdict"] == "mismatch"
+    await expect(page.locator("[data-fixed]")).to_have_count(0)
 
 
 async def test_an_example_runs_with_one_click_and_is_labelled_as_planted(compare, page):

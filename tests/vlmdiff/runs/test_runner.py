@@ -11,6 +11,7 @@ from vlmdiff.inputs.limits import Limits
 from vlmdiff.runs.runner import Runner
 from vlmdiff.runtime.scheduler import Priority, Scheduler
 from vlmdiff.schema.request import Request
+from vlmdiff.schema.trace import observed
 
 
 async def until(runner, run_id, condition):
@@ -31,6 +32,29 @@ async def test_a_hung_or_dead_engine_holds_up_no_other_column(store):
     kept = [(result.status, result.text, result.error) for result in store.get(run.id).results]
     assert kept == [("ok", "A red square.", None), ("cancelled", "Half an", None), ("error", "A", "It died.")]
     assert hung.open_streams == 0
+
+
+async def test_stopping_a_hung_engine_leaves_the_others_mismatch_standing(store):
+    def given(prompt):
+        backend = FakeBackend()
+        own = backend.stream
+
+        async def stream(job):
+            yield observed(prompt=prompt)
+            async for update in own(job):
+                yield update
+
+        backend.stream = stream
+        return backend
+
+    backends = {"one": given("Hi"), "other": given("Be brief. Hi"), "hung": FakeBackend(then="hang")}
+    async with Runner(fake_pool(backends), store) as runner:
+        run = await runner.start(*ask("Hi"), depth="full")
+        await until(runner, run.id, lambda now: [r.status for r in now.results] == ["ok", "ok", "running"])
+        await runner.cancel(run.id)
+        run = await runner.finished(run.id)
+    assert (run.verdict, run.result("other").verdict) == ("mismatch", "mismatch")
+    assert (run.diagnosis.depth, run.diagnosis.note) == ("replay", "")
 
 
 async def test_a_silent_engine_ends_in_a_timeout_that_names_the_setting(store):

@@ -71,6 +71,7 @@ class ComparePage {
       "stop-reducing": () => post(runUrl("stop")),
       stage: async (cell) => { await this.results.open(cell.dataset.opens); this.results.reveal(); },
       fix: (button) => this.once(async () => this.open((await post(runUrl(`fix/${button.dataset.index}`))).id)),
+      unfix: (button) => this.once(async () => this.open((await post(runUrl(`unfix?${new URLSearchParams({ column: button.closest("[data-column]").dataset.column })}`))).id)),
       example: (button) => this.mayReplace() && this.once(async () => this.open((await post(`compare/examples/${button.dataset.index}`)).id)),
       panel: (tab) => this.results.open(tab.dataset.panel),
       copy: async (button) => copy(await this.results.field(button.closest("[data-column]").dataset.column, button.dataset.field), button),
