@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import lmdeploy
@@ -27,7 +29,11 @@ _SETTINGS_OF = {"random_seed": ("seed",), "response_format": ("json_mode", "json
 
 
 def load(settings: Json, report: Report) -> "LMDeployEngine":
-    loaded = on_its_base(settings)
+    with TemporaryDirectory() as scratch:
+        return _load(settings, on_its_base(settings, Path(scratch)), report)
+
+
+def _load(settings: Json, loaded: Json, report: Report) -> "LMDeployEngine":
     adapters = list(loaded["options"].get("adapters") or ())
     adapter = loaded["served_name"] or (adapters[0] if len(adapters) == 1 else None)
     if (adapters or adapter) and adapter not in adapters:  # a request that names none gets the base model

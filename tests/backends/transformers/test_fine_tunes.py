@@ -145,7 +145,7 @@ async def test_its_own_files_come_before_its_bases(toy, changed, whole_processor
     assert vocabulary.image_token_ids == set(made["image_token_ids"]) and vocabulary.pixel_limits
 
 
-def test_launched_engines_get_the_base_and_the_adapter(toy, changed):
+def test_launched_engines_get_the_base_and_the_adapter(toy, changed, tmp_path):
     folder = str(changed(rank_pattern={"q_proj": 20}))
     config = BackendConfig(engine="vllm", model=folder, options={"max-loras": 2})
     assert checkpoint_of(config).size == (toy / "model.safetensors").stat().st_size
@@ -155,10 +155,20 @@ def test_launched_engines_get_the_base_and_the_adapter(toy, changed):
         {"lora_modules": [{"name": "changed", "path": folder}], "max_lora_rank": 32, "max_loras": 2},
     )
     settings = {"model": folder, "revision": None, "served_name": None, "options": {}}
-    expected = {"model": str(toy), "served_name": "changed", "options": {"adapters": {"changed": folder}}}
-    assert for_lmdeploy(settings) == settings | expected
+    expected = {
+        "model": str(toy),
+        "served_name": "changed",
+        "options": {"adapters": {"changed": str(tmp_path)}},
+    }
+    assert for_lmdeploy(settings, tmp_path) == settings | expected
+    stored = {key.removesuffix(".weight") for key in load_file(toy / "model.safetensors")}
+    keys = load_file(tmp_path / "adapter_model.safetensors")
+    assert (
+        len(keys) == 16
+        and {key.removeprefix("base_model.model.").split(".lora_")[0] for key in keys} < stored
+    )
     with pytest.raises(Refused, match="TurboMind takes no adapter"):
-        for_lmdeploy(settings | {"options": {"backend": "turbomind"}})
+        for_lmdeploy(settings | {"options": {"backend": "turbomind"}}, tmp_path)
 
 
 def test_vllm_is_not_launched_without_the_base(changed):

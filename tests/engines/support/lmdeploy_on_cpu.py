@@ -3,7 +3,7 @@
     python lmdeploy_on_cpu.py serve api_server ...     as the `lmdeploy` command
     python lmdeploy_on_cpu.py FILE.py ...              as an interpreter
 
-Replaced: CUDA placement, streams and events; the two attention kernels; the api_server's engine
+Replaced: CUDA placement, streams and events; the attention and LoRA kernels; the api_server's engine
 subprocess. Everything else is LMDeploy's own: prompts, images, scheduler, KV blocks, model classes
 and logits processors. It patches torch, so no transformers model can share its process.
 """
@@ -30,6 +30,7 @@ from lmdeploy.pytorch.backends import selector
 from lmdeploy.pytorch.backends.attention import AttentionImpl, AttentionMetadata, PagedAttentionBuildSpec
 from lmdeploy.pytorch.backends.default import DefaultOpsBackend
 from lmdeploy.pytorch.backends.flash_attention import FlashAttentionBuildSpec, FlashAttentionImpl
+from lmdeploy.pytorch.backends.lora import LoRABuildSpec, LoRAImpl
 from lmdeploy.pytorch.backends.multinomial_sampling import MultinomialSamplingBuildSpec
 from triton.runtime.interpreter import GridExecutor
 
@@ -121,6 +122,19 @@ class FlashAttention(FlashAttentionImpl):
         return torch.cat(outputs).view(query.shape)
 
 
+class Lora(LoRAImpl):
+    def forward(self, x, lora_a, lora_b, base_output, adapter_info, ctx_mgr, **_):
+        step, info = ctx_mgr.current_context(), adapter_info
+        for start, length, number in zip(
+            step.q_start_loc, step.q_seqlens, step.local_adapter_ids, strict=False
+        ):
+            rows = slice(start, start + length)
+            ranks = slice(info.rank_offsets[number], info.rank_offsets[number] + info.ranks[number])
+            added = x[..., rows, :] @ lora_a[ranks].T @ lora_b[ranks]
+            base_output[..., rows, info.base_slice] += info.scalings[number] * added
+        return base_output
+
+
 class CpuOps(DefaultOpsBackend):
     @classmethod
     def build_op(cls, spec, *, enable_deterministic=False):
@@ -136,6 +150,8 @@ class CpuOps(DefaultOpsBackend):
             from lmdeploy.pytorch.backends.cuda.multinomial_sampling import TritonMultinomialSamplingImpl
 
             return TritonMultinomialSamplingImpl()
+        if isinstance(spec, LoRABuildSpec):
+            return Lora()
         return super().build_op(spec, enable_deterministic=enable_deterministic)
 
     @staticmethod
