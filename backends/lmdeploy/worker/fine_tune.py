@@ -1,7 +1,6 @@
 """An adapter given as the model, in LMDeploy's terms: its base, with the adapter among the options."""
 
 import json
-import os
 from pathlib import Path
 
 from ...workers.adapters import CONFIG, Adapter, adapter_of, own_file
@@ -64,9 +63,9 @@ def _modules_on_disk(adapter: Adapter) -> list[str]:
 
 def _as_stored(module: str, stored: list[str]) -> str:
     """transformers renames only the start of a key as it loads, so the name with the same end is the one."""
-    ends = {
-        name: len(os.path.commonprefix([name.split(".")[::-1], module.split(".")[::-1]])) for name in stored
-    }
-    longest = max(ends.values(), default=0)
-    alike = [name for name, length in ends.items() if length == longest]
-    return alike[0] if len(alike) == 1 else module
+    parts = module.split(".")
+    for start in range(len(parts)):
+        end = "." + ".".join(parts[start:])
+        if alike := [name for name in stored if f".{name}".endswith(end)]:
+            return alike[0] if len(alike) == 1 else module
+    return module
