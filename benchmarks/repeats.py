@@ -1,24 +1,26 @@
-"""False alarms and power of `--samples`, on the toy behind a plain API: python -m benchmarks.repeats"""
+"""False alarms and power of `--samples`, behind a plain API: python -m benchmarks.repeats"""
 
 import argparse
 import asyncio
-import itertools
 import os
 import tempfile
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from backends.registry import build_pool
 from benchmarks.bug_reports.own_engine.engine import Engine
 from benchmarks.bug_reports.own_engine.server import serving
-from benchmarks.bug_reports.own_engine.settings import Settings
+from benchmarks.fault_zoo.engines import Engines
 from cli.wiring import open_store
+from tests.support.altered import Altered, pool_of
 from tests.support.requests import ask
-from tests.support.toy import COLOURS, picture, saved, toy_folder
+from tests.support.toy import COLOURS, picture, saved
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
 from vlmdiff.runs.runner import Runner
+from vlmdiff.runtime.backend import Backend
+from vlmdiff.schema.job import Job
 
 HOT = {"temperature": 1.5}
 CLEAN: list[dict[str, Any]] = [
@@ -42,25 +44,24 @@ FAULTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 }
 """What is asked for, and what the server uses in its place."""
 QUESTIONS = ("Describe the image.", "What do you see?", "Locate the shape.")
+OPEN_QUESTIONS = ("Tell me a story.", "Name some animals.", "What is a good holiday?")
+"""For SmolVLM, with no image, since each repeat would pay for the vision model."""
 
 
-@dataclass
-class Forced:
-    settings: dict[str, Any] = field(default_factory=dict)
+async def engine_named(engines: Engines, name: str) -> Backend:
+    if name != "own":
+        return await engines.get(name)
+    url = engines.enter_context(serving(Engine("bfloat16"), "plain", ""))
+    pool = build_pool(Config(model=engines.model, backends={"own": BackendConfig(engine="openai", url=url)}))
+    engines.push_async_callback(pool.close)
+    await pool.get("own").backend.ready()
+    return pool.get("own").backend
 
 
-class Resampler(Engine):
-    def __init__(self, forced: Forced) -> None:
-        super().__init__("bfloat16")
-        self.forced = forced
-
-    def settle(self, settings: Settings) -> Settings:
-        return replace(settings, **self.forced.settings)
-
-
-async def measure(runner: Runner, trial: int, asked: dict[str, Any], samples: int) -> str:
+async def measure(runner: Runner, model: str, trial: int, asked: dict[str, Any], samples: int) -> str:
     image = saved(picture(list(COLOURS)[trial % len(COLOURS)], side=56))
-    request, blobs = ask(image, QUESTIONS[trial % len(QUESTIONS)], max_tokens=16, seed=1000 * trial, **asked)
+    parts = (image, QUESTIONS[trial % 3]) if model == "toy" else (OPEN_QUESTIONS[trial % 3],)
+    request, blobs = ask(*parts, max_tokens=16, seed=1000 * trial, **asked)
     run = await runner.finished((await runner.start(request.replace(samples=samples), blobs)).id)
     assert run.answered and not run.diagnosis.note, run.diagnosis.note
     repeats = run.result("server").repeats
@@ -68,26 +69,33 @@ async def measure(runner: Runner, trial: int, asked: dict[str, Any], samples: in
     return run.verdict + ", rejected" * repeats.test.rejected
 
 
-async def main(samples: int, trials: int, habit: str) -> None:
-    forced = Forced()
-    with serving(Resampler(forced), "plain", habit) as url, open_store(Config()) as store:
-        backends = {
-            "hf": BackendConfig(engine="transformers"),
-            "server": BackendConfig(engine="openai", url=url),
-        }
-        async with Runner(build_pool(Config(model=str(toy_folder()), backends=backends)), store) as runner:
-            cases = enumerate(itertools.chain.from_iterable([asked] * trials for asked in CLEAN))
-            clean = Counter([await measure(runner, trial, asked, samples) for trial, asked in cases])
+async def main(model: str, engine: str, view: str, samples: int, trials: int, only: str | None) -> None:
+    forced: dict[str, Any] = {}
+
+    async def resample(job: Job, _: Backend) -> Job:
+        """With other seeds than the reference's, which would give the same draws in the same engine."""
+        return replace(job, decoding=job.decoding.replace(**{"seed": job.decoding.seed + 500} | forced))
+
+    async with Engines(model) as engines:
+        server = Altered(await engine_named(engines, engine), resample, view=view, model=engines.model)
+        pool = pool_of({"hf": await engines.get("hf"), "server": server}, engines.files)
+        runner = Runner(pool, engines.enter_context(open_store(Config())))
+        if only != "faults":
+            cases = enumerate(CLEAN * trials)
+            clean = Counter([await measure(runner, model, at, asked, samples) for at, asked in cases])
             print(f"clean: {dict(clean)}", flush=True)
-            for name, (asked, forced.settings) in FAULTS.items():
-                found = Counter([await measure(runner, trial, asked, samples) for trial in range(trials)])
-                print(f"{name}: {dict(found)}", flush=True)
+        for name, (asked, forced) in FAULTS.items() if only != "clean" else ():  # noqa: B007
+            found = Counter([await measure(runner, model, at, asked, samples) for at in range(trials)])
+            print(f"{name}: {dict(found)}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=("toy", "SmolVLM"), default="toy")
+    parser.add_argument("--engine", default="own", help='Or one of the fault zoo, such as "hf bfloat16".')
+    parser.add_argument("--view", choices=("plain", "text"), default="plain")
     parser.add_argument("--samples", type=int, default=30)
     parser.add_argument("--trials", type=int, default=6, help="For each clean setting and each fault.")
-    parser.add_argument("--habit", default="", help='Of the server, such as "no logprobs".')
+    parser.add_argument("--only", choices=("clean", "faults"))
     with tempfile.TemporaryDirectory() as os.environ["VLMDIFF_HOME"]:
         asyncio.run(main(**vars(parser.parse_args())))

@@ -71,7 +71,7 @@ def print_summary(summary: Summary, console: Console) -> None:
 def _print_cost(cost: Cost, console: Console) -> None:
     if rows := [(line.title, line.value, line.interval, f"{line.cases:,}") for line in cost.lines()]:
         console.print(_table(("Figure", "Measured", "95% interval", "Cases"), rows))
-    for line in cost.missing():
+    for line in cost.notes():
         console.print(plain(f"  {line}"), soft_wrap=True)
     worst = [(case.label, case.said, case.run_id) for case in cost.worst]
     console.print(_table(("Worst cases", "Figures", "Run"), worst) if worst else "")

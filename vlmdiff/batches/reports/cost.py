@@ -73,8 +73,10 @@ class Cost(Value):
             if found := getattr(self, measure):
                 yield Line(measure, title, written(measure, found.value), span(measure, found), found.cases)
 
-    def missing(self) -> Iterator[str]:
-        if not self.kl:
+    def notes(self) -> Iterator[str]:
+        if self.kl:
+            yield f"Over {self.tokens:,} tokens. KL is in nats, and is a lower bound from the top logprobs."
+        else:
             yield f"Top-token agreement and KL need {NEEDS['kl']}."
         if not self.changed:
             yield f"Changed answers need {NEEDS['changed']}."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vlmdiff.runtime.backend import Scored
 
-# docs/quantised.md has the measurements behind these.
+# benchmarks/quantised.py measures how these fit, and docs/figures.md has its results.
 _AT_FOUR_BITS, _AT_ANY_WIDTH = 16, 2.5
 """In floors of bfloat16, which show how sensitive this model is on this input. Each bit halves the first."""
 _USUAL_AT_FOUR_BITS, _MOST_USUAL = 0.55, 1.0
