@@ -89,11 +89,34 @@ def _parameters(forward: Call) -> list[str]:
     return list(inspect.signature(forward).parameters)[1:]
 
 
+def _by_name(module: Any, args: tuple[Any, ...], kwargs: Json) -> Json:
+    return dict(zip(_parameters(type(module).forward), args, strict=False)) | kwargs
+
+
+def hidden_in(module: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+    hidden = _by_name(module, args, kwargs).get("hidden_states")
+    return first_tensor((args, kwargs)) if hidden is None else hidden
+
+
 def block_input(block: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
     """vLLM and LMDeploy carry the residual beside the hidden state. Their sum is transformers' state."""
-    given = dict(zip(_parameters(type(block).forward), args, strict=False)) | kwargs
-    hidden = given.get("hidden_states")
-    return _sum(first_tensor((args, kwargs)) if hidden is None else hidden, given.get("residual"))
+    return _sum(hidden_in(block, args, kwargs), _by_name(block, args, kwargs).get("residual"))
+
+
+def side_input(block: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+    """What else a layer takes for each token, such as Gemma 4's embeddings for that layer, or None."""
+    hidden, given = hidden_in(block, args, kwargs), _by_name(block, args, kwargs).items()
+    others = (one for name, one in given if name != "residual" and "mask" not in name and one is not hidden)
+    return next(
+        (one for one in others if torch.is_tensor(one) and one.is_floating_point() and one.ndim > 1), None
+    )
+
+
+def decodes(block: Any) -> bool:
+    """Whether it is a language layer, to judge by its taking positions or a cache."""
+    return any(
+        "past" in name or name in ("positions", "position_ids") for name in _parameters(type(block).forward)
+    )
 
 
 def block_output(block: Any, output: Any) -> Any:

@@ -40,8 +40,8 @@ class Recorder:
         for name, stack in parts.stacks.items():
             for index, block in enumerate(stack):
                 self._intercept(block, self._block, block, name, index)
-                if (attention := blocks.attention_of(block)) is not None:
-                    self._intercept(attention, self._attention, name, index)
+                if blocks.decodes(block) and (attention := blocks.attention_of(block)) is not None:
+                    self._intercept(attention, self._attention, attention, name, index)
         rotaries = blocks.rotaries_of(model)
         for name, module in parts.others.items():
             if module not in rotaries:
@@ -97,6 +97,8 @@ class Recorder:
             self._write(kind="input", name=stack, index=index, same=True)
         else:
             self._tensor(rows, kind="input", name=stack, index=index)
+        if blocks.decodes(block) and (side := blocks.side_input(block, args, kwargs)) is not None:
+            self._tensor(blocks.as_rows(side), kind="side", name=stack, index=index)
 
     def _leave(self, block: Any, stack: str, index: int, output: Any) -> None:
         rows = blocks.as_rows(blocks.block_output(block, output)).to("cpu", copy=True)
@@ -109,14 +111,19 @@ class Recorder:
         self._tensor(rows, kind="output", name=stack, index=index)
         self._previous = rows
 
-    def _attention(self, stack: str, index: int, call: Call, args: Any, kwargs: Json) -> Any:
-        def record(output: Any) -> None:
-            if (tensor := blocks.first_tensor(output)) is not None and len(
-                rows := blocks.as_rows(tensor)
-            ) == 1:
-                self._tensor(rows, kind="attention", name=stack, index=index)
+    def _attention(self, module: Any, stack: str, index: int, call: Call, args: Any, kwargs: Json) -> Any:
+        def given() -> None:
+            rows = blocks.as_rows(blocks.hidden_in(module, args, kwargs))
+            if len(rows) == self._rows[stack]:
+                self._tensor(rows[:1], kind="normed", name=stack, index=index)
 
-        self._safely(record, output := call(*args, **kwargs))
+        def made(output: Any) -> None:
+            self._tensor(
+                blocks.as_rows(blocks.first_tensor(output)), kind="attention", name=stack, index=index
+            )
+
+        self._safely(given)
+        self._safely(made, output := call(*args, **kwargs))
         return output
 
     def _other(self, name: str, call: Call, args: Any, kwargs: Json) -> Any:

@@ -29,18 +29,32 @@ class Loaded(Value):
     weights: dict[str, Fingerprint] = {}
 
 
+class Layer(Value):
+    """A language layer's largest errors. Each is 0 where it is within rounding."""
+
+    kind: str
+    """Layers of one kind share a mask, positions and a cache."""
+    prompt: float
+    steps: float
+    first_token: float
+    normed: float
+    """In what its attention is given."""
+    attention: float | None = None
+    """In what its attention gives. None when that was not recorded."""
+    attention_floors: float = 0
+    attends_wrongly_at_once: bool = False
+    """In the first two decode steps."""
+
+
 class Block(BlockError):
     part: Part
     modules: tuple[str, ...] = ()
     overflows: bool = False
-    in_prompt: bool = True
-    """A language layer is at fault in the prompt, and not only in the steps after it."""
-    at_first_token: bool | None = None
-    """The first token attends to itself alone, so positions and the mask cannot change it."""
-    in_decode_attention: bool | None = None
+    layer: Layer | None = None
 
 
 class Head(Value):
+    name: str = ""
     modules: tuple[str, ...] = ()
     before_logits: bool = False
     """One of those was seen to give another output."""
@@ -55,6 +69,8 @@ class Measured(Value):
     """The share of tokens that have another position ID."""
     other_angles: float
     """The largest difference in a rotary cosine or sine, for the same position IDs."""
+    vision_depths: tuple[int, int] | None = None
+    """The reference's count of vision blocks and the engine's, if they differ in a way that matters."""
 
 
 class Bisection(NamedTuple):

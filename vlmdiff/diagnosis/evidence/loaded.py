@@ -92,6 +92,11 @@ def other_weights(reference: Loaded, candidate: Loaded, module: str) -> Differen
     return difference("weights", module, candidate=differing) if differing or (groups and whole) else None
 
 
+def is_adapted(loaded: Loaded, module: str) -> bool:
+    """Whether that module of the reference has LoRA weights on this side."""
+    return any("lora_" in name for name in _under(loaded.weights, _namesake(loaded, module)))
+
+
 def _shape(one: Fingerprint) -> tuple[int, int]:
     return one.rows, one.width
 

@@ -19,10 +19,12 @@ _BLOCKS = {
     "angles": "turns the same position IDs into other rotary angles, which changes {modules}",
     "language": "computes another output in its language model, in {modules}",
     "quantised": "is quantised, and computes other outputs in {modules}",
-    "attention": "computes another output in {modules}, but not for the first token. So the cause is in what "
-    "their attention shares: positions, the mask, the cache or a kernel; which is unknown",
+    "attention": "attends otherwise in {modules}. The cause is in positions, the mask, the cache, or the "
+    "attention's own code; which is unknown",
     "cache": "reads the prompt rightly, and then attends wrongly in decode steps, in {modules}. The cause "
-    "is in its KV cache or in the kernel that reads it",
+    "is in its KV cache, or in how a decode step reads it",
+    "adapter": "has an adapter that {{other}} lacks, which changes {modules}",
+    "depth": "runs {1} blocks in its vision model, where {{other}} has {0}",
     "decode": "reads the prompt rightly, and computes another output in decode steps, in {modules}",
     "overflow": "overflows float16 in {modules}",
     "not_numbers": "gives values that are not numbers, first in {modules}",
@@ -33,8 +35,11 @@ _BLOCKS = {
 _FIXES = {
     "positions": "Compute position IDs as the model's own code does, for images and for decode steps.",
     "angles": "Check the rotary settings that it uses, and keep the rotary frequencies in float32.",
-    "placement": "Turn off its chunked prefill and its image cache, and report the fault.",
-    "attention": "Try another attention backend, and an unquantised KV cache.",
+    "placement": "Check how its code puts image features into the language model, also between layers. If that "
+    "looks right, turn off its chunked prefill and its image cache.",
+    "attention": "Check its attention mask and any sliding window. Try another attention backend, and an unquantised "
+    "KV cache.",
+    "depth": "Check the number of vision layers in its config, and the layer that the image features come from.",
     "cache": "Try an unquantised KV cache, and another attention backend.",
     "overflow": "Use bfloat16 or float32.",
     "quantised": "Use the unquantised weights, or more bits.",
@@ -65,7 +70,7 @@ def block(d: Difference) -> str:
     listed = (
         " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:]))) or "the steps between its blocks"
     )
-    return _BLOCKS[d.name].format(modules=_literal(listed))
+    return _BLOCKS[d.name].format(*d.reference if d.name == "depth" else (), modules=_literal(listed))
 
 
 def config_keys(d: Difference) -> str:
@@ -87,10 +92,11 @@ def fix(d: Difference, details: tuple[Difference, ...], engine: str) -> tuple[st
         return ("Use eager mode (vLLM: --enforce-eager; LMDeploy: eager_mode=True), and report the fault.",)
     if d.kind == "config_keys":
         return (f"Give its model {_values(d.reference)}: check its config.json, and any hf_overrides.",)
+    if d.name == "adapter" or any(one.kind == "engine_fact" and one.name == "adapter" for one in details):
+        return ("Give both the same adapter, or neither, and compare again.",)
     if d.name in _FIXES:
         return (_FIXES[d.name],)
     weights = [one.candidate for one in details if one.kind == "weights"]
     if any(weights):
         return _OTHER_WEIGHTS, engine
-    has_adapter = any(one.kind == "engine_fact" and one.name == "adapter" for one in details)
-    return (_SAME_WEIGHTS,) if weights and not has_adapter else (engine,)
+    return (_SAME_WEIGHTS,) if weights else (engine,)

@@ -16,7 +16,8 @@ _MANY_ROWS, _FEW_ROWS = 2.0, 2.0
 """A median of n rows is at fault above _MANY_ROWS + _FEW_ROWS / √n floors."""
 _ONE_ROW = 6.0
 """One row is at fault above this many times the most that rounding moved any row."""
-_SLIGHT = 4.0
+_SLIGHT, _NEGLIGIBLE = 4.0, 100.0
+_DWARFS = 20.0
 _REROUTED = 1e-4
 
 
@@ -83,7 +84,18 @@ class Judge:
                 medians.append(Reading(float(np.median(errors[rows])), float(np.median(floors[rows])), limit))
                 singles.append(Reading(float(errors[rows].max()), float(floors[usable].max()), _ONE_ROW))
         worst = [max(readings, key=lambda one: one.excess) for readings in (medians, singles) if readings]
-        return next((one for one in worst if one.excess > 1), worst[0] if worst else None)
+        if not worst:
+            return None
+        median, single = worst
+        by_single = single.excess > (_DWARFS * median.excess if median.excess > 1 else 1)
+        return single if by_single else median
+
+    def _peak(self, key: Key, *groups: Array | None) -> float:
+        """The largest error of those rows, or 0 if they are not at fault."""
+        if not self._is_faulty(key, *groups):
+            return 0.0
+        errors = np.nan_to_num(np.concatenate(self._passes.errors[key]))
+        return max(float(errors[slice(None) if rows is None else rows].max(initial=0)) for rows in groups)
 
     def _is_faulty(self, key: Key, *groups: Array | None) -> bool | None:
         reading = self._read(key, *groups)
@@ -97,34 +109,42 @@ class Judge:
         for key in self._passes.order:
             if key.kind == "other" and not key.name.startswith(f"{self._layout.decoder}."):
                 waiting.append(key.name)
+            if key.kind == "side":
+                found += self._side(key, found)
             if key.kind not in ("input", "output") or key not in self._passes.errors:
                 continue
             before, waiting = (waiting, []) if key == Key("input", key.name) else ([], waiting)
             if key.name == language:
-                found += self._in_language(key, before, has_vision)
+                found += self._in_language(key, before, stacks[0] if has_vision else "")
             else:
                 modules = [f"{key.name}.{key.number}"] if key.kind == "output" else self.narrowed(before)
                 found += self._checkpoint(key, "vision" if key.name == stacks[0] else "projector", modules)
-        if self._layout.has_side_inputs:
-            self._pass_the_blame(found)
+        unfed = any(key.kind == "side" and key not in self._passes.errors for key in self._passes.order)
+        inherits = unfed and any(one.at_fault and one.key == Key("input", language) for one in found)
         for one in found:  # a block just over its floor, beside one that is far over, is a kernel's rounding
             worst = max(other.floors for other in found if other.part == one.part)
-            one.at_fault &= one.floors >= min(_SLIGHT, worst / _SLIGHT)
-        return [one for one in found if one.modules or one.at_fault]
+            one.at_fault &= one.floors >= max(min(_SLIGHT, worst / _SLIGHT), worst / _NEGLIGIBLE)
+            one.at_fault &= not (inherits and one.part == "language")
+        return [one for one in found if one.at_fault or (one.modules and one.key.kind != "side")]
 
-    def _pass_the_blame(self, found: list[Checkpoint]) -> None:
-        """The engine's side inputs are not fed to the reference, so a layer can inherit an error there."""
-        order, language = list(self._passes.order), self._layout.language
-        first = Key("input", language)
-        earlier = (key for key in order[: order.index(first)] if key.kind == "other")
-        faulty = [key.name for key in earlier if self._is_faulty(key, None)]
-        sources = [(one.part, one.modules) for one in found if one.key == first and one.at_fault]
-        sources += [
-            ("language" if n.startswith(f"{self._layout.decoder}.") else "projector", [n]) for n in faulty
+    def _side(self, key: Key, found: list[Checkpoint]) -> list[Checkpoint]:
+        """A side input is made from the first layer's input, and by modules of its own."""
+        order, peak = list(self._passes.order), self._peak(key, None)
+        first = Key("input", key.name)
+        sources = [
+            one for one in found if one.key == first and self._peak(first, one.rows) * _DWARFS >= peak > 0
         ]
-        for one in found:
-            if sources and one.at_fault and one.key.name == language and one.key.kind == "output":
-                one.part, one.modules = sources[0]
+        earlier = (one for one in order[: order.index(first)] if one.kind == "other")
+        own = [
+            one.name
+            for one in earlier
+            if one.name.startswith(f"{self._layout.decoder}.") and self._is_faulty(one, None)
+        ]
+        part, modules = (sources[0].part, sources[0].modules) if sources else ("embedding", own[:1])
+        sides = self._checkpoint(key, part, modules)
+        for one in sides:
+            one.name = f"side input of {key.name}.{key.number}"
+        return sides
 
     def _checkpoint(self, key: Key, part: str, modules: list[str], *groups: Array) -> list[Checkpoint]:
         errors = np.concatenate(self._passes.errors[key])
@@ -134,21 +154,36 @@ class Judge:
         facts = {"overflows": bool((errors[rows] >= OVERFLOW).any())}
         return [Checkpoint(key, part, rows, reading, modules, reading.excess > 1, facts)]
 
-    def _in_language(self, key: Key, before: list[str], has_vision: bool) -> list[Checkpoint]:
+    def _in_language(self, key: Key, before: list[str], vision: str) -> list[Checkpoint]:
         image, steps = self._image, self._steps
         text = ~image & ~steps
         if key.kind == "input":
-            features = ("projector", self.narrowed(before)) if has_vision else ("features", [])
+            makers = self.narrowed(before) if vision else []
+            norms = makers and all(self._layout.is_vision_norm(name, vision) for name in makers)
+            features = "vision" if norms else "projector" if vision else "features"
             words = ("language", []) if key.number else ("embedding", [self._layout.embedding])
-            return self._checkpoint(key, *features, image) + self._checkpoint(key, *words, text, steps)
+            return self._checkpoint(key, features, makers, image) + self._checkpoint(key, *words, text, steps)
         found = self._checkpoint(key, "language", [f"{key.name}.{key.number}"], text, image, steps)
         for one in found:
-            one.facts |= {
-                "in_prompt": bool(self._is_faulty(key, text, image)),
-                "at_first_token": self._is_faulty(key, np.arange(len(image)) == 0),
-                "in_decode_attention": self._is_faulty(Key("attention", key.name, key.number), None),
-            }
+            one.facts["layer"] = {
+                "kind": self._layout.kind_of(key.number),
+                "prompt": self._peak(key, text, image),
+                "steps": self._peak(key, steps),
+                "first_token": self._peak(key, np.arange(len(image)) == 0),
+                "normed": self._peak(key._replace(kind="normed"), None),
+            } | self._attention(key._replace(kind="attention"), text, image, steps)
         return found
+
+    def _attention(self, key: Key, *groups: Array) -> Json:
+        errors = np.concatenate(self._passes.errors[key]) if key in self._passes.errors else np.zeros(0)
+        if len(errors) != len(self._steps) or (reading := self._read(key, *groups)) is None:
+            return {}
+        peak, first_steps = self._peak(key, *groups), self._steps & (np.cumsum(self._steps) <= 2)
+        return {
+            "attention": peak,
+            "attention_floors": reading.error / reading.floor,
+            "attends_wrongly_at_once": self._peak(key, first_steps) * _DWARFS >= peak > 0,
+        }
 
     def narrowed(self, names: list[str]) -> list[str]:
         """Of modules that ran in this order, those that the engine's outputs do not clear, largest first."""
@@ -164,4 +199,4 @@ class Judge:
         names = [key.name for key in order[last:] if key.kind == "other"]
         head = [self._layout.head] * (self._layout.head in self._layout.parts.others)
         seen = any(self._is_faulty(Key("other", name), None) for name in names)
-        return {"modules": self.narrowed(names + head), "before_logits": seen}
+        return {"modules": self.narrowed(names + head), "name": self._layout.head, "before_logits": seen}

@@ -16,6 +16,9 @@ Errors = dict[Key, list[Array]]
 class Misfit(Exception):
     """The engine's rows for this stack of the reference are not the reference's own."""
 
+    def __init__(self, stack: str, other_depth: bool = False) -> None:
+        self.stack, self.other_depth = stack, other_depth
+
 
 def relative(rows: Array, wanted: Array) -> Array:
     """The error of each row. It is NaN where the reference's own row is not finite, and says nothing."""
@@ -26,11 +29,8 @@ def relative(rows: Array, wanted: Array) -> Array:
 
 
 class Passes:
-    def __init__(
-        self, layout: Layout, engine: Recording, exact: Tensors, singles: int, ignored: set[str]
-    ) -> None:
-        """`singles` is how many of the engine's calls on the prompt had one row, as a decode step has."""
-        self.layout, self.engine, self._exact, self._singles = layout, engine, exact, singles
+    def __init__(self, layout: Layout, engine: Recording, exact: Tensors, ignored: set[str]) -> None:
+        self.layout, self.engine, self._exact = layout, engine, exact
         self.stacks: dict[str, str | None] = dict.fromkeys(ignored) | {layout.language: engine.language}
         """The engine's name for each of the reference's stacks."""
         self.errors: Errors = defaultdict(list)
@@ -39,6 +39,7 @@ class Passes:
         """The share of tokens with another position ID, and the largest difference in a cosine or sine."""
         self.features_error = 0.0
         self._before: Array | None = None
+        self._not_run = ""
 
     def recorded(self, key: Key, start: int, rows: Array) -> Array | None:
         """The engine's counterpart of these rows."""
@@ -51,7 +52,7 @@ class Passes:
             given = self.engine.take(own, 0, len(rows))
             fits = given is not None and given.shape[1] in (1, rows.shape[1])
             return np.broadcast_to(given, rows.shape).copy() if given is not None and fits else None
-        given = self.engine.take(own, start + self._singles * (key.kind == "attention"), *rows.shape)
+        given = self.engine.take(own, start, *rows.shape)
         if given is None and key.kind in ("input", "output") and own in self.engine.pieces:
             raise Misfit(key.name)
         return given
@@ -73,7 +74,13 @@ class Passes:
         """Every block is fed the engine's input, so that none inherits an error."""
         self.order[key] = None
         if (given := self.recorded(key, start, rows)) is None:
+            if key.kind == "output" and self.stacks.get(key.name):
+                # An engine may leave out last blocks whose output the model drops. NaN shows if it is used.
+                self._not_run = key.name
+                return np.full_like(rows, np.nan)
             return None
+        if self._not_run and key.kind == "input" and key.name != self._not_run and np.isnan(rows).any():
+            raise Misfit(self._not_run, True)
         if key.kind == "positions":
             self.other_positions = float((given != rows).any(1).mean())
             return given
@@ -90,6 +97,8 @@ class Passes:
             left = own and self._exact.count(Key("input", name)) != self.engine.count(Key("input", own))
             if left and name != self.layout.language:
                 raise Misfit(name)
+            if own and self.engine.depth(own) > len(self.layout.parts.stacks[name]):
+                raise Misfit(name, True)
 
     def _wanted(self, key: Key, start: int, given: Array) -> Array:
         """What the exact pass computed. An input that was the engine's own to the bit was not kept."""
@@ -108,6 +117,12 @@ class Passes:
         """The engine's image features, also those that a model adds between its layers."""
         if key.kind == "output":
             self._before = rows
+        if (
+            key.kind == "side"
+            and len(rows) == len(image)
+            and (given := self.recorded(key, start, rows)) is not None
+        ):
+            return np.where(image[:, None], given, rows)
         if key.kind != "input" or (given := self.recorded(key, start, rows)) is None:
             return None
         if key.number == 0:

@@ -102,7 +102,7 @@ class Recording(Tensors):
     def depth(self, stack: str) -> int:
         return sum(key.kind == "output" and key.name == stack for key in self.pieces)
 
-    def single_calls_in_prompt(self, prompt: int, answer: int) -> int:
+    def check_calls(self, prompt: int, answer: int) -> None:
         """Refuses a recording that is not the prompt, followed by one step for each token but the last."""
         calls = self.calls.get(self.language, [])
         ends = list(accumulate(calls))
@@ -117,4 +117,3 @@ class Recording(Tensors):
                 "The engine did not decode one token at a time where that could be recorded. It may use CUDA "
                 "graphs, speculative decoding or no KV cache."
             )
-        return calls[:chunks].count(1)

@@ -33,15 +33,16 @@ class Bisect:
     ) -> None:
         self._layout, self._engine, self._job, self._replay = layout, recording, job, replay
         self._experts, self._prompt, self._answer = experts, job["prompt_length"], len(job["token_ids"])
-        self._singles = recording.single_calls_in_prompt(self._prompt, self._answer)
+        recording.check_calls(self._prompt, self._answer)
         depths = len(layout.parts.stacks[layout.language]), recording.depth(recording.language)
         if depths[0] != depths[1]:
             raise Refused(f"The engine ran {depths[1]} language layers, and the reference has {depths[0]}.")
+        self._depths: list[int] | None = None
         self._image = np.zeros(self._prompt + self._answer - 1, bool)
         self._image[job["image_positions"]] = True
 
     def _pass(self, visit: Visit, vision: bool, precision: str = "float32", *modes: Any) -> list[Any]:
-        with Taps(self._layout, visit, self._prompt).placed(vision):
+        with Taps(self._layout, visit).placed(vision):
             return self._replay(self._job, precision, vision, *modes)
 
     def run(self, channel: Channel) -> None:
@@ -50,14 +51,17 @@ class Bisect:
         while True:
             with tempfile.TemporaryFile(prefix="vlmdiff-") as file:
                 try:
-                    passes = Passes(self._layout, self._engine, Tensors(file), self._singles, ignored)
+                    passes = Passes(self._layout, self._engine, Tensors(file), ignored)
                     return self._run(passes, channel)
                 except Misfit as misfit:
-                    if misfit.args[0] in (self._layout.language, *ignored):
+                    if misfit.stack in (self._layout.language, *ignored):
                         raise Refused(
                             "The engine's language layers do not have the reference's shape."
                         ) from None
-                    ignored.add(misfit.args[0])
+                    ignored.add(misfit.stack)
+                    if misfit.other_depth:
+                        own = self._engine.depth(passes.stacks[misfit.stack] or "")
+                        self._depths = [len(self._layout.parts.stacks[misfit.stack]), own]
 
     def _run(self, passes: Passes, channel: Channel) -> None:
         job, precision = self._job, self._job["precision"]
@@ -96,6 +100,7 @@ class Bisect:
                 "logits": [self._engine.logits.get((self._engine.language, row), []) for row in answer],
                 "other_positions": passes.other_positions,
                 "other_angles": passes.other_angles,
+                "vision_depths": self._depths,
             }
         )
 

@@ -31,8 +31,18 @@ class Layout:
         self.language = max(self.parts.stacks, key=self._nearness_to_the_embedding)
         self.decoder = self.language.rpartition(".")[0]
         self.rotaries = blocks.rotaries_of(model.get_submodule(self.decoder))
-        self.has_side_inputs = False
-        """Whether a language layer was seen to take more than the hidden state, as cross-attention does."""
+
+    def kind_of(self, index: int) -> str:
+        """Language layers of one kind share a mask, positions and a cache."""
+        attention = blocks.attention_of(self.parts.stacks[self.language][index])
+        traits = (getattr(attention, name, None) for name in ("layer_type", "sliding_window", "use_rope"))
+        return " ".join(map(str, (type(attention).__name__, *traits)))
+
+    def is_vision_norm(self, name: str, stack: str) -> bool:
+        """A module with no matrix, inside the tower that has `stack`."""
+        parent = f"{name.rpartition('.')[0]}."
+        inside = stack.startswith(parent) and not self.language.startswith(parent)
+        return inside and all(weight.ndim < 2 for weight in self.parts.others[name].parameters())
 
     def _nearness_to_the_embedding(self, stack: str) -> tuple[int, int]:
         pairs = zip(stack.split("."), self.embedding.split("."), strict=False)
@@ -54,8 +64,8 @@ def _like(rows: Array, tensor: Any) -> Any:
 
 
 class Taps:
-    def __init__(self, layout: Layout, visit: Visit, prompt: int) -> None:
-        self._layout, self._visitor, self._prompt = layout, visit, prompt
+    def __init__(self, layout: Layout, visit: Visit) -> None:
+        self._layout, self._visitor = layout, visit
         self._rows: Counter[Key] = Counter()
         self._angles: list[Any] = []
         self._began = self._ended = False
@@ -71,9 +81,9 @@ class Taps:
 
             for name, stack in layout.parts.stacks.items():
                 for index, block in enumerate(stack if vision or name == layout.language else ()):
-                    tap(block, self._block, name, index, index == len(stack) - 1)
+                    tap(block, self._block, block, name, index, index == len(stack) - 1)
                     if name == layout.language and (attention := blocks.attention_of(block)) is not None:
-                        tap(attention, self._attention, index)
+                        tap(attention, self._attention, attention, index)
             for name, module in layout.parts.others.items():
                 if vision and size_of(module) and name not in (layout.head, layout.embedding):
                     tap(module, self._other, name)
@@ -86,21 +96,22 @@ class Taps:
         self._rows[key] += len(rows)
         return self._visitor(key, start, rows)
 
-    def _block(self, stack: str, index: int, last: bool, call: Call, args: Any, kwargs: Json) -> Any:
+    def _block(
+        self, block: Any, stack: str, index: int, last: bool, call: Call, args: Any, kwargs: Json
+    ) -> Any:
         language = stack == self._layout.language
-        hidden = kwargs.get("hidden_states", blocks.first_tensor((args, kwargs)))
+        hidden = blocks.hidden_in(block, args, kwargs)
         if self._ended or hidden is None:  # a large head takes more passes, of one token each
             return call(*args, **kwargs)
-        beside = (one for one in (*args, *kwargs.values()) if torch.is_tensor(one) and one is not hidden)
-        self._layout.has_side_inputs |= language and any(
-            one.is_floating_point() and one.ndim < 4 for one in beside
-        )
         if language and not self._began:
             self._began = True
             if self._angles:
                 self._visit(Key("angles", stack), _array(torch.cat(self._angles, 1)))
         if (given := self._visit(Key("input", stack, index), _array(hidden))) is not None:
             args, kwargs = blocks.replaced(args, kwargs, hidden, _like(given, hidden))
+        side = blocks.side_input(block, args, kwargs) if language else None
+        if side is not None and (given := self._visit(Key("side", stack, index), _array(side))) is not None:
+            args, kwargs = blocks.replaced(args, kwargs, side, _like(given, side))
         output = call(*args, **kwargs)
         hidden = blocks.first_tensor(output)
         if (given := self._visit(Key("output", stack, index), _array(hidden))) is not None:
@@ -108,10 +119,11 @@ class Taps:
         self._ended = language and last
         return output
 
-    def _attention(self, index: int, call: Call, args: Any, kwargs: Json) -> Any:
-        output = call(*args, **kwargs)
-        if not self._ended and len(steps := _array(blocks.first_tensor(output))[self._prompt :]):
-            self._visit(Key("attention", self._layout.language, index), steps)
+    def _attention(self, module: Any, index: int, call: Call, args: Any, kwargs: Json) -> Any:
+        stack, output = self._layout.language, call(*args, **kwargs)
+        if not self._ended:
+            self._visit(Key("normed", stack, index), _array(blocks.hidden_in(module, args, kwargs))[:1])
+            self._visit(Key("attention", stack, index), _array(blocks.first_tensor(output)))
         return output
 
     def _other(self, name: str, call: Call, args: Any, kwargs: Json) -> Any:

@@ -76,7 +76,7 @@ async def run(trials: Trials) -> Bisected | Symptom | None:
         if trial.clean:
             recording.seek(0)
             made_eager = json.loads(recording.readline() or "{}").get("recorded", {}).get("made_eager")
-            return await _only_compiled(trials, trial) if made_eager else None
+            return await _only_compiled(trials) if made_eager else None
         return await _compare(trials, trial, recording)
 
 
@@ -103,7 +103,7 @@ async def _compare(trials: Trials, trial: Trial, recording: IO[bytes]) -> Bisect
     return Bisected(trial, *found, precision, harness.may_be_masked(job, trial.answer))
 
 
-async def _only_compiled(trials: Trials, eager: Trial) -> Symptom | None:
+async def _only_compiled(trials: Trials) -> Symptom | None:
     for _ in range(_EAGER_PAIRS):
         usual = await _ask(trials)
         with tempfile.TemporaryFile(prefix="vlmdiff-") as recording:

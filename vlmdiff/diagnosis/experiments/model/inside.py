@@ -17,6 +17,7 @@ _KEYS_SHOWN = 5
 _MECHANISMS_IN: dict[Where | None, tuple[Where, ...]] = {
     None: ("positions", "attention_mask", "kv_cache"),
     "positions": ("positions",),
+    "kv_cache": ("attention_mask", "kv_cache"),
     "head": ("head",),
 }
 """Where a known mechanism can say more than the blocks do."""
@@ -87,12 +88,16 @@ class Inside:
 
     async def _name_the_mechanism(self, measured: Symptom) -> None:
         """`measured` already stands, in case the budget ends."""
-        if measured.difference.kind != "block" or measured.difference.name == "features":
+        if measured.difference.kind != "block" or measured.difference.name in (
+            "features",
+            "vision",
+            "projector",
+        ):
             return
         with self._harness.attempt("imitate", "Imitating known faults in the model"):
             places = _MECHANISMS_IN.get(measured.where)
-            if places and (known := await self._mechanism(places)) and known.difference.name:
-                measured.modules = measured.modules if measured.where else ()
+            if places and (known := await self._mechanism(places)) and known.difference.name and known.where:
+                measured.modules = measured.modules if measured.where == known.where else ()
                 measured.difference, measured.where = known.difference, known.where
                 measured.experiments += known.experiments
 

@@ -5,8 +5,9 @@ from statistics import fmean
 from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.differences.model import inputs_agree
 from vlmdiff.diagnosis.evidence.image_loading import pixels_differ
-from vlmdiff.diagnosis.evidence.loaded import other_weights
+from vlmdiff.diagnosis.evidence.loaded import is_adapted, other_weights
 from vlmdiff.diagnosis.experiments.harness import Harness
+from vlmdiff.diagnosis.experiments.model import layers
 from vlmdiff.diagnosis.experiments.model.bisect import Bisected
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import LOWEST_FLOOR, Replay
@@ -23,6 +24,13 @@ _WHERE: dict[Part, Where | None] = {
     "embedding": "language",
     "positions": "positions",
     "language": "language",
+}
+_WHERE_IN_LAYERS: dict[layers.Pattern, Where | None] = {
+    "language": "language",
+    "decode": "language",
+    "cache": "kv_cache",
+    "angles": "positions",
+    "attention": None,
 }
 _WEIGHTS_SHOWN = 3
 
@@ -131,11 +139,13 @@ class Places:
     def _may_be_an_input(self, part: Part) -> bool:
         """What goes into the first block also differs when pixels or IDs that were not shown do."""
         case, blocks = self._harness.case, self._measured.blocks
-        if inputs_agree(case) or part in ("projector", "language"):
+        if inputs_agree(case) or part == "language":
             return False
-        if part in ("embedding", "positions"):
-            hidden = not self._found.trial.answer.seen("prompt_token_ids")
-            return hidden and any(block.at_fault for block in blocks if block.part == "embedding")
+        hidden = not self._found.trial.answer.seen("prompt_token_ids")
+        if hidden and any(block.at_fault for block in blocks if block.part == "embedding"):
+            return True
+        if part in ("embedding", "positions", "projector"):
+            return False
         first = next(block for block in blocks if block.part == part)
         return first.at_fault and case.once(pixels_differ) is None
 
@@ -143,29 +153,38 @@ class Places:
         blocks = sorted(blocks, key=lambda block: -block.floors)
         modules = tuple(dict.fromkeys(name for block in blocks for name in block.modules))
         name, where = self._kind(part, blocks, modules)
-        floors = round(blocks[0].floors, 1) if blocks else None
-        found = difference("block", name, None, floors, list(modules))
+        figure = (
+            self._measured.vision_depths
+            if name == "depth"
+            else round(blocks[0].floors, 1)
+            if blocks
+            else None
+        )
+        found = difference("block", name, None, figure, list(modules))
         return Symptom(found, where=where, modules=() if name == "angles" else modules)
 
     def _kind(self, part: Part, blocks: list[Block], modules: tuple[str, ...]) -> tuple[str, Where | None]:
-        reference, candidate = (one.facts.get("quantisation") for one in self._loaded)
+        own, theirs = self._loaded
+        if modules and all(is_adapted(theirs, name) and not is_adapted(own, name) for name in modules):
+            return "adapter", "adapter"
+        if part == "features" and self._measured.vision_depths:
+            return "depth", "vision"
         if part == "projector" and not modules:
             return "placement", "projector"
-        if part != "language" or not modules:
+        if theirs.facts.get("adapter") != own.facts.get("adapter") and part in (
+            "language",
+            "vision",
+            "projector",
+        ):
+            return part, None  # it may be the adapter
+        if part != "language" or not any(block.layer for block in blocks):
             return part, _WHERE[part]
-        layers = sum(block.part == "language" and bool(block.modules) for block in self._measured.blocks)
-        most = len(blocks) * 2 > layers
-        if self._has_other_angles and not any(block.at_first_token for block in blocks):
-            return ("angles", "positions") if most else ("attention", None)
-        if not any(block.in_prompt for block in blocks):
-            attends = any(block.in_decode_attention for block in blocks)
-            return ("cache", "kv_cache") if attends else ("decode", "language")
-        if any(one.candidate for one in self._weights(modules, len(modules))):
-            return "language", "language"
-        if any(block.at_first_token for block in blocks):
-            quantised = candidate and candidate != reference and most
-            return ("quantised", "precision") if quantised else ("language", "language")
-        return "attention", None
+        most = len(blocks) * 2 > sum(block.layer is not None for block in self._measured.blocks)
+        if most and theirs.facts.get("quantisation") not in (None, own.facts.get("quantisation")):
+            return "quantised", "precision"
+        weights = any(one.candidate for one in self._weights(modules, len(modules)))
+        name = layers.pattern(self._measured.blocks, self._has_other_angles, weights)
+        return name, _WHERE_IN_LAYERS[name]
 
     @property
     def _has_other_angles(self) -> bool:
@@ -181,8 +200,10 @@ class Places:
             if token in given
         ]
         as_reported = bool(gaps) and fmean(gaps) <= head.drift / 4 and all(measured.logits)
-        weights = any(one.candidate for one in self._weights(measured.head.modules))
-        seen = as_reported or weights or measured.head.before_logits
+        names = tuple(dict.fromkeys((*measured.head.modules, measured.head.name)))
+        changed = sum(bool(one.candidate) for one in self._weights(names))
+        # Changes to the weights of two modules may cancel out, as when a norm is folded into the head.
+        seen = as_reported or changed == 1 or (measured.head.before_logits and not changed)
         modules = measured.head.modules if seen else ()
         found = difference("block", "head" if seen else "logits", None, round(head.floors, 1), list(modules))
         symptom = Symptom(found, status="proven" if seen else "suspected", where="head", modules=modules)
