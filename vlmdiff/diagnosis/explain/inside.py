@@ -35,11 +35,11 @@ _BLOCKS = {
 _FIXES = {
     "positions": "Compute position IDs as the model's own code does, for images and for decode steps.",
     "angles": "Check the rotary settings that it uses, and keep the rotary frequencies in float32.",
-    "placement": "Check how its code puts image features into the language model, also between layers. If that "
-    "looks right, turn off its chunked prefill and its image cache.",
-    "attention": "Check its attention mask and any sliding window. Try another attention backend, and an unquantised "
-    "KV cache.",
-    "depth": "Check the number of vision layers in its config, and the layer that the image features come from.",
+    "placement": "Check how its code puts image features into the language model, also between layers. "
+    "If that looks right, turn off its chunked prefill and its image cache.",
+    "attention": "Check its attention mask and any sliding window. Try another attention backend, and "
+    "an unquantised KV cache.",
+    "depth": "Check the number of vision layers in its config, and which one gives the image features.",
     "cache": "Try an unquantised KV cache, and another attention backend.",
     "overflow": "Use bfloat16 or float32.",
     "quantised": "Use the unquantised weights, or more bits.",
