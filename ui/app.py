@@ -18,13 +18,14 @@ from ui.access.account_routes import AccountPages
 from ui.access.authentication import Authenticator
 from ui.access.gradio_guard import guard_gradio
 from ui.access.middleware import AccessMiddleware
-from ui.access.refusals import status_of
+from ui.access.refusals import as_json, status_of
 from ui.api import with_api
 from ui.backends.page import backends_page
 from ui.batch.page import batch_page
 from ui.batch.starting import clear_forsaken_uploads
 from ui.compare.page import compare_page
 from ui.history.page import history_page
+from ui.i18n.gradio_page import language_options
 from ui.identity import viewer_of
 from ui.monitoring import monitoring_routes
 from ui.page import Page, view
@@ -123,6 +124,7 @@ def _mount(pages: Sequence[Page], app: FastAPI) -> None:
         mcp_server=False,
         theme=gr.themes.Base(primary_hue="slate", font=_FONTS, font_mono=["ui-monospace", "monospace"]),
         head="".join(f'<link rel="stylesheet" href="{html.escape(link)}">' for link in links),
+        **language_options(),
     )
 
 
@@ -143,7 +145,7 @@ async def _without_slash(request: Request) -> Response:
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
-    return JSONResponse({"error": str(error)}, status_of(error))
+    return as_json(status_of(error), str(error))
 
 
 async def _refuse_malformed(_: Request, error: Exception) -> Response:

@@ -5,6 +5,9 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ui.i18n.language import current
+from ui.i18n.words import markup, script_words, translated
+
 STATIC = Path(__file__).with_name("static")
 
 _templates = Environment(
@@ -15,6 +18,8 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_templates.globals.update(_=markup, language=current, script_words=script_words)
+_templates.filters["translated"] = translated
 
 
 def render(template: str, /, **values: Any) -> str:

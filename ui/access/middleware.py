@@ -22,6 +22,7 @@ from ui.access.authentication import (
 )
 from ui.access.bodies import BodyLimit, bounded
 from ui.access.refusals import refusal, route_of, to_root, wants_page
+from ui.i18n import speak
 from ui.identity import ALLOWANCE, VIEWER, spend_gpu_quota_of
 from ui.page import Page
 from vlmdiff.auth.quotas import Quotas
@@ -57,6 +58,7 @@ class AccessMiddleware:
             await send({"type": "websocket.close"})
         else:
             request, extra = HTTPConnection(self._public_scope(scope)), Response()
+            speak(request)
             try:
                 answer = await self._admit(request, Headers(scope=scope), extra)
             except StorageError:

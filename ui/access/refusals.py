@@ -3,6 +3,7 @@
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
+from ui.i18n import translated
 from ui.rendering import render
 from vlmdiff.errors import BusyError, ForbiddenError, InputError, NotFoundError
 
@@ -31,4 +32,10 @@ def wants_page(request: HTTPConnection) -> bool:
 def refusal(request: HTTPConnection, status: int, message: str) -> Response:
     if wants_page(request):
         return HTMLResponse(render("access/refused.html", root=to_root(request), error=message), status)
-    return JSONResponse({"error": message}, status)
+    return as_json(status, message)
+
+
+def as_json(status: int, message: str) -> Response:
+    """`error` is always English. A page in another language shows `translated`."""
+    shown = translated(message)
+    return JSONResponse({"error": message} | ({"translated": shown} if shown != message else {}), status)

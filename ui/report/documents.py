@@ -4,6 +4,7 @@ import re
 
 from markupsafe import Markup
 
+from ui.i18n.language import speaking
 from ui.rendering import STATIC, render
 from ui.run import bisect
 from ui.run.answers import render_answers
@@ -25,6 +26,7 @@ _MAX_BLOCK = 3000
 """GitHub takes 65,536 characters in an issue."""
 
 
+@speaking("en")
 def html_report(run: Run, blobs: Blobs, private: bool) -> str:
     answers = Markup(render_answers(run, live=False, private=private))
     if private:
@@ -44,6 +46,7 @@ def html_report(run: Run, blobs: Blobs, private: bool) -> str:
     )
 
 
+@speaking("en")
 def notebook_view(run: Run) -> str:
     """A fragment with no script and no image, since a notebook keeps it."""
     answers, prompts = render_answers(run, live=False), render_panel("prompt", run, {}, live=False)
@@ -56,6 +59,7 @@ def _style() -> Markup:
     return Markup("".join((STATIC / name).read_text("utf-8") for name in ("base.css", "run/run.css")))
 
 
+@speaking("en")
 def markdown_report(run: Run, private: bool) -> str:
     stages = _stages(strips(run))  # They need evidence that the private form leaves out.
     if private:

@@ -15,7 +15,7 @@ export async function request(url, { json, ...options } = {}) {
   }
   if (!response.ok) {
     const said = await response.json().catch(() => ({}));
-    throw new Error(said.error ?? `The server answered HTTP ${response.status}.`);
+    throw new Error(said.translated ?? said.error ?? `The server answered HTTP ${response.status}.`);
   }
   return response;
 }

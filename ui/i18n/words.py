@@ -1,0 +1,28 @@
+"""Text in the current language."""
+
+from markupsafe import Markup
+
+from ui.i18n.catalogue import chinese
+from ui.i18n.language import current
+
+
+def _(english: str, /, **values: object) -> str:
+    """`english` is a literal, with `str.format`'s named placeholders."""
+    text = english if current() == "en" else chinese().get(english, english)
+    return text.format(**values) if values else text
+
+
+def markup(english: str, /, **values: object) -> Markup:
+    """A template's `_`. The literal is HTML, like the rest of the template, and the values are escaped."""
+    text = Markup(_(english))
+    return text.format(**values) if values else text
+
+
+def translated(sentence: str) -> str:
+    """What the domain wrote in English. Whatever the catalogue does not know stays as it is."""
+    return _(sentence)
+
+
+def script_words() -> dict[str, str]:
+    """For ui/static/words.js."""
+    return {} if current() == "en" else chinese(("ui/static/",))
