@@ -17,9 +17,6 @@ Report = Callable[[str], None]
 
 PROTOCOL = 1
 METHODS = ("generate", "prepare", "score", "reroute", "loaded", "record", "bisect")
-PATIENCE = 60
-"""Seconds for which a recording waits to have the engine to itself."""
-BUSY = "The engine was never idle, and a recording must hold no other request. Diagnose again later."
 
 
 def content_parts(messages: list[Json], kind: str) -> list[Json]:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from ...workers.server import BUSY, PATIENCE, Channel, Json, Refused
+from ...workers.idle import pauses
+from ...workers.server import Channel, Json
 from .hooks import private
 
 _LAST_STEP = 0.3
@@ -46,7 +47,7 @@ class Inside:
     @contextmanager
     def recording(self, channel: Channel) -> Iterator[None]:
         """It waits for a moment with no other request, and those that come meanwhile wait for it."""
-        for _ in range(PATIENCE * 20):
+        for pause in pauses():
             with self._alone:
                 if not self._running:
                     time.sleep(max(0, self._idle_since + _LAST_STEP - time.monotonic()))
@@ -54,8 +55,7 @@ class Inside:
                         yield
                     return
             channel.check()
-            time.sleep(0.05)
-        raise Refused(BUSY)
+            time.sleep(pause)
 
     @contextmanager
     def _eager_and_recorded(self, channel: Channel) -> Iterator[None]:

@@ -20,7 +20,8 @@ from fastapi import FastAPI
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, StreamingResponse
 
-from ...workers.server import BUSY, PATIENCE, Json, Refused
+from ...workers.idle import pauses
+from ...workers.server import Json, Refused
 
 App = Callable[[Json, Any, Any], Awaitable[None]]
 _KEPT_SECONDS = 600
@@ -85,12 +86,12 @@ class Routes:
 
     async def _record(self, engine: Any, key: str, answer: Callable[[], Awaitable[None]]) -> None:
         """It waits for a moment with no other request, and those that come meanwhile wait for it."""
-        for _ in range(PATIENCE * 20):
+        for pause in pauses():
             async with self._alone:
                 if not self._running:
-                    return await self._record_now(engine, key, answer)
-            await asyncio.sleep(0.05)
-        raise Refused(BUSY)
+                    await self._record_now(engine, key, answer)
+                    return
+            await asyncio.sleep(pause)
 
     async def _record_now(self, engine: Any, key: str, answer: Callable[[], Awaitable[None]]) -> None:
         descriptor, path = tempfile.mkstemp(prefix="vlmdiff-")
