@@ -82,10 +82,10 @@ class ColumnDiagnosis:
 
     @property
     def _all_symptoms(self) -> list[Symptom]:
-        """That an answer is one draw of many is no longer news once the many have settled it."""
+        """That an answer is one draw of many is no longer news once the many have been tested."""
         found = self._repetition
-        settled = found.fits or found.symptoms
-        own = (s for s in self.symptoms if not (settled and s.difference.kind == "sampling_asked"))
+        tested = found.symptoms or (found.test and not found.test.rejected)
+        own = (s for s in self.symptoms if not (tested and s.difference.kind == "sampling_asked"))
         return [*own, *found.symptoms]
 
     def _may_hide_reasoning(self) -> bool:

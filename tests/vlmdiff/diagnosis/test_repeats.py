@@ -64,6 +64,15 @@ async def test_a_correct_sampler_with_other_seeds_fits(diagnosed, engine):
     assert test.rules_out_above > 1.5
 
 
+@pytest.mark.parametrize("view", ["plain", "text"])
+async def test_samples_that_pass_the_test_are_no_finding_however_few(diagnosed, engine, view):
+    run = await diagnosed(asked(4, temperature=1), prod=engine(other_seeds, view=view))
+    result = run.result("prod")
+    assert (result.repeats.test.rejected, run.verdict, run.findings) == (False, "inconclusive", ())
+    assert ("More samples" if view == "plain" else "A greedy run") in result.verdict_reason
+    assert "sampling" not in run.diagnosis.conclusion
+
+
 @pytest.mark.parametrize(
     ("used", "kind"), [({"temperature": 2}, "other_distribution"), ({"temperature": 0}, "one_answer")]
 )

@@ -26,6 +26,7 @@ _RULED_OUT = 0.02
 _TEMPERATURES = (1.5, 2, 4)
 """The factors that are tried on each side. Answers are noise only if they rule out the first."""
 _LOW_TEMPERATURE = 0.5
+_GREEDY_SAYS_MORE = "A greedy run would say more."
 _CAUSES: tuple[Cause, ...] = get_args(Cause)
 _EXPLAIN_IT: tuple[Cause, ...] = (*_CAUSES[: _CAUSES.index("sampling")], "decoding")
 
@@ -78,6 +79,8 @@ def _by_chances(case: Case, repeats: Repeats, found: Replayed, gave: str) -> Rep
         said += " A setting that moves little probability, such as a wide top-k, would not show."
     elif not found.by_text:
         said += " More samples, or a more open question, would narrow that."
+    if found.by_text:
+        said += f" {_GREEDY_SAYS_MORE}"
     return Repetition(said, test=test, fits=fits and not found.by_text)
 
 
@@ -98,7 +101,7 @@ def _by_answers(case: Case, repeats: Repeats, own: Repeats, gave: str, texts_are
         said = (
             f"{gave} They cannot be told from the reference's own answers ({_p(test)}), which is a weak test."
         )
-        return Repetition(said, test=test)
+        return Repetition(f"{said} {_GREEDY_SAYS_MORE}", test=test)
     stuck = repeats.distinct == 1 and 2 * own.distinct > own.answers
     cuts = decoding.top_k or decoding.top_p < 1 or decoding.min_p
     if stuck or (texts_are_whole and not (cuts or case.bits or decoding.temperature < _LOW_TEMPERATURE)):
