@@ -3,6 +3,7 @@
 from typing import Any
 
 from backends.vllm.command import given_options
+from backends.workers.adapter_weights import check_weights
 from backends.workers.adapters import TOKENIZER, adapter_of
 from backends.workers.server import Refused
 from vlmdiff.config.backend import BackendConfig
@@ -19,6 +20,7 @@ def on_its_base(config: BackendConfig) -> BackendConfig:
         if adapter is None:
             return config
         folder = adapter.folder()
+        check_weights(adapter)
     except (Refused, OSError) as error:
         raise EngineError(str(error)) from None
     options: dict[str, Any] = {

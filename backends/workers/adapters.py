@@ -54,6 +54,10 @@ class Adapter:
         group = next((names for names in (TOKENIZER, PROCESSOR, TEMPLATE) if name in names), ())
         return self.source if self.has(group) else self.base
 
+    def config(self) -> dict[str, Any]:
+        file = own_file(*self.source, CONFIG)
+        return dict(json.loads(file.read_text("utf-8"))) if file else {}
+
     def template(self) -> str | None:
         jinja, wrapped = (own_file(*self.source, name) for name in TEMPLATE)
         if jinja:

@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
+from ...workers.adapter_weights import WEIGHTS, check_weights
 from ...workers.adapters import CONFIG, Adapter, adapter_of, own_file
 from ...workers.server import Json, Refused
 
-_WEIGHTS, _PREFIX = "adapter_model.safetensors", "base_model.model."
+_PREFIX = "base_model.model."
 
 
 def on_its_base(settings: Json, scratch: Path) -> Json:
@@ -34,19 +35,24 @@ def _write_for_lmdeploy(adapter: Adapter, folder: Path) -> None:
     from safetensors.torch import load_file, save_file
 
     own = Path(adapter.folder())
-    if not (own / _WEIGHTS).is_file():
-        raise Refused(f"The adapter {adapter.source[0]} has no {_WEIGHTS}.")
+    if not (own / WEIGHTS).is_file():
+        raise Refused(f"The adapter {adapter.source[0]} has no {WEIGHTS}.")
+    check_weights(adapter)
+    config = adapter.config()
+    if (kind := config.get("peft_type")) != "LORA":
+        raise Refused(
+            f"LMDeploy takes only LoRA, and the {CONFIG} of {adapter.source[0]} has peft_type {kind!r}."
+        )
     stored, renamed, targets = _modules_on_disk(adapter), {}, set()
-    for key, tensor in load_file(own / _WEIGHTS).items():
+    for key, tensor in load_file(own / WEIGHTS).items():
         module, lora, matrix = key.removeprefix(_PREFIX).partition(".lora_")
         if matrix not in ("A.weight", "B.weight"):
             raise Refused(f"LMDeploy takes only plain LoRA matrices, and not {key}. Merge the adapter.")
         renamed[_PREFIX + _as_stored(module, stored) + lora + matrix] = tensor
         targets.add(module.rpartition(".")[2])
-    config = json.loads((own / CONFIG).read_text("utf-8"))
     kept = {name: config[name] for name in ("peft_type", "r", "lora_alpha") if name in config}
     (folder / CONFIG).write_text(json.dumps(kept | {"target_modules": sorted(targets)}))
-    save_file(renamed, folder / _WEIGHTS, {"format": "pt"})
+    save_file(renamed, folder / WEIGHTS, {"format": "pt"})
 
 
 def _modules_on_disk(adapter: Adapter) -> list[str]:

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 import transformers
 
-from ...workers.adapters import PROCESSOR, TEMPLATE, TOKENIZER, Adapter
+from ...workers.adapter_weights import WEIGHTS, check_weights
+from ...workers.adapters import CONFIG, PROCESSOR, TEMPLATE, TOKENIZER, Adapter
 from ...workers.server import Json, Refused
 
-_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_WEIGHTS = (WEIGHTS, "adapter_model.bin")
 
 
 def check(adapter: Adapter) -> None:
@@ -17,7 +18,15 @@ def check(adapter: Adapter) -> None:
     if util.find_spec("peft") is None:
         raise Refused(f"{adapter.source[0]} is an adapter, and this environment has no peft. Install it.")
     if not adapter.has(_WEIGHTS):
-        raise Refused(f"The adapter {adapter.source[0]} has no {_WEIGHTS[0]}.")
+        raise Refused(f"The adapter {adapter.source[0]} has no {WEIGHTS}.")
+    import peft
+
+    if (kind := adapter.config().get("peft_type")) not in list(peft.PeftType):
+        raise Refused(
+            f"The {CONFIG} of {adapter.source[0]} has peft_type {kind!r}, which PEFT {peft.__version__} does "
+            'not know. A LoRA has "LORA", and a newer kind needs the PEFT that trained it.'
+        )
+    check_weights(adapter)
 
 
 def apply(adapter: Adapter, model: Any) -> list[str]:
@@ -29,7 +38,12 @@ def apply(adapter: Adapter, model: Any) -> list[str]:
     except torch.cuda.OutOfMemoryError:
         raise
     except (ValueError, RuntimeError) as error:
-        raise Refused(f"{misfit}. Is that its base model? {str(error).splitlines()[0][:300]}") from error
+        said = str(error).partition("\n")[0][:300]
+        if "ignore_mismatched_sizes" in said:  # it only points to a table in the worker's log
+            said = (
+                f"Its tensors have other shapes than that model's layers and the ranks in {CONFIG} call for."
+            )
+        raise Refused(f"{misfit}. Is that its base model? {said}") from error
     if loaded is None:  # older releases only log it
         return []
     added = {key: weight for key, weight in model.named_parameters() if id(weight) not in own}
