@@ -1,5 +1,6 @@
 """Faults for the toy that resemble a mechanism that the reference can imitate, and are not that mechanism."""
 
+import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -60,6 +61,52 @@ def prefill_mask(change: Callable[[Any, Any], Any], layers: slice = slice(None))
         layer.register_forward_pre_hook(hook, with_kwargs=True)
         for layer in model.get_submodule(LANGUAGE).layers[layers]
     ]
+
+
+def mask(change: Callable[[Any, Any], Any]) -> Spoil:
+    """As `prefill_mask`, and in decoding too."""
+
+    def hook(layer: Any, args: Any, kwargs: Any) -> Any:
+        new = kwargs["hidden_states"].shape[1]
+        keys = torch.arange(new + kwargs["cache"].get_seq_length(layer.layer_idx))
+        return args, kwargs | {"attention_mask": change(keys[-new:, None], keys)[None, None]}
+
+    return lambda model: [
+        layer.self_attn.register_forward_pre_hook(hook, with_kwargs=True)
+        for layer in model.get_submodule(LANGUAGE).layers
+    ]
+
+
+def at_step(step: int, name: str, change: Callable[[Any], Any]) -> Spoil:
+    """In one decoding step of each answer."""
+
+    def spoil(model: Any) -> None:
+        steps = [0]
+
+        def count(_: Any, __: Any, kwargs: Any) -> None:
+            steps[0] = steps[0] + 1 if kwargs["inputs_embeds"].shape[1] == 1 else 0
+
+        model.get_submodule(LANGUAGE).register_forward_pre_hook(count, with_kwargs=True)
+        output(name, lambda made: change(made) if steps[0] == step else made)(model)
+
+    return spoil
+
+
+def in_decoding(change: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda made: change(made) if made.shape[-2] == 1 else made
+
+
+def at_times(name: str, change: Callable[[Any], Any]) -> Spoil:
+    def spoil(model: Any) -> None:
+        dice = random.Random(1)
+        output(name, lambda made: change(made) if dice.random() < 0.15 else made)(model)
+
+    return spoil
+
+
+def best_two_swapped(logits: Any) -> Any:
+    best = logits.topk(2).indices
+    return logits.scatter(-1, best, logits.gather(-1, best.flip(-1)))
 
 
 def cache(part: str, change: Callable[[Any], Any]) -> Spoil:
@@ -125,6 +172,32 @@ FAULTS = {
         prefill_mask(lambda queries, keys: (keys <= queries) & (queries - keys < 9)),
         "window",
     ),
+    "no-causal-mask": Fault(
+        "attention_mask", mask(lambda queries, keys: keys + queries >= 0), "prompt_sees_ahead"
+    ),
+    "window-of-11": Fault(
+        "attention_mask", mask(lambda queries, keys: (keys <= queries) & (queries - keys < 11)), "window"
+    ),
+    "window-in-decoding": Fault(
+        "attention_mask kv_cache",
+        mask(lambda queries, keys: (keys <= queries) & ((len(queries) > 1) | (queries - keys < 7))),
+        "window",
+    ),
+    "answer-far-ahead": Fault(
+        "positions", positions(lambda ids: ids + 12 * (ids.shape[-1] == 1)), "answer_positions"
+    ),
+    "answer-turned-back": Fault("positions", positions(lambda ids: -ids if ids.shape[-1] == 1 else ids)),
+    "flaky-mlp": Fault("language", at_times(f"{LANGUAGE}.layers.1.mlp", lambda made: made * -2)),
+    "mlp-in-decoding": Fault(
+        "language", output(f"{LANGUAGE}.layers.1.mlp", in_decoding(lambda made: made / 2))
+    ),
+    "last-mlp-at-one-step": Fault("language", at_step(1, f"{LANGUAGE}.layers.2.mlp", lambda made: made * -4)),
+    "swap-at-one-step": Fault("head", at_step(1, "lm_head", best_two_swapped)),
+    "biased-logits": Fault(
+        "head", output("lm_head", lambda logits: logits + 3 * (torch.arange(logits.shape[-1]) % 2))
+    ),
+    "very-noisy-layer": Fault("language", weights(f"{LANGUAGE}.layers.0", noisy(0.8))),
+    "wild-layer": Fault("language", weights(f"{LANGUAGE}.layers.0", noisy(2))),
     "coarse-keys": Fault("kv_cache precision", cache("keys", levels(7)), "coarse_cache"),
     "coarse-values": Fault("kv_cache precision", cache("values", levels(7)), "coarse_cache"),
     "fading-values": Fault("kv_cache", cache("values", lambda values: values * 0.97)),

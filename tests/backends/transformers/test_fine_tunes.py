@@ -92,6 +92,22 @@ async def test_an_adapter_that_is_applied_wrongly_is_proven(adapter, changed, co
     assert found(run) == [("proven", "adapter", name)]
 
 
+@pytest.mark.parametrize("view", ["offered", "full", "plain"])
+async def test_a_dropped_vision_part_is_proven_where_rounding_nearly_hides_it(tmp_path, compared, view):
+    tuned = fine_tunes.build(tmp_path / "tuned", fine_tunes.LANGUAGE + fine_tunes.VISION, strength=0.1)
+    async with (
+        threaded_worker(tuned, dtype="float32") as hf,
+        threaded_worker(tuned, dtype="bfloat16") as other,
+    ):
+        for name, weight in other.engine.model.named_parameters():
+            if "visual" in name and "lora_B" in name:
+                weight.data.zero_()
+        prod = other if view == "offered" else Altered(other, view=view, model=str(tuned))
+        run = await compared(ask(saved(picture()), "Describe the image."), "full", hf=hf, prod=prod)
+    assert run.result("prod").drift.floors < 3
+    assert (run.verdict, found(run)) == ("mismatch", [("proven", "adapter", "no_vision_adapter")])
+
+
 async def test_another_adapter_is_not_called_a_missing_one(adapter, tmp_path, compared):
     another = fine_tunes.build(tmp_path / "another", ["k_proj", "o_proj"])
     async with (
@@ -123,13 +139,38 @@ async def test_a_head_that_the_adapter_holds_whole_is_loaded_and_missed(tmp_path
         ({"r": "many"}, "is not one that PEFT wrote"),
         ({"rename": lambda key: key.replace("model.", "net.")}, "match none of that model's modules"),
         ({"target_modules": ["w_pack"]}, "does not fit"),
-        ({"r": 8}, "does not fit"),
+        ({"r": 8}, "have rank 4, and its adapter_config.json says r = 8"),
+        (
+            {"rank_pattern": {"q_proj": 8}},
+            "does not fit.*other shapes than that model's layers and the ranks",
+        ),
+        ({"peft_type": "SHINY"}, "has peft_type 'SHINY', which PEFT .* does not know"),
+        ({"peft_type": None}, "has peft_type None"),
     ],
 )
 async def test_an_adapter_that_cannot_be_used_says_why(changed, change, said):
     with pytest.raises(Refused, match=said):
         async with threaded_worker(changed(**change)):
             pass
+
+
+@pytest.mark.parametrize("kept", [0, 5, 100, -1])
+async def test_every_engine_names_weights_that_are_cut_short(changed, tmp_path, kept):
+    folder, said = changed(), "adapter_model.safetensors of .* is cut short or damaged"
+    weights = folder / "adapter_model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:kept])
+    with pytest.raises(Refused, match=said):
+        async with threaded_worker(folder):
+            pass
+    with pytest.raises(Refused, match=said):
+        for_lmdeploy({"model": str(folder), "revision": None, "options": {}}, tmp_path)
+    with pytest.raises(EngineError, match=said):
+        for_vllm(BackendConfig(engine="vllm", model=str(folder)))
+
+
+def test_lmdeploy_refuses_another_kind_of_adapter(changed, tmp_path):
+    with pytest.raises(Refused, match=r"takes only LoRA.*peft_type 'SHINY'"):
+        for_lmdeploy({"model": str(changed(peft_type="SHINY")), "revision": None, "options": {}}, tmp_path)
 
 
 @pytest.mark.parametrize("whole_processor", [False, True])

@@ -15,10 +15,10 @@ REQUEST = ask(saved(picture("green", "triangle", "top right")), "Describe the im
 
 @pytest.fixture
 def faulty(toy, diagnosed):
-    async def run(spoil, view="full", dtype="float32", **options):
+    async def run(spoil, view="full", dtype="float32", request=REQUEST, **options):
         async with threaded_worker(toy, dtype=dtype) as server:
             spoil(server.engine.model.requires_grad_(False))
-            return await diagnosed(REQUEST, prod=Altered(server, view=view), **options)
+            return await diagnosed(request, prod=Altered(server, view=view), **options)
 
     return run
 
@@ -82,23 +82,18 @@ def noise_in(name):
     return spoil
 
 
-def shrink_the_cached_values(model):
-    def shrink(_, __, output):
-        output.cache.layers[1].values *= 0.8
-
-    model.model.language_model.register_forward_hook(shrink)
-
-
 @pytest.mark.parametrize(
-    ("spoil", "where"),
-    [
-        (noise_in("model.language_model.layers.1.mlp.up_proj.weight"), "language"),
-        (noise_in("model.visual.blocks.0.mlp.up_proj.weight"), None),
-        (shrink_the_cached_values, "kv_cache"),
-    ],
+    "name", ["answer-turned-back", "flaky-mlp", "window-of-11", "sees-one-ahead", "wild-layer"]
 )
-async def test_an_unknown_fault_is_placed_only_as_far_as_controls_can(faulty, spoil, where):
-    assert [one[:3] for one in found(await faulty(spoil))] == [("model", "observed", where)]
+async def test_a_fault_that_could_be_in_several_places_gets_none(faulty, name):
+    assert found(await faulty(FAULTS[name].spoil, "plain"))[0][:3] == ("model", "suspected", None)
+
+
+@pytest.mark.parametrize(("name", "where"), [("swap-at-one-step", "head"), ("last-mlp-at-one-step", None)])
+async def test_one_wrong_token_is_the_heads_only_if_the_other_logits_stay(faulty, name, where):
+    long = ask(saved(picture("red", "circle", "bottom left")), "Locate the shape.", max_tokens=16)
+    first, *_ = (await faulty(FAULTS[name].spoil, request=long)).findings
+    assert (first.differences[0].kind, first.status, first.where) == ("wrong_token", "observed", where)
 
 
 @pytest.mark.parametrize(("name", "where"), [("half-tied-head", "head"), ("answer-two-ahead", "positions")])

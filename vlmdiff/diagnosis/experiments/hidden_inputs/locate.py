@@ -68,7 +68,7 @@ class Locator:
         panel.controls, self._text = (), None
         adapter = None if before.excess else await self.mechanisms.find(before, None, ["adapter"])
         if adapter and adapter.predicts:  # the commonest fault of a fine-tune, and the cheapest to try
-            return Found(adapter.symptom, adapter.hypothesis)
+            return Found(adapter.symptom, adapter.hypothesis, faint=adapter.faint)
         if outcome := await prompt.truncated(panel, before):
             return outcome
         text: Trial | None = before
@@ -106,7 +106,9 @@ class Locator:
         self.symptoms[:] = standing
         if fit is None:
             return suspects
-        return Found(fit.symptom, fit.hypothesis) if fit.predicts else [*suspects, fit.symptom]
+        return (
+            Found(fit.symptom, fit.hypothesis, faint=fit.faint) if fit.predicts else [*suspects, fit.symptom]
+        )
 
     async def _without(self, left_out: Found | None) -> Trial:
         request, steps = self.trials.request, []
@@ -120,7 +122,7 @@ class Locator:
     async def _prove(self, one: Found, whole: Trial) -> None:
         without, symptom = await self._without(one), one.symptom
         doubles = without.faulty and without.replay.floors >= 2 * whole.replay.floors
-        returns = whole.accounts_for(without) or doubles
+        returns = whole.accounts_for(without) or doubles or (one.faint and whole.clean and not without.clean)
         if len(self.panel.found) > 1 or not whole.clean:
             outcome = "the drift returns" if returns else "the drift does not rise"
             description = f"Removed every cause found but this one: {outcome}."

@@ -27,10 +27,11 @@ class Found:
     symptom: Symptom
     removal: Hypothesis | Repair
     provable: bool = True
+    faint: bool = False
 
     @classmethod
     def of(cls, fit: Fit | None) -> "Found | None":
-        return cls(fit.symptom, fit.hypothesis, fit.predicts) if fit else None
+        return cls(fit.symptom, fit.hypothesis, fit.predicts, fit.faint) if fit else None
 
 
 Outcome = Found | list[Symptom]

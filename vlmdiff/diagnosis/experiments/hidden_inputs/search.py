@@ -29,6 +29,8 @@ class Fit:
     symptom: Symptom
     predicts: bool
     """A second request showed the fault too, and the hypothesis removed it there."""
+    faint: bool = False
+    """The request's own drift was too small to halve, so both tests were passed on others like it."""
 
 
 class Search:

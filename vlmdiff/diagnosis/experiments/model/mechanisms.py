@@ -5,19 +5,25 @@ The rules of proof are the search's own: the floor, a second request, and no riv
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 
 from vlmdiff.diagnosis.case import Symptom
+from vlmdiff.diagnosis.experiments import requests
 from vlmdiff.diagnosis.experiments.hidden_inputs.search import Fit, Search
 from vlmdiff.diagnosis.experiments.hypotheses import Hypothesis
 from vlmdiff.diagnosis.experiments.model.mechanisms_known import KNOWN, Mechanism, Prompt, Reach, variants
 from vlmdiff.diagnosis.experiments.trials import Trial, Trials
 from vlmdiff.diagnosis.kinds import difference
-from vlmdiff.diagnosis.replay.drift import coarser
+from vlmdiff.diagnosis.replay.drift import NOISE, coarser
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.findings import Where
 
 _REFINED = 2
 """How many of the closest tries get their variants tried."""
+_FAINT = 2 * NOISE
+"""In floors. Less drift than this can come down to noise without halving, which a proof asks for."""
+_OTHER_SEEDS = (33, 44)
+"""Not the search's own, or its second request would be the same one again."""
 
 
 async def prove(trials: Trials, before: Trial, places: Collection[Where] = ()) -> Symptom | None:
@@ -38,6 +44,7 @@ class Mechanisms:
         self.offered = [mechanism for mechanism in KNOWN if mechanism.name in offered]
         self.tried: list[Trial] = []
         """The replay under each mechanism of the last search."""
+        self._plainer_than: dict[int, Trial | None] = {}
 
     async def find(self, before: Trial, text: Trial | None, places: Collection[Where] = ()) -> Fit | None:
         """`text` is the control with no images, which says what to try first, and on which request."""
@@ -52,10 +59,39 @@ class Mechanisms:
             (ground, [one for one in chosen if one.reach in reaches and one.where != "adapter"])
             for ground, reaches in self._order(before, text)
         ]
-        for ground, family in rounds:
-            if family and (fit := await self._best(ground, family)):
+        for ground, family in (one for one in rounds if one[1]):
+            plainer = await self._plainer(before) if ground is before else None
+            fit = await self._best(plainer or ground, family)
+            if fit and (plainer is None or await self._carries_back(fit, before)):
                 return fit
         return None
+
+    async def _plainer(self, before: Trial) -> Trial | None:
+        """For faint drift: a request like it on which the fault shows plainly, if there is one."""
+        if before.replay.floors >= _FAINT or not self.harness.case.can_ask:
+            return None
+        key = id(before.replay)  # Trials keeps every replay
+        if key not in self._plainer_than:
+            self._plainer_than[key] = await self._ask_for_plainer(before)
+        return self._plainer_than[key]
+
+    async def _ask_for_plainer(self, before: Trial) -> Trial | None:
+        for seed in _OTHER_SEEDS:
+            make = partial(requests.second, seed=seed)
+            other, _ = await self.search.trials.control("with another request like it", make, before)
+            plain = other and other.faulty and other.replay.by_logprobs and other.replay.floors >= _FAINT
+            if other and plain and other.excess == before.excess:
+                return other
+        return None
+
+    async def _carries_back(self, fit: Fit, before: Trial) -> bool:
+        """Whether what fits other requests also brings this one's drift down to the floor."""
+        after = await self.search.trials.run(before.request, (*before.steps, fit.hypothesis), before.answer)
+        fit.faint = after.clean and after.replay.drift < before.replay.drift
+        description = "Replayed the request's own answer in the same way."
+        index = self.harness.record("imitate", description, before.replay, after.replay, explains=fit.faint)
+        fit.symptom.experiments += (index,)
+        return fit.faint
 
     @staticmethod
     def _order(before: Trial, text: Trial | None) -> list[tuple[Trial, tuple[Reach, ...]]]:

@@ -1,29 +1,26 @@
-"""Where a fault in the model is, once no mechanism fits: by what it resembles, and by control requests."""
+"""Where a fault in the model is, once no mechanism fits, if the shape of its drift tells that place apart.
+
+When it starts tells nothing: positions, masks, the cache or any kernel can be wrong in decoding alone.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 
 from vlmdiff.diagnosis.experiments import requests
 from vlmdiff.diagnosis.experiments.hidden_inputs.panel import Panel
 from vlmdiff.diagnosis.experiments.trials import Trial
 from vlmdiff.diagnosis.explain.mechanisms import in_words
-from vlmdiff.diagnosis.replay.drift import Replay, pooled, reported, usable_steps
+from vlmdiff.diagnosis.replay.drift import MARGIN, Replay, reported, usable_steps
 from vlmdiff.schema.findings import Where
 
 _SEEDS = (11, 22)
-_FIRST_STEPS = 3
 _LATER_TOKENS = 8
 _MOST_COMPARED = 5
 # Cosines between how the engine's logprobs depart from the reference's, and how a mechanism moves them.
-_ALIKE, _CLEAR_LEAD, _DOUBT = 0.9, 0.15, 0.45
-_LOOK_ALIKES = {
-    "language": ("head", "positions", "attention_mask", "kv_cache"),
-    "kv_cache": ("positions", "attention_mask"),
-    "positions": ("kv_cache", "attention_mask"),
-}
-"""The places that the control requests cannot tell from each one."""
+_ALIKE, _CLEAR_LEAD = 0.9, 0.15
+_UNMOVED = 3
 
 
 async def place(panel: Panel, before: Trial, text: Trial | None, tried: Sequence[Trial]) -> Where | None:
@@ -31,35 +28,28 @@ async def place(panel: Panel, before: Trial, text: Trial | None, tried: Sequence
     if not before.faulty:
         return None
     if before.replay.only_outliers:
-        return "head" if _leaves_no_trace(before.replay) else None
+        return "head" if _leaves_no_trace(before.replay) and _moves_few_logits(before) else None
     if text is None or not (text.faulty or text.clean):
         return None
     ground, name = text if text.faulty else before, "with another request like it"
+    tried = [one for one in tried if one.answer is ground.answer]
+    if not tried:  # faint drift was searched on another request, and has no shape to speak of
+        return None
     more = [await panel.control(name, partial(requests.second, seed=seed), ground) for seed in _SEEDS]
     grounds = [trial for trial in (ground, *more) if trial and trial.replay.by_logprobs]
     if len(grounds) <= len(_SEEDS):
         return None
-    likeness = await _likeness(panel, grounds, [one for one in tried if one.answer is ground.answer])
+    likeness = await _likeness(panel, grounds, tried)
     nearest, *others = sorted(likeness, key=likeness.__getitem__, reverse=True)
-    if likeness[nearest] >= max([_ALIKE, *(likeness[other] + _CLEAR_LEAD for other in others)]):
-        if text.clean and nearest in ("head", "language"):  # text alone would have shown it
-            return None
-        said = f"Over {len(grounds)} requests, the drift has the shape of a known fault in its"
-        panel.controls += (panel.harness.record("imitate", f"{said} {in_words(nearest)}."),)
-        return nearest
-    where = _by_controls([trial.replay for trial in grounds], text.faulty)
-    doubted = where and nearest in _LOOK_ALIKES[where] and likeness[nearest] >= _DOUBT
-    return None if doubted else where
-
-
-def _by_controls(replays: Sequence[Replay], with_text_alone: bool) -> Where | None:
-    if any(len(one.by_token) <= _FIRST_STEPS or one.rounding is None for one in replays):
+    if likeness[nearest] < max([_ALIKE, *(likeness[other] + _CLEAR_LEAD for other in others)]):
         return None
-    first, early = (pooled([one.first(count) for one in replays]) for count in (1, 1 + _FIRST_STEPS))
-    if first.level == "noise" and early.level == "fault" and first.drift * 4 <= early.drift:
-        # Decoding adds a cache and a count of positions, and an image changes only the second.
-        return "kv_cache" if with_text_alone else "positions"
-    return "language" if with_text_alone and first.level != "noise" else None
+    if text.clean and nearest in ("head", "language"):  # text alone would have shown it
+        return None
+    if nearest == "head" and not _in_proportion(grounds):
+        return None
+    said = f"Over {len(grounds)} requests, the drift has the shape of a known fault in its"
+    panel.controls += (panel.harness.record("imitate", f"{said} {in_words(nearest)}."),)
+    return nearest
 
 
 async def _likeness(panel: Panel, grounds: Sequence[Trial], tried: Sequence[Trial]) -> dict[Where, float]:
@@ -108,7 +98,32 @@ def _cosine(one: Sequence[float], other: Sequence[float]) -> float:
     return abs(sum(a * b for a, b in zip(one, other, strict=True))) / lengths if lengths else 0.0
 
 
+def _in_proportion(grounds: Sequence[Trial]) -> bool:
+    """A fault that wrecks the answer also looks like a factor on the logits, but keeps no margins."""
+
+    def margins(tops: Iterable[Sequence[float]]) -> list[float]:
+        return [value - fmean(top) for top in tops for value in top]
+
+    steps = [step for ground in grounds for step in zip(_given(ground), ground.replay.scored, strict=True)]
+    given = margins(list(top.values()) for top, _ in steps)
+    own = margins([one.candidates.get(token, value) for token, value in top.items()] for top, one in steps)
+    return _cosine(given, own) >= _ALIKE
+
+
 def _leaves_no_trace(replay: Replay) -> bool:
-    """Later tokens read what the layers made of a wrong step, so they stay right only if the layers were."""
+    """Later tokens read what the layers made of a wrong step, so they stay right only if most layers were."""
     after = replay.by_token[replay.outliers[-1] + 1 :][:_LATER_TOKENS]
     return len(after) == _LATER_TOKENS and fmean(after) <= 2 * (replay.floor or 0)
+
+
+def _moves_few_logits(trial: Trial) -> bool:
+    """At each wrong step, other tokens keep their margins. A wrong hidden state would move them all."""
+    replay, given = trial.replay, _given(trial)
+
+    def at(step: int) -> bool:
+        own = replay.scored[step].candidates
+        shifts = [value - own[token] for token, value in given[step].items() if token in own]
+        usual = median(shifts) if shifts else 0
+        return sum(abs(shift - usual) <= MARGIN * (replay.floor or 0) for shift in shifts) >= _UNMOVED
+
+    return all(map(at, replay.outliers))
