@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from pydantic import Field
 
+from ui.i18n import _, translated
 from ui.rendering import render
 from vlmdiff.batches.reports.causes import rank_causes
 from vlmdiff.batches.reports.cost import Measure, written
@@ -71,11 +72,11 @@ class Selection(Value):
         )
         words = (
             self.backend,
-            self.outcome,
-            self.match and _MATCH_WORDS[self.match],
-            self.band is not None and f"drift {band_name(self.band)}",
-            cause and cause.summary,
-            self.only and _ONLY_WORDS[self.only],
+            self.outcome and translated(self.outcome),
+            self.match and translated(_MATCH_WORDS[self.match]),
+            self.band is not None and _("drift {band}", band=band_name(self.band)),
+            cause and translated(cause.summary),
+            self.only and translated(_ONLY_WORDS[self.only]),
         )
         return where, ", ".join(word for word in words if word)
 
@@ -83,8 +84,8 @@ class Selection(Value):
 def band_name(band: int) -> str:
     low, high = (f"{DRIFT_EDGES[i]:.3g}" if 0 <= i < len(DRIFT_EDGES) else "" for i in (band - 1, band))
     if low and high:
-        return f"{low} to {high} floors"
-    return f"under {high} floors" if high else f"over {low} floors"
+        return _("{low} to {high} floors", low=low, high=high)
+    return _("under {high} floors", high=high) if high else _("over {low} floors", low=low)
 
 
 def _link(path: str, /, **query: object) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from ui.i18n import _
 from ui.run.drift import Bar
 from vlmdiff.schema.findings import BlockError
 
@@ -32,7 +33,12 @@ def chart(blocks: Sequence[BlockError]) -> Chart:
     bars = [
         Bar(
             round(100 * _powers(block.floors) / span, 1),
-            f"{block.name}: error {block.error:.2g}, floor {block.floor:.2g}",
+            _(
+                "{name}: error {error:.2g}, floor {floor:.2g}",
+                name=block.name,
+                error=block.error,
+                floor=block.floor,
+            ),
             block.at_fault,
         )
         for block in blocks

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ui.i18n import _
 from ui.run.tokens import Chip
 
 SMALLEST = 100
@@ -24,13 +25,15 @@ class Block(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"Tokens {self.chips[0].position:,} to {self.chips[-1].position:,}"
+        return _("Tokens {first:,} to {last:,}", first=self.chips[0].position, last=self.chips[-1].position)
 
     @property
     def remark(self) -> str:
         outliers = sum(chip.outlier for chip in self.chips)
-        remarks = ["differ"] * any(chip.mark != "same" for chip in self.chips)
-        remarks += [f"{outliers:,} outlier{'s' * (outliers > 1)}"] * bool(outliers)
+        remarks = [_("differ")] * any(chip.mark != "same" for chip in self.chips)
+        remarks += [_("{count:,} outliers", count=outliers) if outliers > 1 else _("1 outlier")] * bool(
+            outliers
+        )
         return ", ".join(remarks)
 
     def spelled(self) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from ui.i18n import _
 from ui.run.text import visible
 from vlmdiff.schema.run import Result
 
@@ -39,7 +40,12 @@ def bars(result: Result) -> list[Bar]:
     return [
         Bar(
             height(values[at]),
-            f"Token {at + 1}, {visible(result.pieces.get(steps[at].id, ''))}: {values[at]:.2g}",
+            _(
+                "Token {number}, {piece}: {drift:.2g}",
+                number=at + 1,
+                piece=visible(result.pieces.get(steps[at].id, "")),
+                drift=values[at],
+            ),
             values[at] > floor,
             at in outliers,
         )

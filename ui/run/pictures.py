@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from ui.i18n import _
 from vlmdiff.diff import tiles
 from vlmdiff.diff.boxes import Box, find_boxes
 from vlmdiff.inputs.images import Blobs, ImagePart, encode
@@ -61,27 +62,44 @@ def tile_view(reference: Result, result: Result, reader: TileReader) -> TileView
         measured = tiles.compare(expected, actual, reader, drawn, 2 * SIDE)
     pictures, maps, notes = [], [], []
     if actual.layout == "opaque":
-        notes.append("This model's tensor layout is not known, so it can be compared but not drawn.")
+        notes.append(_("This model's tensor layout is not known, so it can be compared but not drawn."))
     else:
         scale = expected if expected and tiles.comparable(expected, actual) else actual
         pictures = [_tile_picture(actual, tile, reader, scale) for tile in actual.tiles[:MAX_TILES]]
         sizes = ", ".join(f"{w}×{h}" for w, h in dict.fromkeys(tiles.shapes(actual)))
-        shown = f"; the first {MAX_TILES} are shown" if len(actual.tiles) > MAX_TILES else ""
-        notes.append(f"{len(actual.tiles)} tile{'s' * (len(actual.tiles) > 1)} of {sizes}{shown}.")
+        notes.append(_counted(len(actual.tiles), sizes))
     if measured and measured.same:
-        notes.append("Equal to the reference's, within rounding.")
+        notes.append(_("Equal to the reference's, within rounding."))
     elif measured:
         notes.append(
-            f"{measured.beyond_rounding:.1%} of the pixels differ; "
-            f"the mean difference is {measured.mean:.2f} of 255."
+            _(
+                "{share:.1%} of the pixels differ; the mean difference is {mean:.2f} of 255.",
+                share=measured.beyond_rounding,
+                mean=measured.mean,
+            )
         )
         if pictures:
             largest = max(1.0, measured.largest)
             maps = [_picture(one * np.float32(255 / largest**0.5)) for one in measured.maps]
-            notes.append(f"In the map, black is equal and white is {largest:.0f} levels apart.")
+            notes.append(
+                _("In the map, black is equal and white is {levels:.0f} levels apart.", levels=largest)
+            )
     elif expected and result is not reference:
-        notes.append("The reference's tiles have other sizes, so there is no difference map.")
+        notes.append(_("The reference's tiles have other sizes, so there is no difference map."))
     return TileView(result, pictures, maps, " ".join(notes))
+
+
+def _counted(count: int, sizes: str) -> str:
+    if count > MAX_TILES:
+        return _(
+            "{count} tiles of {sizes}; the first {shown} are shown.",
+            count=count,
+            sizes=sizes,
+            shown=MAX_TILES,
+        )
+    if count == 1:
+        return _("1 tile of {sizes}.", sizes=sizes)
+    return _("{count} tiles of {sizes}.", count=count, sizes=sizes)
 
 
 def boxes_of(run: Run) -> dict[str, list[Box]]:
@@ -93,7 +111,7 @@ def drawn_boxes(run: Run, blobs: Blobs) -> BoxView | None:
     """On the conversation's last image."""
     if not (boxes := boxes_of(run)):
         return None
-    *_, image = run.request.conversation.images()
+    image = list(run.request.conversation.images())[-1]
     size = _upright_size(image)
     scales: dict[str, dict[str, tuple[float, float]]] = {
         "Pixels of the image": dict.fromkeys(boxes, size),

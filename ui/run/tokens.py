@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+from ui.i18n import _
 from ui.run.text import Difference, visible, walk
 from vlmdiff.diff.alignment import changes, prompt_spans, same_model
 from vlmdiff.diff.divergence import divergent_token
@@ -34,7 +35,7 @@ def prompt_chips(reference: Result, result: Result) -> list[Chip]:
     ):
         owner, spans = (reference, expected) if mark == "missing" else (result, actual)
         for span in spans[part]:
-            text = f"image × {span.length:,}" if span.image else _piece(owner, span.id)
+            text = _("image × {count:,}", count=span.length) if span.image else _piece(owner, span.id)
             kind = "image" if span.image else "special" if span.id in owner.special_ids else ""
             chips.append(
                 Chip(text, str(span.id), position, mark, kind, first=mark != "same" and not diverged)

@@ -1,5 +1,6 @@
 // URLs are relative, so that the app works under a sub-path.
 import { quotaHeaders } from "./gpu_quota.js";
+import { _ } from "./words.js";
 
 /** fetch that throws the server's own message. A `json` option is sent as a POST body. */
 export async function request(url, { json, ...options } = {}) {
@@ -11,11 +12,11 @@ export async function request(url, { json, ...options } = {}) {
   try {
     response = await fetch(url, options);
   } catch {
-    throw new Error("vlmdiff cannot be reached. Check that it is running, then try again.");
+    throw new Error(_("vlmdiff cannot be reached. Check that it is running, then try again."));
   }
   if (!response.ok) {
     const said = await response.json().catch(() => ({}));
-    throw new Error(said.translated ?? said.error ?? `The server answered HTTP ${response.status}.`);
+    throw new Error(said.translated ?? said.error ?? _("The server answered HTTP {status}.", { status: response.status }));
   }
   return response;
 }

@@ -1,4 +1,5 @@
 import { onAction, request } from "../http.js";
+import { _ } from "../words.js";
 
 const REFRESH_MS = 1000;
 const nameOf = (node) => encodeURIComponent(node.closest("[data-backend]").dataset.backend);
@@ -17,7 +18,7 @@ function update(state, html) {
 }
 
 async function follow(log) {
-  const lines = (await text(`backends/log/${nameOf(log)}`)) || "The log is empty.";
+  const lines = (await text(`backends/log/${nameOf(log)}`)) || _("The log is empty.");
   const selection = getSelection();
   if (lines === log.textContent || (!selection.isCollapsed && log.contains(selection.anchorNode))) return;
   const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
@@ -29,6 +30,8 @@ export async function mount({ element }) {
   const state = element.querySelector("[data-state]");
   const problem = element.querySelector("[data-problem]");
   const show = (error) => Object.assign(problem, { hidden: !error, textContent: error?.message ?? "" });
+
+  state.firstChild.textContent = _("Checking the backends…");
 
   async function refresh() {
     update(state, await text("backends/state/all"));

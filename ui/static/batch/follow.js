@@ -1,6 +1,7 @@
 // One batch: its progress, its summary, and the cases that the URL selects.
 import { onAction, request } from "../http.js";
 import { complainer, fill, html, pause } from "./parts.js";
+import { _ } from "../words.js";
 
 const SELECTION = ["backend", "outcome", "match", "band", "cause", "only", "page"];
 
@@ -60,7 +61,7 @@ export function follow(element, id) {
   };
 
   async function remove() {
-    if (!confirm("Delete this batch, with all its runs and their reviews?")) return;
+    if (!confirm(_("Delete this batch, with all its runs and their reviews?"))) return;
     await request(`batch/${id}`, { method: "DELETE" });
     location.assign("./batch");
   }

@@ -2,6 +2,7 @@
 import { quotaHeaders } from "../gpu_quota.js";
 import { onAction } from "../http.js";
 import { complainer } from "./parts.js";
+import { _ } from "../words.js";
 
 const IMAGE = /\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])$/i;
 
@@ -15,17 +16,17 @@ export function setUpForm(form) {
     for (const [path, file] of entries) files.set(path, file);
     const others = [...files.keys()].filter((path) => !IMAGE.test(path));
     const images = files.size - others.length;
-    const listed = [...others.slice(0, 3), others.length > 3 && `${others.length - 3} other files`, images && `${images} image${images > 1 ? "s" : ""}`];
+    const listed = [...others.slice(0, 3), others.length > 3 && _("{count} other files", { count: others.length - 3 }), images && (images > 1 ? _("{count} images", { count: images }) : _("1 image"))];
     chosen.textContent = files.size ? `${listed.filter(Boolean).join(", ")} (${Math.max(megabytes(), 0.1).toFixed(1)} MB)` : "";
     form.querySelector("[data-action=clear]").hidden = !files.size;
   }
 
   function body(submitter) {
     const data = new FormData(form, submitter);
-    if (!data.has("backend")) throw new Error("Pick at least one backend.");
+    if (!data.has("backend")) throw new Error(_("Pick at least one backend."));
     if (data.has("builtin")) return data;
     const most = Number(form.dataset.megabytes);
-    if (megabytes() > most) throw new Error(`The files are ${megabytes().toFixed(1)} MB; the limit is ${most} (limits.upload_megabytes). Use vlmdiff check for more.`);
+    if (megabytes() > most) throw new Error(_("The files are {size} MB; the limit is {most} (limits.upload_megabytes). Use vlmdiff check for more.", { size: megabytes().toFixed(1), most }));
     for (const [path, file] of files) data.append("file", file, path);
     return data;
   }
@@ -84,9 +85,9 @@ async function send(data, say) {
     post.open("POST", "batch/new");
     for (const header of Object.entries(headers)) post.setRequestHeader(...header);
     post.responseType = "json";
-    post.upload.onprogress = ({ loaded, total }) => say(loaded < total ? `Uploading: ${Math.floor((100 * loaded) / total)}%` : "Reading the cases…");
-    post.onload = () => (post.response?.id ? resolve(post.response.id) : reject(new Error(post.response?.error ?? `The server answered HTTP ${post.status}.`)));
-    post.onerror = () => reject(new Error("The upload did not go through. If you changed a file after choosing it, add it again; otherwise check that vlmdiff is running."));
+    post.upload.onprogress = ({ loaded, total }) => say(loaded < total ? _("Uploading: {percent}%", { percent: Math.floor((100 * loaded) / total) }) : _("Reading the cases…"));
+    post.onload = () => (post.response?.id ? resolve(post.response.id) : reject(new Error(post.response?.translated ?? post.response?.error ?? _("The server answered HTTP {status}.", { status: post.status }))));
+    post.onerror = () => reject(new Error(_("The upload did not go through. If you changed a file after choosing it, add it again; otherwise check that vlmdiff is running.")));
     post.send(data);
   });
 }

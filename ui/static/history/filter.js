@@ -18,6 +18,8 @@ export function sentFilter() {
 }
 
 export function showLocalTimes(root) {
-  const format = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+  const { lang } = document.documentElement;
+  const locale = navigator.languages.find((wanted) => wanted.startsWith(lang.slice(0, 2))) ?? lang;
+  const format = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
   for (const time of root.querySelectorAll("time")) time.textContent = format.format(new Date(time.dateTime));
 }

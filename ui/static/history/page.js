@@ -1,6 +1,7 @@
 // The URL holds the filter and the page. Everything that changes either goes through it.
 import { onAction, request } from "../http.js";
 import { KEYS, sentFilter, showLocalTimes, typedFilter } from "./filter.js";
+import { _ } from "../words.js";
 
 export async function mount({ element }) {
   try {
@@ -64,23 +65,23 @@ export async function mount({ element }) {
     filter: withKey,
     turn: (button) => withKey(button).then(() => scrollTo(0, 0)),
     untag: (button) => change(button, "tags", { method: "PUT", json: { tag: button.value, present: false } }),
-    deleteNote: (button) => confirm("Delete this note?") && change(button, `notes/${button.value}`, { method: "DELETE" }),
+    deleteNote: (button) => confirm(_("Delete this note?")) && change(button, `notes/${button.value}`, { method: "DELETE" }),
     write(button) {
       const draft = button.closest("[data-run]").querySelector(`[data-form=${button.value}]`);
       draft.hidden = !draft.hidden;
       draft.elements.text.focus();
     },
     async deleteRun(button) {
-      if (!confirm("Delete this run, with its notes, votes and any images that nothing else uses? This cannot be undone.")) return;
+      if (!confirm(_("Delete this run, with its notes, votes and any images that nothing else uses? This cannot be undone."))) return;
       await request(`history/runs/${button.closest("[data-run]").dataset.run}`, { method: "DELETE" });
       await load();
     },
     async deleteMatching(button) {
       const filter = sentFilter();
       const { count, before } = await (await request(`history/count?${filter}`)).json();
-      if (!count) throw new Error("No run matches, so there is nothing to delete.");
-      const runs = count === 1 ? "the 1 run that matches" : `all ${count.toLocaleString()} runs that match`;
-      if (!confirm(`Delete ${runs}, with their notes, votes and images? This cannot be undone.`)) return;
+      if (!count) throw new Error(_("No run matches, so there is nothing to delete."));
+      const runs = count === 1 ? _("the 1 run that matches") : _("all {count} runs that match", { count: count.toLocaleString() });
+      if (!confirm(_("Delete {runs}, with their notes, votes and images? This cannot be undone.", { runs }))) return;
       button.disabled = true;
       list.ariaBusy = "true";
       await request(`history/runs?${filter}&before=${before}`, { method: "DELETE" }).finally(() => { button.disabled = false; });

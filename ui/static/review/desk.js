@@ -3,6 +3,7 @@ import { onAction, request } from "../http.js";
 import { Card } from "./card.js";
 import { keyOf, pressFor } from "./keys.js";
 import { Zoom } from "./zoom.js";
+import { _ } from "../words.js";
 
 const TICK = 5_000;
 const KEEP_ALIVE = 60_000;
@@ -43,10 +44,10 @@ export class Desk {
   #actions() {
     const images = () => [...this.card.element.querySelectorAll("img")];
     return {
-      best: (button) => this.#decide({ choice: "best", best: Number(button.value) }, `answer ${Number(button.value) + 1}`),
-      tie: () => this.#decide({ choice: "tie" }, "a tie"),
-      allBad: () => this.#decide({ choice: "all_bad" }, "all bad"),
-      skip: () => this.#decide({ choice: "skip" }, "skipped"),
+      best: (button) => this.#decide({ choice: "best", best: Number(button.value) }, _("answer {number}", { number: Number(button.value) + 1 })),
+      tie: () => this.#decide({ choice: "tie" }, _("a tie")),
+      allBad: () => this.#decide({ choice: "all_bad" }, _("all bad")),
+      skip: () => this.#decide({ choice: "skip" }, _("skipped")),
       flaw: (button) => {
         button.ariaPressed = String(button.ariaPressed !== "true");
         this.#saveSoon(0);
@@ -99,12 +100,12 @@ export class Desk {
   async #change(work, said) {
     if (this.#deciding) return;
     this.#deciding = true;
-    this.part("status").textContent = "Saving…";
+    this.part("status").textContent = _("Saving…");
     try {
       await work();
       this.part("status").textContent = said;
     } catch (error) {
-      this.part("status").textContent = "Not saved";
+      this.part("status").textContent = _("Not saved");
       throw error;
     } finally {
       this.#deciding = false;
@@ -119,7 +120,7 @@ export class Desk {
     return this.#change(async () => {
       await this.#save(card, decision);
       this.cards = this.cards.filter((each) => each !== card);
-    }, `Saved: ${words}`);
+    }, _("Saved: {vote}", { vote: words }));
   }
 
   #undo() {
@@ -127,7 +128,7 @@ export class Desk {
       if (this.#draftTimer && this.card) await this.#save(this.card);
       const again = await (await this.#send(`${this.queue}/undo`, { method: "POST" })).json();
       this.cards = [new Card(again), ...this.cards.filter((card) => card.token !== again.token)];
-    }, "Undone");
+    }, _("Undone"));
   }
 
   async #refill() {
@@ -138,7 +139,7 @@ export class Desk {
     const fresh = hand.cards.filter(({ token }) => !kept.some((card) => card.token === token));
     this.cards = [...kept, ...fresh.map((dealt) => new Card(dealt))];
     this.part("voted").textContent = hand.voted.toLocaleString();
-    this.part("held").textContent = hand.held_by_others === 1 ? "run" : `${hand.held_by_others} runs`;
+    this.part("held").textContent = hand.held_by_others === 1 ? _("run") : _("{count} runs", { count: hand.held_by_others });
     this.#show();
     const empty = !this.card && !hand.tokens.length;
     this.part("waiting").hidden = !empty || !hand.held_by_others;

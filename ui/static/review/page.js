@@ -2,6 +2,7 @@
 import { sentFilter, showLocalTimes, typedFilter } from "../history/filter.js";
 import { onAction, request } from "../http.js";
 import { Desk } from "./desk.js";
+import { _ } from "../words.js";
 
 const NAME = "vlmdiff.reviewer";
 const html = async (url) => (await request(url)).text();
@@ -30,7 +31,7 @@ async function show(element, complain) {
     view.innerHTML = await html(`${queue}/desk?${who}`);
     return new Desk(view, queue, who, complain).start();
   }
-  view.textContent = "Loading…";
+  view.textContent = _("Loading…");
   const making = query.has("new") || typedFilter().size;
   const url = query.has("results") ? `${queue}/results` : making ? `review/new?${sentFilter()}` : `review/queues?${who}`;
   view.innerHTML = await html(url).finally(() => view.replaceChildren());
@@ -47,7 +48,7 @@ async function show(element, complain) {
   });
   onAction(view, {
     async deleteQueue() {
-      if (!confirm("Delete this queue and all its votes? Its runs stay in History. This cannot be undone.")) return;
+      if (!confirm(_("Delete this queue and all its votes? Its runs stay in History. This cannot be undone."))) return;
       await request(queue, { method: "DELETE" });
       location.assign("./review");
     },

@@ -1,0 +1,61 @@
+"""The English that ui/ marks for translation. `python -m tests.support.marked_strings` adds it to the catalogue."""
+
+import ast
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from babel.messages.pofile import write_po
+from jinja2 import Environment, nodes
+
+import ui
+from ui.i18n import catalogue
+
+ROOT = Path(ui.__file__).parents[1]
+
+
+def _in_python(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("_", "label"):
+            yield from (first.value for first in node.args[:1] if isinstance(first, ast.Constant))
+
+
+def _in_template(source):
+    for call in Environment().parse(source).find_all(nodes.Call):
+        if getattr(call.node, "name", "") == "_":
+            yield from (first.value for first in call.args[:1] if isinstance(first, nodes.Const))
+
+
+def _in_script(source):
+    return map(json.loads, re.findall(r'(?<![\w`])_\(\s*("(?:[^"\\]|\\.)*")', source))
+
+
+def marked():
+    """Each string, and the files that have it."""
+    readers, found = {".py": _in_python, ".html": _in_template, ".js": _in_script}, defaultdict(set)
+    for path in sorted(path for path in (ROOT / "ui").rglob("*") if path.suffix in readers):
+        for english in readers[path.suffix](path.read_text("utf-8")):
+            found[english].add(path.relative_to(ROOT).as_posix())
+    return found
+
+
+def update():
+    """The domain's patterns, which have a context, are left alone."""
+    entries, wanted = catalogue.entries(), marked()
+    for entry in [entry for entry in entries if entry.id and not entry.context and entry.id not in wanted]:
+        entries.delete(entry.id)
+    for english, paths in wanted.items():
+        entry = entries.get(english) or entries.add(english)
+        entry.locations = [(path, None) for path in sorted(paths)]
+        if not entry.string:
+            print(english)
+    for entry in entries:
+        entry.flags -= {"python-format", "python-brace-format"}
+    with catalogue.PATH.open("wb") as file:
+        file.write(b'msgid ""\nmsgstr "Content-Type: text/plain; charset=utf-8\\nLanguage: zh_CN\\n"\n\n')
+        write_po(file, entries, width=0, omit_header=True)
+
+
+if __name__ == "__main__":
+    update()
