@@ -1,4 +1,4 @@
-"""The English that ui/ marks for translation. `python -m tests.support.marked_strings` adds it to the catalogue."""
+"""The English that ui/ marks for translation. Run as a module, it brings the catalogue up to date."""
 
 import ast
 import json
@@ -41,7 +41,7 @@ def marked():
 
 
 def update():
-    """The domain's patterns, which have a context, are left alone."""
+    """Prints what has no translation. The patterns, which have a context, are left alone."""
     entries, wanted = catalogue.entries(), marked()
     for entry in [entry for entry in entries if entry.id and not entry.context and entry.id not in wanted]:
         entries.delete(entry.id)

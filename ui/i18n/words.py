@@ -1,9 +1,12 @@
 """Text in the current language."""
 
+from functools import lru_cache
+
 from markupsafe import Markup
 
-from ui.i18n.catalogue import chinese
+from ui.i18n.catalogue import chinese, patterns
 from ui.i18n.language import current
+from ui.i18n.patterns import LONGEST
 
 
 def _(english: str, /, **values: object) -> str:
@@ -20,7 +23,15 @@ def markup(english: str, /, **values: object) -> Markup:
 
 def translated(sentence: str) -> str:
     """What the domain wrote in English. Whatever the catalogue does not know stays as it is."""
-    return _(sentence)
+    if current() == "en" or not sentence or len(sentence) > LONGEST:
+        return sentence
+    return _in_chinese(sentence)
+
+
+@lru_cache(4096)
+def _in_chinese(sentence: str) -> str:
+    """A run is drawn again at each step of its diagnosis, with the same sentences."""
+    return patterns().translate(sentence) or chinese().get(sentence, sentence)
 
 
 def script_words() -> dict[str, str]:
