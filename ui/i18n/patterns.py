@@ -19,8 +19,8 @@ from typing import NamedTuple
 LONGEST, MOST_STEPS = 4000, 20_000
 """Past either, a text stays English. Together they bound the time, whatever the input."""
 
-# A quotation that is never closed runs to the end, so no character is read twice.
-_QUOTATION = re.compile(r"""(?<!\w)(['"])(?:\\.?|(?!\1)[^\\])*+\1?|“[^”]*+”?""", re.DOTALL)
+# It also matches a quotation that is never closed, so that no character is read twice.
+_QUOTATION = re.compile(r"""(?<!\w)(['"])(?:\\.?|(?!\1)[^\\])*+(?P<closed>\1)?|“[^”]*+(?P<curly>”)?""", re.DOTALL)
 _MASK = "\0"
 _AS_IT_IS = {
     "name": re.compile(r"\S++(?:(?:(?<=,) |(?<=\0:) | [=×…<] )\S++)*+(?<!\.)"),
@@ -80,6 +80,10 @@ class Patterns:
             return None
 
 
+def _masked(quotation: re.Match[str]) -> str:
+    return _MASK * len(quotation[0]) if quotation["closed"] or quotation["curly"] else quotation[0]
+
+
 class _OutOfStepsError(Exception):
     pass
 
@@ -87,7 +91,7 @@ class _OutOfStepsError(Exception):
 class _Reading:
     def __init__(self, patterns: Patterns, text: str) -> None:
         self._patterns, self._text, self._steps = patterns, text, 0
-        self._masked = _QUOTATION.sub(lambda found: _MASK * len(found[0]), text)
+        self._masked = _QUOTATION.sub(_masked, text)
         self._possible: dict[str, list[Pattern]] = {}
         self._known: dict[tuple[str, int, int], str | None] = {}
 
