@@ -161,11 +161,13 @@ from storage.run_store import RunStore
 from backends.gpus import Card
 from cli.feature import Core
 from cli.wiring import open_store
+from ui.i18n.catalogue import chinese
 from ui.rendering import STATIC, render
 from vlmdiff.config import Config
 from vlmdiff.fleet import Fleet
 with open_store(Config()) as store:
     assert isinstance(store, RunStore) and store.heartbeat() == [] and render("backends/page.html")
+assert chinese()["Log in"] != "Log in"
 print(STATIC)
 """
     ran = run(scratch.python, "-c", program, cwd=scratch.work, VLMDIFF_HOME=str(scratch.work))

@@ -20,7 +20,9 @@ LONGEST, MOST_STEPS = 4000, 20_000
 """Past either, a text stays English. Together they bound the time, whatever the input."""
 
 # It also matches a quotation that is never closed, so that no character is read twice.
-_QUOTATION = re.compile(r"""(?<!\w)(['"])(?:\\.?|(?!\1)[^\\])*+(?P<closed>\1)?|“[^”]*+(?P<curly>”)?""", re.DOTALL)
+_QUOTATION = re.compile(
+    r"""(?<!\w)(['"])(?:\\.?|(?!\1)[^\\])*+(?P<closed>\1)?|“[^”]*+(?P<curly>”)?""", re.DOTALL
+)
 _MASK = "\0"
 _AS_IT_IS = {
     "name": re.compile(r"\S++(?:(?:(?<=,) |(?<=\0:) | [=×…<] )\S++)*+(?<!\.)"),

@@ -35,7 +35,7 @@ async def test_an_annotator_lands_on_review_and_is_offered_nothing_else(public, 
     await page.goto(f"{public.url}/account/login")
     await log_in(page, "annotator")
     await expect(page).to_have_url(f"{public.url}/review")
-    await expect(page.locator(".vd-nav a")).to_have_text(["Review", "annotator (annotator)"])
+    await expect(page.locator(".vd-nav a")).to_have_text(["Review", "annotator (annotator)", "中文"])
 
 
 @pytest.fixture
