@@ -30,6 +30,7 @@ def _figures(scores: list[Score]) -> dict[str, list[bool]]:
         "faults flagged": [s.verdict == "mismatch" for s in faults],
         "faults named": [s.named for s in faults],
         "faults proven (outside `model`)": [s.proven for s in faults if s.provable],
+        "faults proven (in `model`)": [s.proven for s in faults if not s.provable],
         "faults with an invented cause": [s.invented for s in faults],
         "false proofs (all cases)": [s.false_proof for s in scores],
         "clean called `mismatch`": [s.verdict == "mismatch" for s in clean],
