@@ -7,6 +7,7 @@ with an image. The engines, the app and the users share this machine's cores.
 import argparse
 import asyncio
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -24,7 +26,7 @@ from playwright.async_api import Page, async_playwright, expect
 
 from benchmarks.plain_gradio import chat_body, client
 from tests.support import chromium
-from tests.support.compare_page import ComparePage
+from tests.support.compare_page import SEND, ComparePage
 from tests.support.page_client import PageClient
 from tests.support.server import App, free_port, wait_until
 from tests.support.simulated import Simulator
@@ -33,6 +35,8 @@ from tests.support.toy import picture, saved
 PACED, QUICK = ["a", "b", "c"], ["quick-a", "quick-b", "quick-c"]
 QUESTION = "Read the invoice."
 IMAGE = saved(picture(side=896))
+_ANSWER = re.compile(r'(?:data-streaming|run-text")>([^<]*)')
+PLAIN = {"plain Gradio": "answer", "throttled Gradio": "throttled"}
 IN_THE_PAGE = Path(__file__).with_name("time_answers.js").read_text()
 
 
@@ -76,14 +80,14 @@ async def direct(urls: list[str], users: int) -> list[Timing]:
 
 async def through_vlmdiff(tab: PageClient, image: dict, engines: list[str] = PACED) -> Timing:
     watch = Stopwatch()
-    async for frame in tab.watch(await tab.start(QUESTION, image, engines, max_tokens=512)):
-        watch.see([column["text"] for column in frame["columns"]])
+    async for _, answers in tab.watch(await tab.start(QUESTION, image, engines, max_tokens=512)):
+        watch.see([_ANSWER.search(answer[0])[1] for answer in answers])
     return watch.timing()
 
 
-async def through_plain(tab: PageClient, _: None) -> Timing:
+async def through_plain(event: str, tab: PageClient, _: None) -> Timing:
     watch = Stopwatch()
-    await tab.join("answer", [QUESTION])
+    await tab.join(event, [QUESTION])
     async for bots in tab.outputs():
         watch.see(["".join(part["text"] for part in bot[-1]["content"]) for bot in bots])
     return watch.timing()
@@ -93,7 +97,7 @@ async def at_once(url: str, users: int, ask: Callable[..., Awaitable[Timing]]) -
     """Everyone has the page open and an image attached, and then all press Send in the same moment."""
     tabs = [PageClient(url) for _ in range(users)]
     for tab in tabs:
-        await tab.events()
+        await (tab.load() if ask is through_vlmdiff else tab.events())
     images = [await tab.upload(IMAGE) if ask is through_vlmdiff else None for tab in tabs]
     timings = await asyncio.gather(*map(ask, tabs, images))
     for tab in tabs:
@@ -104,18 +108,18 @@ async def at_once(url: str, users: int, ask: Callable[..., Awaitable[Timing]]) -
 async def vlmdiff_in_chromium(page: Page, url: str) -> Timing:
     compare = await ComparePage(page).open(url)
     for name in QUICK:
-        await page.get_by_label(name).uncheck()
+        await page.get_by_role("checkbox", name=name).uncheck()
     await compare.set(max_tokens=512)
     await compare.attach(IMAGE)
     await compare.write(QUESTION)
-    return Timing(**await page.evaluate(IN_THE_PAGE, ["[data-action=send]", "[data-streaming], .run-raw"]))
+    return Timing(**await page.evaluate(IN_THE_PAGE, [SEND, "[data-streaming], .run-text"]))
 
 
-async def plain_in_chromium(page: Page, url: str) -> Timing:
+async def plain_in_chromium(event: str, page: Page, url: str) -> Timing:
     await page.goto(url)
-    await page.locator("#send").wait_for()
+    await page.locator(f"#{event}").wait_for()
     await page.wait_for_timeout(1000)
-    return Timing(**await page.evaluate(IN_THE_PAGE, ["#send", ".answer [data-testid=bot]"]))
+    return Timing(**await page.evaluate(IN_THE_PAGE, [f"#{event}", ".answer [data-testid=bot]"]))
 
 
 @contextmanager
@@ -142,10 +146,11 @@ async def one_user(urls: list[str], app: App, plain: str | None, rounds: int) ->
     expect.set_options(timeout=60_000)
     async with async_playwright() as playwright:
         browser = await chromium.launch(playwright)
-        ways = [("vlmdiff", vlmdiff_in_chromium, app.url), ("plain Gradio", plain_in_chromium, plain)]
+        ways = [("vlmdiff", vlmdiff_in_chromium, app.url)]
+        ways += [(name, partial(plain_in_chromium, event), plain) for name, event in PLAIN.items() if plain]
         for _ in range(rounds):
             timings.setdefault("direct", []).extend(await direct(urls, 1))
-            for name, way, url in ways[: 2 if plain else 1]:
+            for name, way, url in ways:
                 page = await browser.new_page(viewport={"width": 1440, "height": 900})
                 timings.setdefault(name, []).append(await way(page, url))
                 await page.close()
@@ -153,7 +158,7 @@ async def one_user(urls: list[str], app: App, plain: str | None, rounds: int) ->
     full = {name: statistics.median(timing.full for timing in each) for name, each in timings.items()}
     for name in timings:
         ratio, delay = full[name] / full["direct"], 1000 * (first[name] - first["direct"])
-        print(f"1 user, Chromium, median of {rounds}: {name:13}{full[name]:6.2f} s {ratio:6.3f}x", end="")
+        print(f"1 user, Chromium, median of {rounds}: {name:17}{full[name]:6.2f} s {ratio:6.3f}x", end="")
         print(f"  first token +{delay:.0f} ms", flush=True)
 
 
@@ -163,12 +168,12 @@ async def many_users(urls: list[str], app: App, plain: str | None, users: int, r
     for _ in range(rounds):
         timings["vlmdiff"] += await at_once(app.url, users, through_vlmdiff)
     cpu = (sum(process.cpu_times()[:2]) - before) / users / rounds
-    if plain:
-        timings["plain Gradio"] = await at_once(plain, users, through_plain)
+    for name, event in PLAIN.items() if plain else ():
+        timings[name] = await at_once(plain, users, partial(through_plain, event))
     slow = {name: numpy.percentile([timing.full for timing in each], 95) for name, each in timings.items()}
     for name, seconds in slow.items():
         print(
-            f"{users} users, 95th percentile:     {name:13}{seconds:6.2f} s {seconds / slow['direct']:6.3f}x"
+            f"{users} users, 95th percentile:     {name:17}{seconds:6.2f} s {seconds / slow['direct']:6.3f}x"
         )
     print(
         f"  the app's CPU per run: {cpu * 1000:.0f} ms; its memory now: {megabytes(app):.0f} MB", flush=True

@@ -43,7 +43,7 @@ class PageClient:
         self.client, self.size, self.queue_id = client, size, queue_id
         self.random = random.Random(1)
         events = client.get("/config").json()["dependencies"]
-        self.watch = next(event["id"] for event in events if event["api_name"] == "watch_run")
+        self.watch = next(event["id"] for event in events if event["api_name"] == "watch")
         self.held: list[str] = []
         self._hand()
 
@@ -97,8 +97,10 @@ class PageClient:
     def _open(self) -> None:
         """Its conversation, and the first frame of its view, which comes through Gradio's queue."""
         run_id, session = log_seeding.run_id(self._any()), {"session_hash": secrets.token_hex(6)}
-        self.client.get(f"/runs/{run_id}/draft").raise_for_status()
-        event = {"data": [], "fn_index": self.watch, "event_data": {"run": run_id}, **session}
+        run = self.client.get(f"/runs/{run_id}").raise_for_status().json()
+        turns = {"run": run_id, "messages": run["request"]["conversation"]["messages"]}
+        chat = json.dumps({"viewer": "local", "turns": turns})
+        event = {"data": [chat, [], "raw"], "fn_index": self.watch, **session}
         self.client.post("/gradio_api/queue/join", json=event).raise_for_status()
         with self.client.stream("GET", "/gradio_api/queue/data", params=session) as stream:
             frame = next(line for line in stream.iter_lines() if '"output"' in line)

@@ -1,9 +1,14 @@
-"""The baseline for compare_speed: a plain Gradio app that yields each token into three chatbots."""
+"""The baseline for compare_speed: a plain Gradio app with three chatbots.
+
+`answer` yields each token. `throttled` yields ten times a second, as vlmdiff does.
+"""
 
 import asyncio
 import json
 import sys
+import time
 from collections.abc import AsyncIterator
+from functools import partial
 
 import gradio as gr
 import httpx
@@ -26,7 +31,8 @@ async def read_tokens(url: str, question: str, column: int, tokens: asyncio.Queu
 
 
 def main(port: int, urls: list[str]) -> None:
-    async def answer(question: str) -> AsyncIterator[list]:
+    async def answer(question: str, seconds: float = 0) -> AsyncIterator[list]:
+        due = 0.0
         tokens, answers, left = asyncio.Queue(), [""] * len(urls), len(urls)
         readers = [asyncio.create_task(read_tokens(url, question, i, tokens)) for i, url in enumerate(urls)]
         while left:
@@ -35,6 +41,8 @@ def main(port: int, urls: list[str]) -> None:
                 left -= 1
             else:
                 answers[column] += text
+            if not left or (text and time.monotonic() >= due):
+                due = time.monotonic() + seconds
                 yield [[{"role": "assistant", "content": said}] for said in answers]
         await asyncio.gather(*readers)
 
@@ -42,7 +50,9 @@ def main(port: int, urls: list[str]) -> None:
         with gr.Row():
             bots = [gr.Chatbot(elem_classes="answer") for _ in urls]
         question = gr.Textbox("Read the invoice.")
-        gr.Button("Send", elem_id="send").click(answer, question, bots, concurrency_limit=None)
+        for name, seconds in (("answer", 0), ("throttled", 0.1)):
+            send = partial(answer, seconds=seconds)
+            gr.Button(name, elem_id=name).click(send, question, bots, api_name=name, concurrency_limit=None)
     theme = gr.themes.Base(font=["sans-serif"], font_mono=["monospace"])
     blocks.launch(
         server_name="127.0.0.1", server_port=port, quiet=True, max_threads=200, theme=theme, run_history=False

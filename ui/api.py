@@ -9,7 +9,7 @@ import gradio as gr
 from gradio.events import api
 
 from ui.access.gradio_guard import names_a_file
-from ui.compare.run_routes import visible_run
+from ui.compare.visibility import visible_run
 from ui.identity import allowance_of, spend_gpu_quota_of, viewer_of
 from ui.page import Page, handler
 from vlmdiff.errors import InputError

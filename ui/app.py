@@ -31,6 +31,7 @@ from ui.monitoring import monitoring_routes
 from ui.page import Page, view
 from ui.rendering import STATIC, render
 from ui.review.page import review_page
+from ui.theme import THEME
 from vlmdiff.auth.accounts import Accounts
 from vlmdiff.auth.quotas import Quotas, Usage
 from vlmdiff.batches.execution.service import Batches
@@ -40,8 +41,6 @@ from vlmdiff.review.queues import Assignments, Queues
 from vlmdiff.runs.history import Exporter, History
 from vlmdiff.runs.runner import Runner
 from vlmdiff.runtime.backend import Backend
-
-_FONTS = ["ui-sans-serif", "system-ui", "sans-serif"]  # System fonts, so that no other host is contacted.
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ def _mount(pages: Sequence[Page], app: FastAPI) -> None:
         enable_monitoring=False,
         pwa=False,
         mcp_server=False,
-        theme=gr.themes.Base(primary_hue="slate", font=_FONTS, font_mono=["ui-monospace", "monospace"]),
+        theme=THEME,
         head="".join(f'<link rel="stylesheet" href="{html.escape(link)}">' for link in links),
         **language_options(),
     )
@@ -134,6 +133,7 @@ def _blocks(pages: Sequence[Page]) -> gr.Blocks:
         with blocks.route(page.title, page.path) if page.path else blocks:
             view("", "navigation.js", at=page.path)
             page.build(blocks)
+    blocks.state_session_capacity = 200  # Each holds a tab's last values, which no event reads.
     blocks.max_threads = 1000  # Gradio runs at most this many events at once, async ones too
     blocks.queue(max_size=sys.maxsize)  # On ZeroGPU the default is 1, which refuses a second person.
     return blocks

@@ -12,6 +12,7 @@ import gradio as gr
 from fastapi import APIRouter
 from markupsafe import escape
 
+from ui.i18n import translated
 from vlmdiff.auth.viewer import Permission
 from vlmdiff.errors import VlmdiffError
 
@@ -35,11 +36,14 @@ def view(value: Any = "", script: str | None = None, **options: Any) -> gr.HTML:
 
     `script` names a module in ui/static. Its `mount({element, trigger, props, watch})` is called once.
     """
-    on_load = script and (
-        f"import(new URL({json.dumps(f'ui/{script}')}, location.href).href)"
-        ".then((module) => module.mount({element, trigger, props, watch}))"
-    )
+    on_load = script and f"({in_browser(script, 'mount')})({{element, trigger, props, watch}})"
     return gr.HTML(value, js_on_load=on_load, apply_default_css=False, **options)
+
+
+def in_browser(script: str, function: str) -> str:
+    """A function of a module in ui/static, for an event's `js`."""
+    module = f"import(new URL({json.dumps(f'ui/{script}')}, location.href).href)"
+    return f"async (...values) => (await {module}).{function}(...values)"
 
 
 def handler(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,4 +69,4 @@ def _as_message() -> Iterator[None]:
     try:
         yield
     except VlmdiffError as error:  # Gradio shows an error's text as HTML
-        raise gr.Error(str(escape(error)), duration=None, print_exception=False) from None
+        raise gr.Error(str(escape(translated(str(error)))), duration=None, print_exception=False) from None

@@ -22,5 +22,9 @@ _templates.globals.update(_=markup, language=current, script_words=script_words)
 _templates.filters["translated"] = translated
 
 
+def macros(template: str) -> Any:
+    return _templates.get_template(template).module
+
+
 def render(template: str, /, **values: Any) -> str:
     return _templates.get_template(template).render(values)

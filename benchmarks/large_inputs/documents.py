@@ -22,15 +22,15 @@ async def figures(folder: Path, scale: int) -> AsyncIterator[Figure]:
                 with Watch(app) as watch:
                     run_id = await client.start("Describe the image.", image, ["hf", name], max_tokens=8)
                     await client.finished(run_id)
-                    (await client.http.post(f"runs/{run_id}/diagnose")).raise_for_status()
+                    await client.click("diagnose", run_id)
                     run = await client.finished(run_id)
                 assert run["findings"][0]["differences"][0]["name"] == step, run["findings"]
                 row = f"Send and Diagnose, A4 scan, {step}"
                 for figure in (*watch.times(row, None), watch.memory(row, MOST_MEGABYTES)):
                     yield figure
                 with Watch(app) as watch:
-                    tab = (await client.http.get(f"runs/{run_id}/evidence/pixels")).raise_for_status()
-                assert "2492×3500" in tab.text and "Difference map" in tab.text
+                    tab = await client.panel(run_id, "pixels")
+                assert "2492×3500" in tab and "Difference map" in tab
                 row = f"its Pixels tab, {step}"
                 for figure in (*watch.times(row, 1), watch.memory(row, MOST_MEGABYTES)):
                     yield figure

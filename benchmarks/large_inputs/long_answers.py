@@ -35,10 +35,10 @@ async def figures(folder: Path, scale: int) -> AsyncIterator[Figure]:
         (model / "answer.txt").write_text(answer, "utf-8")
         with _app(model, TOKENS * scale // 2) as app:
             async with PageClient(app.url) as client:
-                await client.finished(await _start(client, "Warm up.", ["hf"]))
+                await client.finished(await client.start("Warm up.", None, ["hf"]))
                 for where, pasted in _pastes(answer).items():
                     with Watch(app) as watch:
-                        run_id = await _start(client, "Read it.", ["hf"], pasted)
+                        run_id = await client.start("Read it.", None, ["hf"], pasted)
                         await _end(client, run_id)
                     run = await client.stored(run_id)
                     assert run["results"][1]["verdict"] == "mismatch", run["results"][1]["verdict_reason"]
@@ -63,30 +63,27 @@ def _pastes(answer: str) -> dict[str, str]:
 
 async def _panels(app: App, client: PageClient, name: str, prompt: str) -> AsyncIterator[Figure]:
     with Watch(app) as watch:
-        run_id = await _start(client, prompt, ["hf", "other"])
+        run_id = await client.start(prompt, None, ["hf", "other"])
         await _end(client, run_id)
     for figure in watch.times(f"two engines, {name}", None):
         yield figure
     assert (await client.stored(run_id))["results"][1]["drift"]["outliers"]
     pages = {
-        "Output tokens": ("/evidence/output_tokens", MOST_KILOBYTES),
-        "Prompt tokens": ("/evidence/prompt_tokens", MOST_KILOBYTES),
-        "Drift": ("/evidence/drift", MOST_KILOBYTES),
+        "Output tokens": ("output_tokens", MOST_KILOBYTES),
+        "Prompt tokens": ("prompt_tokens", MOST_KILOBYTES),
+        "Drift": ("drift", MOST_KILOBYTES),
         "the HTML report": ("/report", None),
         "the run as JSON": ("", None),
     }
     for title, (path, most) in pages.items():
         with Watch(app) as watch:
-            page = (await client.http.get(f"runs/{run_id}{path}")).raise_for_status()
+            if most:
+                page = await client.panel(run_id, path)
+            else:
+                page = (await client.http.get(f"runs/{run_id}{path}")).raise_for_status().text
         for figure in watch.times(f"{title}, {name}", None):
             yield figure
-        yield Figure(f"{title}, {name}", "size", len(page.content) / 1e3, "kB", most)
-
-
-async def _start(client: PageClient, prompt: str, engines: list[str], pasted: str = "") -> str:
-    messages = [{"role": "user", "content": [{"type": "text", "text": prompt}]}]
-    draft = {"messages": messages, "engines": engines, "pasted": pasted}
-    return (await client.http.post("runs", json=draft)).raise_for_status().json()["id"]
+        yield Figure(f"{title}, {name}", "size", len(page.encode()) / 1e3, "kB", most)
 
 
 async def _end(client: PageClient, run_id: str) -> None:

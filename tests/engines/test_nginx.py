@@ -63,11 +63,10 @@ async def test_a_person_logs_in_compares_and_opens_every_page_under_the_sub_path
     await page.goto(url.rstrip("/"))
     await log_in(page, "ann")
     await expect(page).to_have_url(url)
-    await expect(page.locator("[data-engines] input").first).to_be_visible()
-    compare = ComparePage(page)
+    compare = await ComparePage(page).loaded()
     await compare.attach(saved(picture()))
     await compare.write("Through the proxy")
-    await page.locator("[data-action=send]").click()
+    await compare.start()
     await expect(page.locator("[data-streaming]")).to_have_text("the invoice shows a")  # not held back
     await page.locator("[data-action=stop]").click()
     assert [result["status"] for result in (await compare.finished())["results"]] == ["ok", "cancelled"]

@@ -60,7 +60,7 @@ async def test_two_app_processes_share_runs_search_accounts_and_stopping(url, tm
             assert run["id"] not in (await one.http.get("history/runs", params={"q": "giraffe"})).text
 
             stopped = await one.start("Wait.", engines=["stuck"])
-            await two.http.post(f"runs/{stopped}/stop")
+            await two.click("stop", stopped)
             assert (await two.finished(stopped))["results"][0]["status"] == "cancelled"
 
             abandoned = await one.start("Wait.", engines=["stuck"])

@@ -37,8 +37,8 @@ async def _compare(tab, ledger):
     image, question = await tab.upload(saved(picture(side=64 + number % 300))), f"Question {number}"
     run_id = await tab.start(question, image)
     ledger.runs[run_id] = question
-    async for frame in tab.watch(run_id):
-        if frame["state"] == "done":
+    async for verdict, _ in tab.watch(run_id):
+        if 'data-state="done"' in verdict:
             ledger.shown_done.add(run_id)
 
 

@@ -103,7 +103,9 @@ class AccountPages:
 
     async def log_out(self, request: Request) -> Response:
         await asyncio.to_thread(self._accounts.forget, request.cookies.get(SESSION_COOKIE, ""))
-        response = RedirectResponse("login", 303)
+        response = RedirectResponse(
+            "login", 303, {"Clear-Site-Data": '"storage"'}
+        )  # the Compare page's draft
         set_cookie(response, request, SESSION_COOKIE, "", 0)
         return response
 

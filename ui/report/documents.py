@@ -28,7 +28,7 @@ _MAX_BLOCK = 3000
 
 @speaking("en")
 def html_report(run: Run, blobs: Blobs, private: bool) -> str:
-    answers = Markup(render_answers(run, live=False, private=private))
+    answers = Markup(render_answers(run, private))
     if private:
         run, blobs = privacy.private(run), {}
     panels = [
@@ -49,7 +49,7 @@ def html_report(run: Run, blobs: Blobs, private: bool) -> str:
 @speaking("en")
 def notebook_view(run: Run) -> str:
     """A fragment with no script and no image, since a notebook keeps it."""
-    answers, prompts = render_answers(run, live=False), render_panel("prompt", run, {}, live=False)
+    answers, prompts = render_answers(run), render_panel("prompt", run, {}, live=False)
     return render(
         "report/notebook.html", run=run, answers=Markup(answers), prompts=Markup(prompts), style=_style()
     )

@@ -16,7 +16,7 @@ from vlmdiff.schema.trace import Pixels, Tile
 from vlmdiff.transforms.tile_files import TileReader
 
 MAX_TILES = 20
-SIDE = 320
+SIDE, _SLIDER_SIDE = 320, 1024
 
 
 class TileView(NamedTuple):
@@ -38,15 +38,15 @@ def inline(data: bytes, side: int) -> str:
     return _data_url(preview(data, side))
 
 
-def _picture(levels: tiles.Levels) -> str:
+def _picture(levels: tiles.Levels, side: int = SIDE) -> str:
     picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-    picture.thumbnail((SIDE, SIDE))
-    return _data_url(encode(picture, "WEBP", quality=92, method=1))
+    picture.thumbnail((side, side))
+    return _data_url(encode(picture, "WEBP", quality=92, method=1, lossless=side > SIDE))
 
 
-def _tile_picture(pixels: Pixels, tile: Tile, reader: TileReader, scale: Pixels) -> str:
-    small = reader.open(tile.sha256).reduce(max(1, max(tile.width, tile.height) // (2 * SIDE)))
-    return _picture(tiles.rescaled(small, pixels, scale).transpose(1, 2, 0))
+def _tile_picture(pixels: Pixels, tile: Tile, reader: TileReader, scale: Pixels, side: int = SIDE) -> str:
+    small = reader.open(tile.sha256).reduce(max(1, max(tile.width, tile.height) // (2 * side)))
+    return _picture(tiles.rescaled(small, pixels, scale).transpose(1, 2, 0), side)
 
 
 def _data_url(webp: bytes) -> str:
@@ -100,6 +100,29 @@ def _counted(count: int, sizes: str) -> str:
     if count == 1:
         return _("1 tile of {sizes}.", sizes=sizes)
     return _("{count} tiles of {sizes}.", count=count, sizes=sizes)
+
+
+def tile_pairs(run: Run) -> list[tuple[str, int]]:
+    """Each column and tile that can be laid over the reference's. Those that may differ come first."""
+    expected, pairs = run.result(run.reference).pixels, []
+    for result in run.results:
+        actual = result.pixels
+        if result.backend == run.reference or not (expected and actual):
+            continue
+        if "opaque" not in (expected.layout, actual.layout) and len(expected.tiles) == len(actual.tiles):
+            both = enumerate(zip(expected.tiles[:MAX_TILES], actual.tiles, strict=False))
+            pairs += [(one.sha256 == other.sha256, result.backend, at) for at, (one, other) in both]
+    return [(name, at) for _same, name, at in sorted(pairs, key=lambda pair: pair[0])]
+
+
+def tile_pair(run: Run, name: str, at: int, blobs: Blobs) -> list[str]:
+    expected, actual, reader = run.result(run.reference).pixels, run.result(name).pixels, TileReader(blobs)
+    assert expected and actual
+    scale = expected if tiles.comparable(expected, actual) else actual
+    return [
+        _tile_picture(pixels, pixels.tiles[at], reader, levels, _SLIDER_SIDE)
+        for pixels, levels in ((expected, expected), (actual, scale))
+    ]
 
 
 def boxes_of(run: Run) -> dict[str, list[Box]]:

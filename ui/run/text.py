@@ -2,8 +2,8 @@
 
 import html
 import unicodedata
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -16,6 +16,8 @@ Difference = Literal["same", "extra", "missing"]
 
 _ANSWERS_KEPT = 16
 """A run is drawn again at each step of its diagnosis, with the same answers."""
+_ANCHOR = "<span data-parted></span>"
+_WHOLE: list[tuple[Difference, slice]] = [("same", slice(None))]
 _SIGNS = {" ": "·", "\n": "↵", "\t": "→", "\r": "␍"}
 # An answer must not make the reader's browser fetch or open anything.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["image", "link", "autolink"])
@@ -62,14 +64,33 @@ def aligned_prompt(reference: str, prompt: str, specials: set[str]) -> list[Segm
 
 
 @lru_cache(_ANSWERS_KEPT)
-def marked_answer(reference: str, answer: str) -> Markup:
-    """With <mark> around what the reference does not have."""
-    actual = words(answer)
-    parts = walk(changes(words(reference), actual), len(actual))
-    texts = ((mark, html.escape("".join(actual[part]))) for mark, part in parts if mark != "missing")
-    return Markup(
-        "".join(f"<mark>{text}</mark>" if text and mark == "extra" else text for mark, text in texts)
-    )
+def marked_answer(reference: str, answer: str, parted: int | None = None, spaces: bool = False) -> Markup:
+    """With <mark> around what the reference does not have, and an anchor at the character `parted`."""
+    actual, pieces, at = words(answer), [], 0
+
+    def shown(text: str) -> str:
+        if not spaces:
+            return html.escape(text)
+        return html.escape(visible(text)).replace("·", "·<wbr>").replace("↵", "↵\n")
+
+    for mark, part in walk(changes(words(reference), actual), len(actual)) if reference != answer else _WHOLE:
+        if mark == "missing" or not (text := "".join(actual[part])):
+            continue
+        piece = shown(text)
+        if parted is not None and at <= parted < at + len(text):
+            piece = shown(text[: parted - at]) + _ANCHOR + shown(text[parted - at :])
+        pieces.append(f"<mark>{piece}</mark>" if mark == "extra" else piece)
+        at += len(text)
+    return Markup("".join(pieces) + _ANCHOR * (parted == len(answer)))
+
+
+def shown_as(form: str) -> Callable[..., Markup]:
+    """Like `marked_answer`, for the form of text that the reader chose."""
+    if form == "markdown":
+        return lambda _reference, text, _parted=None: Markup('<div class="run-markdown">{}</div>').format(
+            markdown(text)
+        )
+    return partial(marked_answer, spaces=form == "spaces")
 
 
 @lru_cache(_ANSWERS_KEPT)

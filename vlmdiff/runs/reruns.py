@@ -1,11 +1,30 @@
-"""The request of a stored run, with a finding's fix applied or removed."""
+"""The request of a stored run, as it ran, or with a finding's fix applied or removed."""
+
+from typing import Any
 
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.conversation import Conversation
 from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.inputs.images import Blobs
+from vlmdiff.inputs.openai_format import write_body
+from vlmdiff.schema.job import Job
 from vlmdiff.schema.request import Column, Request
 from vlmdiff.schema.run import Run
 from vlmdiff.transforms.overrides import Overrides
+
+
+def body_of(run: Run, name: str, blobs: Blobs) -> dict[str, Any]:
+    """As a chat-completions body, with the column's own history and its fixes. It blocks."""
+    request = run.request
+    if not any(column.name == name for column in request.columns):
+        raise InputError("The run has no such column.")
+    job = Job(request.conversation.for_column(name), request.decoding, blobs)
+    job = job.with_overrides(*request.column(name).fixes)
+    model = run.result(name).config.get("model") or run.result(run.reference).config.get("model")
+    decoding = job.decoding.replace(mm_processor_kwargs=job.processor_options)
+    fixed = {"chat_template": job.chat_template, "ignore_eos": job.ignore_eos}
+    body = write_body(job.conversation, decoding, job.blobs, model or "MODEL")
+    return body | {key: value for key, value in fixed.items() if value}
 
 
 def with_fix(run: Run, index: int) -> Request:

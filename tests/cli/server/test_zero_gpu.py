@@ -95,7 +95,7 @@ async def compare(tab, *engines, **decoding):
 
 
 async def diagnose(tab, run):
-    (await tab.http.post(f"runs/{run['id']}/diagnose")).raise_for_status()
+    await tab.click("diagnose", run["id"])
     return await tab.finished(run["id"])
 
 
@@ -192,7 +192,7 @@ async def test_a_refusal_stops_diagnose_and_reduce_at_once_and_keeps_the_verdict
         assert (stopped["verdict"], stopped["findings"]) == ("mismatch", run["findings"])
         assert len(space.api.calls_by(spent)) == 1
         await diagnose(tab, run)
-        (await other.http.post(f"runs/{run['id']}/reduce")).raise_for_status()
+        await other.click("reduce", run["id"])
         assert "quota is too low" in (await other.finished(run["id"]))["reduction"]["error"]
 
 
@@ -206,7 +206,7 @@ async def streaming(tab):
 
 async def test_stop_gives_the_gpu_back(space, tab):
     run_id = await streaming(tab)
-    await tab.http.post(f"runs/{run_id}/stop")
+    await tab.click("stop", run_id)
     assert (await tab.finished(run_id))["results"][0]["status"] == "cancelled"
     await given_back(space)
 
@@ -264,13 +264,13 @@ async def test_a_member_logs_in_from_the_frame_and_runs_there_on_their_own_quota
     await page.evaluate("token => window.quotaToken = token", token)
     await expect(frame.locator("body")).to_contain_text("spend your own daily GPU quota")
     for name in ("bgr", "endless", "broken", "mine", "served"):
-        await frame.locator("[data-engines]").get_by_label(name).uncheck()
+        await frame.locator("#engines").get_by_label(name).uncheck()
     file = {"name": "red.png", "mimeType": "image/png", "buffer": saved(picture())}
-    await frame.locator("[data-composer] [type=file]").set_input_files(file)
-    await expect(frame.locator("[data-composer] img")).to_be_visible()
-    await frame.locator("[data-composer] textarea").last.fill(QUESTION)
-    await frame.locator("[data-action=send]").click()
-    await expect(frame.locator("[data-run][data-state=done] .run-raw").first).to_contain_text(ANSWER)
+    await frame.locator("#composer [type=file]").set_input_files(file)
+    await expect(frame.locator("#composer img")).to_be_visible()
+    await frame.locator("#composer textarea").last.fill(QUESTION)
+    await frame.locator("#composer .submit-button").click()
+    await expect(frame.locator(".run-answer .run-text").first).to_contain_text(ANSWER)
     assert space.api.calls_by(token)
 
 

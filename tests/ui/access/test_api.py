@@ -13,7 +13,7 @@ from gradio_client.exceptions import AppError
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.page_client import PageClient
+from tests.support.page_client import PageClient, Refused
 from tests.support.team import bearer
 from tests.support.toy import picture, saved
 
@@ -89,13 +89,15 @@ async def test_a_visitor_is_held_to_the_limits_on_tokens_and_runs_and_the_team_i
         PageClient(public.url, visitor) as tab,
         PageClient(public.url, public.team["member"]) as member,
     ):
-        assert "up to 512 tokens" in (await tab.try_to_start("Hi", max_tokens=513)).text
+        with pytest.raises(Refused, match="up to 512 tokens"):
+            await tab.start("Hi", max_tokens=513)
         for _ in range(3):
             run = await tab.finished(await tab.start("Hi"))
-        assert (await tab.http.post(f"runs/{run['id']}/diagnose")).is_success
+        await tab.click("diagnose", run["id"])
         await tab.finished(run["id"])
-        for refused in (await tab.try_to_start("Hi"), await tab.http.post(f"runs/{run['id']}/diagnose")):
-            assert (refused.status_code, "4 runs an hour" in refused.text) == (429, True)
+        for refused in (tab.start("Hi"), tab.click("diagnose", run["id"])):
+            with pytest.raises(Refused, match="4 runs an hour"):
+                await refused
         for _ in range(5):
             await member.start("Hi", max_tokens=513)
 
@@ -110,11 +112,9 @@ async def test_a_visitors_storage_is_limited_by_every_way_in(public, visitor):
         request["messages"][0]["content"][0]["image_url"]["url"] = (
             "data:," + base64.b64encode(noise()).decode()
         )
-        for refused in (
-            await tab.http.post("images", content=noise()),
-            await tab.http.post("compare/import", json=request),
-        ):
-            assert (refused.status_code, "0.2 MB" in refused.text) == (429, True)
+        for refused in (tab.upload(noise()), tab.act("paste_request", request=json.dumps(request))):
+            with pytest.raises(Refused, match=r"0\.2 MB"):
+                await refused
         await tab.join("compare", [request, None, False])
         with pytest.raises(Exception, match=r"0\.2 MB"):
             await anext(tab.outputs())
@@ -130,11 +130,12 @@ async def test_a_visitor_deletes_their_own_run_and_nobody_elses(public, visitor)
         assert (await tab.http.get(f"runs/{run['id']}")).status_code == 404
 
 
-@pytest.mark.parametrize("route", ["images", "runs", "gradio_api/queue/join"])
+@pytest.mark.parametrize("route", ["gradio_api/upload", "gradio_api/queue/join"])
 @pytest.mark.parametrize("stated", [True, False])
 def test_a_body_past_the_limit_is_refused_whether_or_not_it_states_its_length(public, visitor, route, stated):
-    content = b" " * 1_100_000
-    refused = httpx.post(f"{public.url}/{route}", content=content if stated else [content], headers=visitor)
+    content = b'--a\r\nContent-Disposition: form-data; name="files"; filename="a"\r\n\r\n' + b" " * 1_100_000
+    headers = visitor | {"content-type": "multipart/form-data; boundary=a"}
+    refused = httpx.post(f"{public.url}/{route}", content=content if stated else [content], headers=headers)
     assert (refused.status_code, "limit of 1 MB. Send less" in refused.text) == (413, True)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.async_api import expect
 
-from tests.support.compare_page import ComparePage
+from tests.support.compare_page import SEND, ComparePage
 from tests.support.page_client import PageClient
 from tests.support.team import log_in
 from tests.support.toy import picture, saved
@@ -50,15 +50,15 @@ async def test_markup_in_a_prompt_answer_token_file_name_or_note_is_text_on_ever
     await log_in(page, MARKUP)
     await shows_as_text(page, "The name or the password is wrong.")
     await log_in(page, "admin")
-    await expect(page.locator("[data-engines] input").first).to_be_visible()
 
-    compare = ComparePage(page)
+    compare = await ComparePage(page).loaded()
     run = await compare.ask(MARKUP, saved(picture()), f"{SHORT}.png")
     await expect(compare.answer("left")).to_contain_text(MARKUP)
     await shows_as_text(page, f"{SHORT}.png")
-    await page.locator("[data-markdown]").check()
-    for tab in await page.locator("[data-panel]").all():
-        await compare.panel(await tab.get_attribute("data-panel"))
+    await page.get_by_label("Markdown").check()
+    await compare.panel("raw")
+    for tab in await page.locator("#panel input").all():
+        await compare.panel(await tab.get_attribute("value"))
         await shows_as_text(page)
     await page.set_content((await admin.get(f"runs/{run['id']}/report")).text)
     await shows_as_text(page)
@@ -87,3 +87,28 @@ async def test_markup_in_a_prompt_answer_token_file_name_or_note_is_text_on_ever
     await shows_as_text(page)
     await page.goto(f"{public.url}/batch")
     await shows_as_text(page, SHORT)
+
+
+async def test_a_visitor_at_a_limit_is_told_in_plain_words_and_the_next_one_gets_nothing_of_theirs(
+    public, page
+):
+    compare = await ComparePage(page).open(public.url)
+    await compare.set(max_tokens=513)
+    await compare.attach(saved(picture("green", side=61)))
+    address = await compare.files.locator("img").get_attribute("src")
+    await compare.write("Only mine")
+    await page.locator(SEND).click()
+    await expect(compare.error).to_contain_text("Visitors may ask for answers of up to 512 tokens")
+    await compare.set(max_tokens=8)
+    await compare.press(SEND)
+    await page.get_by_role("link", name="History").click()
+    page.once("dialog", lambda dialog: dialog.accept())
+    await page.locator("[data-action=deleteRun]").click()
+    await expect(page.locator("[data-run]")).to_have_count(0)
+
+    await compare.open(public.url)
+    await compare.write("A private draft")
+    await page.context.clear_cookies()
+    await compare.open(public.url)
+    await expect(compare.box).to_have_value("")
+    assert (await page.request.get(address)).status == 404

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.crashes import crash_config, crash_under_load, losses
-from tests.support.page_client import PageClient
+from tests.support.page_client import PageClient, Refused
 from tests.support.server import App, wait_until
 from tests.support.simulated import FAULTS, Behaviour
 
@@ -45,7 +45,7 @@ def logged_state(app, run_id):
 
 async def test_an_engine_that_fails_in_mid_stream_costs_only_the_rest_of_its_own_answer(tab, simulator):
     run = await tab.finished(await tab.start("Read it.", engines=["good", *FAULTS]))
-    good, *broken = run["results"]
+    *broken, good = run["results"]
     assert (good["status"], good["text"]) == ("ok", " the invoice shows a total of twelve END.")
     for result in broken:
         assert (result["status"], result["text"]) == ("error", " the invoice shows a"), result["backend"]
@@ -68,16 +68,15 @@ async def test_past_capacity_people_see_a_queue_and_then_are_told_to_retry(tab):
     await until(tab, first, lambda run: run["results"][0]["text"])
     second = await tab.start("Two", engines=["narrow"])
     async with aclosing(tab.watch(second)) as frames, asyncio.timeout(60):
-        async for frame in frames:
-            if "number 1 in the queue" in frame["html"]:
+        async for _, (answer,) in frames:
+            if "number 1 in the queue" in answer[-1]:
                 break
         else:
             pytest.fail("The queue was never shown")
-    third = await tab.try_to_start("Three", engines=["good"])
-    assert third.status_code == 429
-    assert "Retry" in third.json()["error"]
+    with pytest.raises(Refused, match="Retry"):
+        await tab.start("Three", engines=["good"])
     for run_id in (first, second):
-        await tab.http.post(f"runs/{run_id}/stop")
+        await tab.click("stop", run_id)
         await until(tab, run_id, lambda run: run["state"] == "done")
 
 
@@ -89,13 +88,12 @@ async def test_while_the_disk_takes_nothing_new_runs_are_refused_and_one_under_w
     before = process.rlimit(psutil.RLIMIT_FSIZE)
     process.rlimit(psutil.RLIMIT_FSIZE, (1, before[1]))  # every write to a file now fails
     try:
-        await tab.http.post(f"runs/{run_id}/stop")
+        await tab.click("stop", run_id)
         await until(tab, run_id, lambda run: any("Not saved yet" in note for note in run["notes"]))
-        refused = await tab.try_to_start("Another", engines=["good"])
+        with pytest.raises(Refused, match="disk"):
+            await tab.start("Another", engines=["good"])
     finally:
         process.rlimit(psutil.RLIMIT_FSIZE, before)
-    assert refused.status_code == 503
-    assert "disk" in refused.json()["error"]
     wait_until(lambda: logged_state(app, run_id) == "done")
     run = await tab.stored(run_id)
     assert (run["results"][1]["text"], run["notes"]) == (" the invoice shows a", [])

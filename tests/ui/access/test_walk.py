@@ -4,7 +4,7 @@ Both are listed from the app itself, so a new one is walked without anyone havin
 """
 
 import asyncio
-import itertools
+import json
 import re
 import secrets
 import sqlite3
@@ -16,9 +16,10 @@ from fastapi.routing import iter_route_contexts
 
 from cli.server.serve import application
 from cli.wiring import Core, build_runner, open_store
-from tests.support.page_client import EventFailed, PageClient
+from tests.support.page_client import EventFailed, PageClient, Refused
 from tests.support.team import bearer
 from tests.support.toy import picture, saved
+from ui.compare.actions.buttons import CLICKS
 from vlmdiff.config.file import load_config
 
 SECRET = "salary-of-the-director"
@@ -36,15 +37,14 @@ OPEN_TO = {
     "annotator": STRANGERS | ANYONE_LOGGED_IN | {"GET /review", "GET /review/frame", "GET /review/queues"},
     "visitor": STRANGERS
     | ANYONE_LOGGED_IN
-    | {"GET /history", "GET /history/frame", "GET /history/runs", "GET /history/count"}
-    | {"GET /compare/layout", "GET /compare/engines", "POST /compare/examples/{index}"},
+    | {"GET /history", "GET /history/frame", "GET /history/runs", "GET /history/count"},
 }
 """Whatever is not listed must refuse. What is listed must still show nothing of anyone else's."""
 
 TAKES_THEIR_OWN_INPUT = {
     "stranger": set(),
     "annotator": {"POST /account/password"},
-    "visitor": {"POST /images", "POST /compare/import"}
+    "visitor": {"POST /gradio_api/upload"}
     | {f"POST /gradio_api/call/{version}{{api_name}}" for version in ("", "v2/")},
 }
 """These may get as far as finding fault with the walk's body."""
@@ -73,6 +73,7 @@ async def private(public):
     ):
         image = await tab.upload(IMAGE, f"{SECRET}.png")
         run = await tab.finished(await tab.start(SECRET, image))
+        part = run["request"]["conversation"]["messages"][0]["content"][0]
         await admin.http.put(f"history/runs/{run['id']}/tags", json={"tag": SECRET})
         await admin.http.post(f"history/runs/{run['id']}/notes", json={"text": SECRET})
         cases = {"files": (f"{SECRET}.jsonl", f'{{"prompt": "{SECRET}"}}')}
@@ -82,11 +83,11 @@ async def private(public):
         brief = {"name": SECRET, "guidelines": SECRET, "reviewers": ["other"], "source": {"tag": SECRET}}
         queue = (await admin.http.post("review/queues", json=brief)).raise_for_status().json()["id"]
         token = (await other.http.post(f"review/queues/{queue}/hand", json={})).json()["tokens"][0]
-        event = (await tab.join("watch_run", event_data={"run": run["id"]})).json()["event_id"]
+        event = (await tab.join("watch", [tab.last_chat, [], "raw"])).json()["event_id"]
         ((note,),) = query(public, f"SELECT id FROM notes WHERE text = '{SECRET}'")
         names = {"run_id": run["id"], "sha256": image["sha256"], "batch_id": batch, "queue_id": queue}
         names |= {"token": token, "note_id": note, "event_id": event, "session_hash": tab.session}
-        yield SimpleNamespace(names=names, image=image, tab=tab)
+        yield SimpleNamespace(names=names, image=part | {"name": "a"}, tab=tab)
 
 
 def query(app, sql):
@@ -103,7 +104,7 @@ def contents(app, run_id):
 def urls_for(path, names, app):
     """A parameter with a name not known here is tried with every private name."""
     config = str(app.folder / "vlmdiff.toml")
-    known = {"index": 0, "number": 1, "panel": "prompt", "name": "left", "api_name": "watch_run", "size": 1}
+    known = {"index": 0, "number": 1, "panel": "prompt", "name": "left", "api_name": "watch", "size": 1}
     known |= {"path": config, "path_or_url": config, "url_path": f"{app.url}/health", **names}
     wanted = re.findall(r"{(\w+)", path)
     for guess in names.values() if set(wanted) - set(known) else [None]:
@@ -113,11 +114,8 @@ def urls_for(path, names, app):
 def request_for(route, private):
     """Well-formed, so that a refusal is for who is asking and not for how."""
     names = private.names
-    draft = {"messages": [{"role": "user", "content": [private.image]}], "parent_id": names["run_id"]}
     session = {"session_hash": names["session_hash"]}
     bodies = {
-        "POST /runs": draft,
-        "POST /compare/export": draft,
         "PUT /history/runs/{run_id}/tags": {"tag": "x"},
         "POST /history/runs/{run_id}/notes": {"text": "x"},
         "POST /review/queues": {"name": "x"},
@@ -127,6 +125,8 @@ def request_for(route, private):
     }
     queries = {
         "GET /runs/{run_id}/script": {"column": "left"},
+        "GET /runs/{run_id}/request": {"column": "left"},
+        "GET /runs/{run_id}/tokens/{panel}": {"column": "left", "start": 0, "stop": 1},
         "GET /batch/{batch_id}/comparison": {"against": names["batch_id"]},
         "DELETE /history/runs": {"before": 10**6},
         "GET /gradio_api/queue/data": session,
@@ -164,19 +164,35 @@ async def test_no_route_gives_away_or_changes_what_is_not_theirs(public, routes,
     assert contents(public, private.names["run_id"]) == before
 
 
-async def test_no_event_gives_away_what_is_not_theirs(private, intruder):
-    run_id, intruder.session = private.names["run_id"], private.tab.session
-    intruder.known_events = await private.tab.events()
-    assert {"watch_run", "run", "compare"} <= set(intruder.known_events)
-    for name, data in itertools.product(intruder.known_events, ([], [run_id], [run_id, None, False])):
-        joined = await intruder.join(name, data, {"run": run_id, **private.names})
-        if intruder.role != "visitor":
-            assert joined.status_code in (401, 403)
-        elif joined.is_success:
-            with pytest.raises(EventFailed) as failure:
-                async for output in intruder.outputs():
-                    pytest.fail(f"{name} gave {output}")
-            assert SECRET not in str(failure.value)
+async def test_no_event_gives_away_or_changes_what_is_not_theirs(public, private, intruder):
+    """Each input that could name a run or an image names the private one."""
+    names, events = private.names, await private.tab.events()
+    run_id, before = names["run_id"], contents(public, names["run_id"])
+    intruder.session, intruder.config = private.tab.session, private.tab.config
+    assert {"watch", "send", "click", "evidence", "run", "compare"} <= set(events)
+    if intruder.role != "visitor":
+        assert {(await intruder.join(name)).status_code for name in events} <= {401, 403}
+        return
+    await intruder.load()
+    chat = json.loads(intruder.chat(messages=[{"role": "user", "content": [private.image]}], run=run_id))
+    chat = json.dumps(chat | {"shown": run_id, "left": [run_id], "editing": 0, "step": ""})
+    box = {"text": json.dumps({"text": "", "files": [[names["sha256"], "a"]]}), "files": []}
+    stolen = {"chat": chat, "link": run_id, "on_show": run_id, "panel": "pixels", "edited": box}
+    tries = [(name, None, more) for name in events for more in ({}, {"composer": box}) if name != "example"]
+    tries += [("click", {"click": {"action": one, "run": run_id, "column": "left"}}, {}) for one in CLICKS]
+    for name, clicked, more in tries:
+        try:
+            if name in ("run", "compare"):
+                await intruder.join(name, [run_id, None, False])
+                given = [output async for output in intruder.outputs()]
+            else:
+                given = await intruder.call(name, clicked, **stolen, **more)
+        except (Refused, EventFailed) as refusal:
+            given = refusal
+        assert SECRET not in str(given) and "data:image" not in str(given), (name, clicked)
+    assert contents(public, run_id) == before
+    assert (await intruder.http.get(f"gradio_api/file={names['sha256']}")).status_code == 404
+    assert "data-run=" not in (await intruder.http.get("history/runs")).text
 
 
 async def test_those_with_the_right_still_get_what_the_walk_was_refused(public, private):

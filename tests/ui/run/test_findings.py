@@ -9,8 +9,10 @@ from rich.console import Console
 
 from cli.runs.terminal import print_run
 from tests.ui.run.test_views import run_of
+from ui.compare.chat import turns_of
+from ui.compare.transcript import Transcript
 from ui.report.documents import html_report, markdown_report
-from ui.run.answers import render_answers
+from ui.run.answers import render_verdict
 from ui.run.panels import render_panel
 from vlmdiff.runs import privacy
 from vlmdiff.schema.differences import Difference, Place
@@ -52,7 +54,7 @@ def printed(run, width=200):
 
 
 VIEWS = {
-    "page": lambda: render_answers(RUN),
+    "page": lambda: str(Transcript(turns_of(RUN), [], "raw", 8).columns({1: RUN})) + render_verdict(RUN),
     "terminal": lambda: printed(RUN),
     "html": lambda: html_report(RUN, {}, False),
     "markdown": lambda: markdown_report(RUN, False),

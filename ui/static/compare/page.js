@@ -1,260 +1,107 @@
-// Joins the editor, the settings and the results, and talks to the server.
-import { onAction, request } from "../http.js";
-import * as drafts from "./draft.js";
-import { Editor } from "./editor.js";
-import { EnginePicker } from "./engines.js";
-import { copy, Results } from "./results.js";
-import { readDecoding, restoreSettings, showDecoding, typedSettings } from "./settings.js";
+// What Gradio's events cannot do from Python: the address, the clipboard, and buttons inside messages.
+import { request } from "../http.js";
+import { _ } from "../words.js";
+import { scrollTogether } from "./scrolling.js";
+import { zoom } from "./zoom.js";
 
-const post = async (url, json = {}) => (await request(url, { json })).json();
+const update = (props) => ({ __type__: "update", ...props });
+const nearest = (element, name) => element.closest(`[data-${name}]`)?.dataset[name];
+let panel = "prompt";
+let failures = 0;
 
-export async function mount({ element, trigger, props, watch }) {
-  const root = element.firstElementChild.cloneNode();
-  try {
-    root.innerHTML = await (await request("compare/layout")).text();
-  } catch (error) {
-    root.textContent = error.message;
-  }
-  element.after(root); // Gradio rewrites what is inside `element` at every frame
-  if (!root.children.length) return;
-  const page = new ComparePage(root, (run) => trigger("submit", { run }));
-  watch("value", () => page.receive(props.value).catch(page.fail));
-  await page.start().catch(page.fail);
+/** Gradio would open any file that an event names. So a box's files travel in its text, by their hashes. */
+const packed = ({ text, files }) => ({ text: JSON.stringify({ text, files: files.map((file) => [file.path, file.orig_name ?? ""]) }), files: [] });
+export const withoutFileReferences = (...values) => values.map((value) => (value?.files ? packed(value) : value));
+
+/** Until the chat has loaded, there is nothing to put in place of what was kept. */
+export const keep = (...values) => (values[0] ? [withoutFileReferences(...values)] : undefined);
+export const arrive = (kept) => [kept, new URLSearchParams(location.search).get("run")];
+export const opened = () => update({ open: true });
+export const openIfWide = () => update({ open: innerWidth > 1100 });
+export const clickedPanel = () => panel;
+
+export function showAddress(chat, ...others) {
+  const url = new URL(location);
+  const run = chat && JSON.parse(chat).turns.run;
+  if (run) url.searchParams.set("run", run);
+  else if (chat) url.searchParams.delete("run");
+  history.replaceState(null, "", url);
+  return [chat, ...others];
 }
 
-class ComparePage {
-  constructor(root, watchRun) {
-    const find = (name) => root.querySelector(`[data-${name}]`);
-    Object.assign(this, { root, find, watchRun, draft: drafts.load(find("viewer").dataset.viewer), busy: false });
-    this.editor = new Editor(root, () => this.changed(), this.fail);
-    this.engines = new EnginePicker(find("engines"));
-    this.results = new Results(find("answers"), find("evidence"));
-    this.pasted = find("pasted").querySelector("textarea");
-    this.listen();
-  }
+/** A changed chat is drawn again. If the server is gone, Gradio then waits for it and reloads the page. */
+export async function tryAgain(chat) {
+  await new Promise((resolve) => setTimeout(resolve, 1000));
+  return ++failures % 5 ? `${chat} ` : chat;
+}
 
-  fail = (error) => {
-    const box = this.find("error");
-    Object.assign(box, { textContent: error?.message ?? "", hidden: !error });
-    if (error) box.scrollIntoView({ block: "nearest" });
+export function mount({ element, trigger }) {
+  const page = document.getElementById("compare");
+  const act = (button) => {
+    const { action, column, index } = button.dataset;
+    trigger("click", { click: { action, run: nearest(button, "run"), column, index } });
+    if (action === "show") element.scrollIntoView({ block: "nearest" });
   };
+  page.addEventListener("click", (event) => {
+    const button = event.target.closest("button");
+    const { action, copy, field, opens, zoom: picture } = button?.dataset ?? {};
+    if (event.detail > 1) return; // The first click may have put another button there.
+    if (picture) zoom(button);
+    else if (copy || field) copyFrom(button).catch((error) => flash(button, error.message));
+    else if (opens) {
+      panel = opens;
+      trigger("select");
+      document.getElementById("evidence_box").scrollIntoView();
+    } else if (action) act(button);
+  });
+  page.addEventListener("toggle", ({ target }) => target.open && target.dataset.block && fill(target), true);
+  new MutationObserver(() => {
+    const button = element.querySelector("[data-at-once]");
+    button?.removeAttribute("data-at-once");
+    if (button) act(button);
+  }).observe(element, { childList: true, subtree: true });
+  dropAnywhere();
+  scrollTogether(document.getElementById("columns"));
+}
 
-  async start() {
-    restoreSettings(this.find("settings"), this.draft.settings);
-    this.draw();
-    this.engines.poll();
-    const linked = new URLSearchParams(location.search).get("run");
-    if (linked && linked !== this.draft.run) await this.open(linked);
-    else if (this.draft.run) await this.resume(this.draft.run);
+/** The exact value, not what the page shows in its place. */
+async function copyFrom(button) {
+  const [run, column, { field }] = [nearest(button, "run") ?? nearest(button, "of"), nearest(button, "column"), button.dataset];
+  const got = await (await request(field ? `runs/${run}` : `runs/${run}/request?${new URLSearchParams({ column })}`)).json();
+  const value = field ? got.results.find((result) => result.backend === column)[field] : got;
+  const text = typeof value === "string" ? value : JSON.stringify(value, null, field ? 0 : 1);
+  if (navigator.clipboard) await navigator.clipboard.writeText(text);
+  else { // on plain HTTP to another machine
+    const box = document.body.appendChild(Object.assign(document.createElement("textarea"), { value: text }));
+    box.select();
+    const copied = document.execCommand("copy");
+    box.remove();
+    if (!copied) throw new Error(_("The browser did not allow copying."));
   }
+  flash(button, _("Copied"));
+}
 
-  /** The draft outlives a run that has been deleted. */
-  async resume(id) {
-    this.draft.run = null;
-    history.replaceState(null, "", this.address(null));
-    this.changed();
-    await request(`runs/${id}/draft`);
-    this.follow(id);
-    this.changed();
-  }
+function flash(button, text) {
+  button.dataset.label ??= button.textContent;
+  button.textContent = text;
+  setTimeout(() => { button.textContent = button.dataset.label; }, 2000);
+}
 
-  listen() {
-    const { root, find } = this;
-    const runUrl = (action) => `runs/${this.draft.run}/${action}`;
-    root.addEventListener("click", (event) => event.target.closest("button") && this.fail(null), true);
-    root.addEventListener("toggle", (event) => this.results.fill(event.target).catch(this.fail), true);
-    onAction(root, {
-      send: () => this.once(() => this.send()),
-      stop: () => post(runUrl("stop")),
-      diagnose: () => this.once(async () => { await post(runUrl("diagnose")); this.watchRun(this.draft.run); }),
-      reduce: (button) => this.once(() => this.reduce(button.dataset.backend)),
-      "stop-reducing": () => post(runUrl("stop")),
-      stage: async (cell) => { await this.results.open(cell.dataset.opens); this.results.reveal(); },
-      fix: (button) => this.once(async () => this.open((await post(runUrl(`fix/${button.dataset.index}`))).id)),
-      unfix: (button) => this.once(async () => this.open((await post(runUrl(`unfix?${new URLSearchParams({ column: button.closest("[data-column]").dataset.column })}`))).id)),
-      example: (button) => this.mayReplace() && this.once(async () => this.open((await post(`compare/examples/${button.dataset.index}`)).id)),
-      panel: (tab) => this.results.open(tab.dataset.panel),
-      copy: async (button) => copy(await this.results.field(button.closest("[data-column]").dataset.column, button.dataset.field), button),
-      export: async (button) => copy(JSON.stringify(await post("compare/export", this.body()), null, 1), button),
-      "show-import": () => { find("import").hidden = !find("import").hidden; find("import").firstElementChild.focus(); },
-      import: () => this.import(),
-      clear: () => this.mayReplace() && this.clear(),
-      "add-turn": () => this.addTurn(),
-    }, this.fail);
-    root.addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) root.querySelector("[data-action=send]").click();
-    });
-    document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
-    document.addEventListener("drop", (event) => {
-      if (!event.dataTransfer.files.length) return;
-      event.preventDefault();
-      (event.target.closest?.(".cmp-turn") ?? find("composer").firstElementChild).addFiles(event.dataTransfer.files);
-    });
-    find("system").onchange = ({ target: { value } }) => {
-      drafts.setSystem(this.draft, value);
-      this.draw();
-      find("system").value = value;
-      if (value === "text") find("turns").querySelector("textarea").focus();
-    };
-    find("continue").onchange = (event) => { this.draft.picked = event.target.value; this.changed(); };
-    find("markdown").onchange = (event) => root.classList.toggle("show-markdown", event.target.checked);
-    find("settings").oninput = this.pasted.oninput = find("engines").parentElement.onchange = () => this.changed();
-    addEventListener("popstate", () => location.reload());
-  }
+/** Fetch what a block of tokens holds, the first time that it is opened. */
+async function fill(details) {
+  const query = `column=${encodeURIComponent(nearest(details, "column"))}&${details.dataset.block}`;
+  const html = await (await request(`runs/${nearest(details, "of")}/tokens/${nearest(details, "evidence")}?${query}`)).text();
+  if (details.dataset.block) details.insertAdjacentHTML("beforeend", html);
+  delete details.dataset.block;
+}
 
-  /** A double click starts one run. */
-  async once(work) {
-    if (this.busy) return;
-    this.busy = true;
-    await work().finally(() => { this.busy = false; });
-  }
-
-  changed() {
-    const { draft, find } = this;
-    Object.assign(draft, { settings: typedSettings(find("settings")), engines: this.engines.chosen, pasted: this.pasted.value });
-    drafts.save(draft);
-    find("system").value = drafts.systemMode(draft);
-    find("changed").textContent = Object.keys(draft.settings).join(", ") || "greedy";
-    find("continue").hidden = !drafts.canContinue(draft);
-    this.root.querySelector("[data-action=send]").textContent = draft.run && !drafts.composed(draft).length ? "Run again" : "Send";
-  }
-
-  draw() {
-    const { draft, find } = this;
-    const splice = (...change) => { draft.messages.splice(...change); this.draw(); };
-    const scrolled = find("turns").scrollTop;
-    find("turns").replaceChildren(...draft.messages.map((message, at) => this.editor.card(message, {
-      insert: () => splice(at, 0, drafts.message(message.role === "user" && draft.messages[at - 1]?.role === "user" ? "assistant" : "user")),
-      delete: () => splice(at, 1),
-    })));
-    find("turns").scrollTop = scrolled;
-    find("composer").replaceChildren(this.editor.card(draft.composer));
-    this.engines.choose(draft.engines);
-    this.pasted.value = draft.pasted;
-    find("pasted").open ||= Boolean(draft.pasted);
-    this.drawChoices();
-  }
-
-  drawChoices() {
-    const names = [...Object.keys(this.draft.answers), drafts.EACH_ITS_OWN];
-    const options = names.map((name) => new Option(name, name, false, name === this.draft.picked));
-    this.find("continue").querySelector("select").replaceChildren(...options);
-    this.changed();
-  }
-
-  body() {
-    const { draft } = this;
-    // A pasted answer belongs to the turn that it was pasted for.
-    const movedOn = drafts.composed(draft).length && draft.pasted === draft.sentPaste;
-    const { samples, ...decoding } = readDecoding(this.find("settings"));
-    return {
-      messages: drafts.nextMessages(draft), decoding, samples, engines: draft.engines,
-      pasted: movedOn ? "" : draft.pasted, parent_id: draft.run, notes: draft.notes,
-    };
-  }
-
-  async send() {
-    if (!(await this.editor.uploaded())) return;
-    if (this.results.frame?.state === "running") throw new Error("The engines are still answering. Wait, or press Stop.");
-    if (drafts.obstacle(this.draft)) throw new Error(drafts.obstacle(this.draft));
-    const body = this.body();
-    const { id } = await post("runs", body);
-    this.follow(id);
-    Object.assign(this.draft, { messages: body.messages, composer: drafts.message("user"), pasted: body.pasted, sentPaste: body.pasted, answers: {}, notes: [], asked: JSON.stringify(body.messages) });
-    this.draw();
-    this.find("turns").scrollTop = this.find("turns").scrollHeight;
-    this.results.answers.scrollIntoView({ block: innerWidth > 860 ? "nearest" : "start" });
-  }
-
-  async reduce(backend) {
-    const id = this.draft.run;
-    const earlier = this.results.frame.reduction.run_id;
-    await post(`runs/${id}/reduce?${new URLSearchParams({ backend })}`);
-    this.reducing = { id, earlier };
-    this.watchRun(id);
-  }
-
-  /** The tab that asked for a reduction moves on to its result, unless that would lose unsent turns. */
-  async openReduced({ id, reduction }) {
-    if (this.reducing?.id !== id || reduction.activity || reduction.run_id === this.reducing.earlier) return;
-    this.reducing = null;
-    if (!drafts.edited(this.draft)) await this.open(reduction.run_id);
-  }
-
-  async addTurn() {
-    if (!(await this.editor.uploaded())) return;
-    const { draft } = this;
-    const turns = drafts.nextMessages(draft);
-    const answered = !drafts.composed(draft).length && drafts.canContinue(draft);
-    const next = answered ? drafts.pickedAnswer(draft) : drafts.message(turns.at(-1)?.role === "user" ? "assistant" : "user");
-    Object.assign(draft, { messages: [...turns, next], composer: drafts.message("user"), answers: {} });
-    this.draw();
-    this.find("turns").querySelector(".cmp-turn:last-child textarea").focus();
-  }
-
-  async import() {
-    const box = this.find("import");
-    const { messages, decoding, samples, notes } = await (await request("compare/import", { method: "POST", body: box.firstElementChild.value })).json();
-    this.clear();
-    Object.assign(this.draft, { messages, notes });
-    showDecoding(this.find("settings"), { ...decoding, samples });
-    box.hidden = true;
-    box.firstElementChild.value = ""; // it may hold a key
-    this.draw();
-    if (notes.length) this.results.clear(notes.join(" "));
-  }
-
-  /** What was sent is in the history. Turns that were not would be lost. */
-  mayReplace() {
-    return !drafts.edited(this.draft) || !this.draft.messages.length || confirm("Discard the turns that have not been sent?");
-  }
-
-  clear() {
-    if (this.draft.borrowedSettings) restoreSettings(this.find("settings"), {});
-    const engines = this.draft.engines?.filter((name) => this.engines.configured.some((engine) => engine.name === name));
-    this.draft = { ...drafts.blank(this.draft.viewer), engines: engines?.length === this.draft.engines?.length ? engines ?? null : null };
-    history.replaceState(null, "", this.address(null));
-    this.results.clear();
-    this.root.querySelector("[data-action=stop]").hidden = true;
-    this.draw();
-  }
-
-  async open(id) {
-    const { messages, decoding, samples, engines, pasted } = await (await request(`runs/${encodeURIComponent(id)}/draft`)).json();
-    this.draft = { ...drafts.blank(this.draft.viewer), composer: this.draft.composer, messages, engines, pasted, sentPaste: pasted, asked: JSON.stringify(messages), borrowedSettings: true };
-    showDecoding(this.find("settings"), { ...decoding, samples });
-    this.follow(id);
-    this.draw();
-    if (innerWidth <= 860) this.results.answers.scrollIntoView();
-  }
-
-  follow(id) {
-    this.draft.run = id;
-    history.replaceState(null, "", this.address(id));
-    this.results.clear("Opening the run…");
-    this.watchRun(id);
-  }
-
-  address(id) {
-    const url = new URL(location);
-    url.searchParams[id ? "set" : "delete"]("run", id ?? undefined);
-    return url;
-  }
-
-  async receive(frame) {
-    const { draft } = this;
-    if (frame?.id !== draft.run) return;
-    const firstSettled = frame.state !== "running" && (this.results.frame?.state ?? "running") === "running";
-    this.root.querySelector("[data-action=stop]").hidden = !["running", "diagnosing"].includes(frame.state);
-    if (firstSettled) {
-      const given = frame.columns.filter((column) => !column.inputs_only && (column.status === "ok" || column.text));
-      given.sort((one, other) => (other.name === frame.reference) - (one.name === frame.reference));
-      const chosen = draft.picked === drafts.EACH_ITS_OWN || draft.picked in draft.answers; // as after a reload
-      draft.answers = Object.fromEntries(given.map(({ name, text }) => [name, text]));
-      if (!chosen) draft.picked = given[0]?.name ?? null;
-      this.drawChoices();
-    }
-    await this.results.show(frame);
-    await this.openReduced(frame);
-  }
+/** A file that misses the composer would take the tab to that file. */
+function dropAnywhere() {
+  document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  document.addEventListener("drop", (event) => {
+    if (!event.dataTransfer.files.length || event.target.closest(".multimodal-textbox")) return;
+    event.preventDefault();
+    const { dataTransfer } = event;
+    document.querySelector("#foot textarea").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+  });
 }

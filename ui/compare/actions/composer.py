@@ -1,0 +1,107 @@
+"""The composer, the toolbar and the examples."""
+
+import asyncio
+from typing import Any
+
+from ui.compare import editing, settings
+from ui.compare.actions.tab import Tab, ask_for, system_fields
+from ui.compare.chat import (
+    WANTED_NAME,
+    Messages,
+    Turns,
+    wanted,
+    written,
+)
+from ui.compare.editing import EMPTY, Typed
+from ui.compare.layout import SETTINGS
+from ui.compare.visibility import is_under_way
+from ui.i18n import _
+from vlmdiff.errors import InputError
+from vlmdiff.examples.catalog import example_request
+from vlmdiff.inputs.openai_format import WANTED, parse_body
+from vlmdiff.inputs.pasted import load_request
+from vlmdiff.schema.run import Origin, Run
+
+
+async def send(tab: Tab) -> None:
+    typed, messages = Typed.read(tab.given["composer"]), tab.messages()
+    last = await tab.last_run()
+    media = await tab.media(typed)
+    if missing := wanted(messages):
+        if typed.text or len(media) != len(missing):
+            raise InputError(ask_for(missing))
+        await tab.start(editing.filled(messages, media), last)
+    elif typed.text or media:
+        messages = (*_answered(tab, messages, last), written("user", typed.text, tuple(media)))
+        await tab.start(messages, last, new_turn=True)
+    elif messages or last:
+        await tab.start(messages, last, only_if_changed=True)
+    tab.changes["composer"] = EMPTY
+
+
+async def add(tab: Tab) -> None:
+    """For a few-shot prompt: a question, or the answer to one that has none."""
+    typed, messages, last = Typed.read(tab.given["composer"]), tab.messages(), await tab.last_run()
+    if not (typed.text or typed.files):
+        raise InputError(_("Write the turn first."))
+    answer = tab.answer(last)
+    role = "assistant" if messages and messages[-1].role in ("user", "tool") and not answer else "user"
+    added = written(role, typed.text, tuple(await tab.media(typed)))
+    tab.show_messages((*messages, *filter(None, [answer]), added))
+    tab.changes["composer"] = EMPTY
+
+
+async def new(tab: Tab) -> None:
+    tab.chat = tab.chat.leaving_for(Turns())
+    own, configured = tab.chat.own_settings or {}, list(tab.runner.pool.backends)
+    tab.changes |= {name: own[name] for name in SETTINGS if name in own} | {"pasted": ""}
+    ticked = tab.changes.get("engines", tab.given["engines"])
+    tab.show_engines([name for name in configured if name in ticked] or configured)
+    tab.chat = tab.chat.replace(own_settings=None)
+
+
+async def paste_request(tab: Tab) -> None:
+    text, limits = str(tab.given["request"] or ""), tab.runner.pool.config.limits
+    if not text.strip():
+        raise InputError("Paste a chat-completions request first: its JSON, a curl command or Python.")
+
+    def parse() -> tuple[Turns, dict[str, Any]]:
+        body = parse_body(load_request(text.encode(errors="replace")), limits, lambda _: WANTED)
+        body.blobs.pop(WANTED_NAME, None)
+        with tab.allowance.upload(sum(map(len, body.blobs.values()))):
+            tab.runner.store.add_upload(tab.viewer.name, body.blobs)
+        notes = tuple(note[:2000] for note in body.notes[:5])
+        turns = Turns(messages=body.conversation.messages, unsent=True, notes=notes)
+        return turns, settings.as_fields(body.decoding, body.samples)
+
+    turns, fields = await asyncio.to_thread(parse)
+    await new(tab)
+    tab.chat = tab.chat.replace(turns=turns)
+    tab.changes |= fields | system_fields(turns.messages) | {"request": ""}  # it may hold a key
+
+
+async def example(tab: Tab) -> None:
+    index = tab.given["examples"]
+    index = index if isinstance(index, int) else -1
+    title, asked, blobs = await asyncio.to_thread(example_request, index, tab.runner.pool)
+    origin, admit = Origin(author=tab.viewer.name, example=title), tab.allowance.diagnosis
+    tab.open(await tab.runner.start(asked, blobs, origin, "full", admissions=[admit]))
+
+
+async def stop_all(tab: Tab) -> None:
+    for run_id in dict.fromkeys((tab.chat.turns.run, tab.chat.shown)):
+        if (run := await tab.run_if_any(run_id)) and is_under_way(run):
+            await tab.runner.cancel(run.id)
+
+
+def _answered(tab: Tab, messages: Messages, last: Run | None) -> Messages:
+    if answer := tab.answer(last):
+        return (*messages, answer)
+    if messages and messages[-1].role == "user":
+        raise InputError(
+            _(
+                "The last turn has no answer. Empty this message and send to run it, or write its answer "
+                "and press Add without sending."
+            )
+        )
+    return messages

@@ -1,0 +1,174 @@
+"""One event's view of a tab, and the steps that its actions share."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gradio as gr
+
+from ui.compare import settings
+from ui.compare.chat import (
+    Chat,
+    Messages,
+    answer_in,
+    turns_of,
+    wanted,
+    with_system,
+)
+from ui.compare.editing import Typed
+from ui.compare.layout import SETTINGS
+from ui.compare.uploads import Uploads
+from ui.compare.visibility import is_under_way, run_if_visible, visible_run
+from ui.i18n import _
+from ui.identity import allowance_of, viewer_of
+from vlmdiff.errors import InputError
+from vlmdiff.inputs.conversation import Conversation, Message
+from vlmdiff.inputs.media import MediaPart
+from vlmdiff.runs.reruns import carried_over
+from vlmdiff.runs.runner import Runner
+from vlmdiff.schema.request import PASTED_COLUMN, Column, Request
+from vlmdiff.schema.run import Origin, Run
+from vlmdiff.values import Value
+
+
+class Click(Value):
+    """The `data-` attributes of a button in a message or in the verdict."""
+
+    action: str
+    run: str = ""
+    column: str = ""
+    index: int = 0
+
+
+class Tab:
+    def __init__(
+        self, runner: Runner, uploads: Uploads, request: gr.Request, given: Mapping[str, Any]
+    ) -> None:
+        self.runner, self.uploads, self.given = runner, uploads, given
+        self.viewer, self.allowance = viewer_of(request, "compare"), allowance_of(request)
+        self.chat = Chat.read(given.get("chat"), self.viewer.name) or Chat(viewer=self.viewer.name)
+        self.changes: dict[str, Any] = {}
+
+    async def run(self, click: Click) -> Run:
+        return await visible_run(self.runner, self.viewer, click.run)
+
+    async def run_if_any(self, run_id: str | None) -> Run | None:
+        return await run_if_visible(self.runner, self.viewer, run_id)
+
+    async def last_run(self) -> Run | None:
+        """None if it was deleted. The conversation can still be run."""
+        return await self.run_if_any(self.chat.turns.run)
+
+    async def media(self, typed: Typed) -> list[MediaPart]:
+        return await asyncio.to_thread(self.uploads.parts, self.viewer, typed.files) if typed.files else []
+
+    def system(self) -> str | None:
+        text = str(self.given["system"] or "")
+        return text if text or self.given["empty_system"] else None
+
+    def messages(self) -> Messages:
+        return with_system(self.chat.turns.messages, self.system())
+
+    def show_messages(self, messages: Messages) -> None:
+        self.chat = self.chat.with_messages(messages)
+        self.changes |= system_fields(messages)
+
+    def set_aside(self) -> None:
+        self.chat = self.chat.replace(aside=(*self.chat.aside[-10:], self.chat.turns))
+
+    def answer(self, last: Run | None) -> Message | None:
+        turns = self.chat.turns
+        if not last or with_system(last.request.conversation.messages, None) != with_system(
+            turns.messages, None
+        ):
+            return None
+        if last.state == "running":
+            raise InputError(_("The engines are still answering. Wait, or press Stop."))
+        return answer_in(last, turns.follow, bool(self.given["each_its_own"]))
+
+    async def start(
+        self,
+        messages: Messages,
+        parent: Run | None,
+        new_turn: bool = False,
+        only_if_changed: bool = False,
+        set_aside: bool = False,
+    ) -> None:
+        if missing := wanted(messages):
+            raise InputError(ask_for(missing))
+        decoding, samples = settings.read(self.given)
+        conversation, blobs = await asyncio.to_thread(self.uploads.resolve, self.viewer, messages)
+        columns = self._columns(conversation, parent, new_turn)
+        asked = Request(conversation=conversation, decoding=decoding, columns=columns, samples=samples)
+        if only_if_changed and parent and asked == parent.request and parent.answered:
+            return
+        if parent and parent.state == "running":
+            raise InputError(_("The engines are still answering. Wait, or press Stop."))
+        origin = self._origin(parent, any(column.planted for column in columns))
+        run = await self.runner.start(asked, blobs, origin, notes=self.chat.turns.notes)
+        if set_aside:
+            self.set_aside()
+        self._go_on_to(run, parent)
+
+    def _go_on_to(self, run: Run, parent: Run | None) -> None:
+        moved = self.chat.moved_to(turns_of(run))
+        ended = parent.id if parent and not is_under_way(parent) else None
+        self.chat = moved.replace(left=tuple(run_id for run_id in moved.left if run_id != ended))
+
+    def _columns(self, conversation: Conversation, parent: Run | None, new_turn: bool) -> tuple[Column, ...]:
+        """A column of the parent run keeps its fixes, and its planted fault."""
+        names, pasted = self.given["engines"], self.given["pasted"]
+        if not (names and isinstance(names, list)):
+            raise InputError("Pick at least one engine.")
+        kept = carried_over(parent, conversation) if parent else {}
+        order = dict.fromkeys(map(str, (*kept, *self.runner.pool.backends, *names)))
+        columns = [kept.get(name) or self.runner.pool.columns([name])[0] for name in order if name in names]
+        if pasted and new_turn and parent and pasted == _pasted_in(parent):  # it answered the last turn
+            self.changes["pasted"] = ""
+        elif pasted:
+            columns.append(Column.parse({"name": PASTED_COLUMN, "pasted": pasted}, "The paste"))
+        return tuple(columns)
+
+    def _origin(self, parent: Run | None, planted: bool) -> Origin:
+        example = parent.origin.example if parent and planted else None
+        return Origin(author=self.viewer.name, parent_id=parent.id if parent else None, example=example)
+
+    async def rerun(self, run: Run, changed: Callable[[Run], Request]) -> None:
+        blobs = await asyncio.to_thread(self.runner.store.packed_blobs, run.blob_names())
+        again = await self.runner.start(changed(run), blobs, self._origin(run, True))
+        if run.id != self.chat.turns.run or self.chat.turns.unsent:
+            self.set_aside()
+        self._go_on_to(again, run)
+        self._show_settings(again)
+
+    def open(self, run: Run) -> None:
+        own = self.chat.own_settings or {name: self.given[name] for name in SETTINGS}
+        self.chat = self.chat.leaving_for(turns_of(run)).replace(own_settings=own)
+        self._show_settings(run)
+
+    def _show_settings(self, run: Run) -> None:
+        request = run.request
+        self.changes |= settings.as_fields(request.decoding, request.samples) | {"pasted": _pasted_in(run)}
+        self.changes |= system_fields(request.conversation.messages)
+        self.show_engines([column.name for column in request.columns if column.backend])
+
+    def show_engines(self, ticked: list[str]) -> None:
+        """An example has columns of its own, beside the configured ones."""
+        names = dict.fromkeys((*self.runner.pool.backends, *ticked))
+        self.changes["engines"] = gr.update(choices=[(name, name) for name in names], value=ticked)
+
+
+def ask_for(missing: list[MediaPart]) -> str:
+    return _(
+        "vlmdiff never fetches a URL or opens a path. Attach {files} below, with no text, and send.",
+        files=", ".join(part.name or _("the image") for part in missing),
+    )
+
+
+def _pasted_in(run: Run) -> str:
+    return next((column.pasted for column in run.request.columns if column.pasted), "")
+
+
+def system_fields(messages: Messages) -> dict[str, Any]:
+    system = Conversation(messages=messages).system
+    return {"system": system or "", "empty_system": system == ""}

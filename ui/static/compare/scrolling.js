@@ -1,0 +1,37 @@
+// The Chatbots follow new text, jump to the first difference, and scroll together.
+
+const PLACES = "[data-at], [data-parted]";
+const topOf = (element, box) => element.getBoundingClientRect().top - box.getBoundingClientRect().top + box.scrollTop;
+const nameOf = (place) => `${place.closest("[data-at]").dataset.at} ${"parted" in place.dataset}`;
+
+export function scrollTogether(row) {
+  const boxes = () => [...row.querySelectorAll("[role=log]")];
+  let [leader, following, step] = [null, true, ""];
+
+  for (const kind of ["wheel", "pointerdown", "touchstart", "keydown"]) {
+    row.addEventListener(kind, ({ target }) => { leader = target.closest("[role=log]"); }, { capture: true, passive: true });
+  }
+  row.addEventListener("scroll", ({ target }) => {
+    if (target !== leader) return;
+    following = leader.scrollTop + leader.clientHeight > leader.scrollHeight - 30;
+    const place = [...leader.querySelectorAll(PLACES)].findLast((one) => topOf(one, leader) < leader.scrollTop + leader.clientHeight);
+    for (const box of boxes().filter((one) => one !== leader)) {
+      const twin = place && leader.scrollTop && [...box.querySelectorAll(PLACES)].find((one) => nameOf(one) === nameOf(place));
+      box.scrollTop = leader.scrollTop + (twin ? topOf(twin, box) - topOf(place, leader) : 0);
+    }
+  }, true);
+
+  const settle = () => {
+    for (const message of row.querySelectorAll("[data-testid][aria-label]")) message.removeAttribute("aria-label"); // It is our HTML.
+    const now = `${new URLSearchParams(location.search).get("run")} ${boxes()[0]?.querySelectorAll("[data-at]:not([data-last])").length}`;
+    if (now !== step) [step, following] = [now, true];
+    if (!following) return;
+    leader = null;
+    for (const box of boxes()) {
+      const parted = box.querySelector("[data-last] [data-parted]");
+      box.scrollTop = parted ? topOf(parted, box) - box.clientHeight / 2 : box.scrollHeight;
+    }
+  };
+  new MutationObserver(settle).observe(row, { childList: true, subtree: true });
+  row.addEventListener("load", settle, true);
+}
