@@ -66,9 +66,11 @@ async def test_gradio_speaks_english_to_any_other_language_and_follows_the_switc
     await page.goto(app.url)
     await speaks(page, "en", "History")
     await expect(page.locator("footer")).to_contain_text("Use via API")
+    await expect(page.get_by_placeholder("Write a message. Drop or paste images here.")).to_be_visible()
     await page.get_by_role("link", name="中文").click()
     await speaks(page, "zh-CN", "历史")
     await expect(page.locator("footer")).to_contain_text("通过 API 使用")
+    await expect(page.get_by_placeholder("输入消息。可在此拖入或粘贴图片。")).to_be_visible()
 
 
 def test_an_error_in_json_stays_english(app):
