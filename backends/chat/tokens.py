@@ -26,6 +26,11 @@ def token_ids(raw: object) -> tuple[int, ...]:
     return tuple(raw)
 
 
+def _id_in(name: str) -> int | None:
+    digits = name.removeprefix(AS_ID)
+    return min(int(digits), _LARGEST_ID) if len(digits) < len(name) < 20 and digits.isdecimal() else None
+
+
 class TokenReader:
     def __init__(self, vocabulary: Vocabulary | None) -> None:
         self.vocabulary = vocabulary
@@ -38,9 +43,8 @@ class TokenReader:
 
     def given_id(self, entry: Entry) -> int | None:
         """The ID as the server itself gave it: vLLM in the token's name, llama.cpp beside it."""
-        name = entry["token"]
-        if name.startswith(AS_ID) and len(name) < 20 and name[len(AS_ID) :].isdecimal():
-            return min(int(name[len(AS_ID) :]), _LARGEST_ID)
+        if (token := _id_in(entry["token"])) is not None:
+            return token
         return token_ids([entry["id"]])[0] if "id" in entry else None
 
     def steps(self, entries: Sequence[Entry], ids: Sequence[int]) -> tuple[Step, ...]:
@@ -55,12 +59,15 @@ class TokenReader:
         """Servers put the chosen token first, at its rank, or not among the likeliest at all."""
         logprob = self._logprob(entry)
         ranked, others = {chosen: logprob}, entry.get("top_logprobs") or ()
-        for other in others:
-            if other["token"] != entry["token"] or other["logprob"] != entry["logprob"]:
-                token = self.given_id(other)
-                ranked.setdefault(self.mapped_id(other) if token is None else token, self._logprob(other))
-        if self.vocabulary is None and chosen not in self.pieces and _bytes_of(entry):
-            self.pieces[chosen] = _bytes_of(entry).decode(errors="backslashreplace")
+        for other in others:  # This loop is the app's hottest, so the usual case makes no method call.
+            name, value = other["token"], other["logprob"]
+            if name != entry["token"] or value != entry["logprob"]:
+                if (token := _id_in(name)) is None and (token := self.given_id(other)) is None:
+                    token = self.mapped_id(other)
+                usual = type(value) is float and LOWEST_LOGPROB <= value <= 0
+                ranked.setdefault(token, value if usual else self._logprob(other))
+        if self.vocabulary is None and chosen not in self.pieces and (piece := _bytes_of(entry)):
+            self.pieces[chosen] = piece.decode(errors="backslashreplace")
         top = sorted(ranked.items(), key=_LOGPROB, reverse=True)[:TOP_LOGPROBS] if others else ()
         self.saw_uncertainty = (
             self.saw_uncertainty or logprob < 0 or (len(top) > 1 and top[1][1] > LOWEST_LOGPROB)
