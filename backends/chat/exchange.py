@@ -13,6 +13,7 @@ import tenacity
 from backends.chat.answer import AnswerReader
 from backends.chat.events import DONE, LONGEST_EVENT, EventSplitter, RawResponse, UnreadableError, parse_event
 from backends.chat.messages import Messages, with_plain_system
+from backends.chat.pacing import paced
 from backends.chat.refusals import Fallback, Fields, ServerError, fallbacks_for
 from backends.endpoint import Endpoint, authorization
 from vlmdiff.errors import EngineError
@@ -104,11 +105,13 @@ class Exchange:
                 async with aclosing(await self.post(self.url)) as response:
                     await self._check(response)
                     accepted = True
-                    async for data in response.aiter_bytes():
-                        for update in self._read(self._splitter.feed(data), reader):
-                            yield update
-                        if reader.cut_short:
-                            return
+                    chunks = paced(response.aiter_bytes(), lambda: reader.began and not reader.finish_reason)
+                    async with aclosing(chunks):
+                        async for data in chunks:
+                            for update in self._read(self._splitter.feed(data), reader):
+                                yield update
+                            if reader.cut_short:
+                                return
                     for update in self._read_last(reader):
                         yield update
                 return
