@@ -50,7 +50,8 @@ async def test_an_annotator_gets_only_the_images_handed_to_them_under_their_own_
         ),
         (
             "visitor",
-            "GET /history/export, GET /review/queues, GET /review/queues/Q/desk, DELETE /history/runs/R",
+            "GET /history/export, GET /review/queues, GET /review/queues/Q/desk, "
+            "DELETE /history/runs?q=q&before=9",
         ),
         ("member", "DELETE /history/runs/R, DELETE /history/runs?q=q&before=9, DELETE /review/queues/Q"),
     ],

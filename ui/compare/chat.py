@@ -38,12 +38,16 @@ class Chat(Value):
     shown: str | None = None
     """An earlier turn's run, when its verdict is on show."""
     editing: int | None = None
+    inserting: bool = False
+    """The turn in the editor has not been saved yet."""
     aside: tuple[Turns, ...] = ()
     """Turns that were left and can be brought back, the latest last."""
     left: tuple[str, ...] = Field(default=(), max_length=MOST_LEFT)
     """Runs that were left, and may still be under way."""
-    own_settings: dict[str, Any] | None = None
-    """The person's own, while the form holds those of a run that they opened."""
+    borrowed: dict[str, tuple[Any, Any]] = {}
+    """Settings that a run put in the form: the person's own value, and the run's."""
+    pasted_for: tuple[str, str] | None = None
+    """Digests of the last pasted answer that was judged, and of the turns that it answers."""
     reducing: tuple[str, str | None] | None = None
     """The run that this tab asked to reduce, and the reduced case that it had then."""
 
@@ -76,6 +80,12 @@ class Chat(Value):
 
 def turns_of(run: Run) -> Turns:
     return Turns(messages=run.request.conversation.messages, run=run.id)
+
+
+def paste_digests(pasted: str, messages: Messages) -> tuple[str, str]:
+    """The system message is left out, because a paste is often tried against several."""
+    turns = Conversation(messages=without_system(messages)).model_dump_json()
+    return digest(pasted.encode(errors="replace")), digest(turns.encode())
 
 
 def without_system(messages: Messages) -> Messages:

@@ -16,7 +16,6 @@ from vlmdiff.values import Value
 
 Form = Literal["list", "placed", "string"]
 _MARKER = re.compile(r"\[\[([0-9]{0,4})\]\]")
-EMPTY: dict[str, Any] = {"text": "", "files": []}
 
 
 class Typed(Value):

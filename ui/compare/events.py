@@ -1,5 +1,6 @@
 """Joins the components to the actions. The events are private, and pass Gradio's raw JSON."""
 
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from html import escape
@@ -7,11 +8,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import gradio as gr
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from ui.compare import evidence, settings
 from ui.compare.actions import composer, editor
-from ui.compare.actions.buttons import CLICKS, open_run
+from ui.compare.actions.buttons import BESIDE_THE_EDITOR, CLICKS, open_run
 from ui.compare.actions.tab import Click, Tab
 from ui.compare.chat import Chat
 from ui.compare.editing import Typed
@@ -31,6 +32,7 @@ Step = Callable[[Values, gr.Request, gr.EventData], Awaitable[Values]]
 _RAW: dict[str, Any] = {"preprocess": False, "postprocess": False, **INTERNAL}
 """Gradio's own processing trims text, copies files to its cache, and takes a thread for each component."""
 _KEPT = ("chat", "composer", "text_form", *EDITOR, *SETTINGS)
+_DOUBLE_CLICK_SECONDS = 5
 _SCRIPT = "compare/page.js"
 _SECONDS_WHILE_STARTING, _SECONDS_WHEN_READY = 2, 30
 
@@ -43,7 +45,7 @@ class Events:
     def __init__(self, runner: Runner, uploads: Uploads, notice: str, page: Layout) -> None:
         self._runner, self._uploads, self._notice, self._page = runner, uploads, notice, page
         self._watches: WeakValueDictionary[str | None, _Watch] = WeakValueDictionary()
-        self._taken: LRUCache[tuple[str | None, str], bool] = LRUCache(10_000)
+        self._taken: TTLCache[tuple[str | None, str], bool] = TTLCache(10_000, _DOUBLE_CLICK_SECONDS)
 
     def attach(self, blocks: gr.Blocks) -> None:
         self._attach_actions()
@@ -57,30 +59,24 @@ class Events:
         self._in_browser([page["paste_request"].click], "openIfWide", [], page["sidebar"])
 
     def _attach_actions(self) -> None:
-        page, given = self._page, ("chat", "composer", *SETTINGS)
-        everything = ("chat", "problem", "editor", "request", "composer", *EDITOR, *SETTINGS)
-        lean = (
-            "chat",
-            "problem",
-            "composer",
-            "pasted",
-        )  # Each output that is left alone costs a millisecond.
-        self._on("send", page["composer"].submit, self._doing(composer.send), given, lean)
+        page, given = self._page, ("chat", "composer", *EDITOR, *SETTINGS)
+        everything = ("chat", "problem", "sent", "editor", "request", *EDITOR, *SETTINGS)
+        lean = ("chat", "problem", "sent", "pasted")  # An output that is left alone still takes time.
+        self._on(
+            "send", page["composer"].submit, self._doing(composer.send), ("chat", "composer", *SETTINGS), lean
+        )
+        self._in_browser([page["sent"].change], "removeSent", [page["sent"]], None)
         self._on("stop", page["composer"].stop, self._doing(composer.stop_all), ("chat",), lean)
         self._on("click", page["verdict"].click, self._clicked, given, everything)
         self._on(
             "example", page["examples"].click, self._doing(composer.example), (*given, "examples"), everything
         )
-        for action, more in (
-            *((action, ()) for action in (composer.new, composer.add, editor.cancel)),
-            *(
-                (action, EDITOR)
-                for action in (editor.save, editor.save_and_run, editor.insert, editor.delete)
-            ),
-            (composer.paste_request, ("request",)),
-        ):
-            name = action.__name__
-            self._on(name, page[name].click, self._doing(action), (*given, *more), everything)
+        editing = (editor.save, editor.save_and_run, editor.insert, editor.delete, editor.cancel)
+        for action in (composer.add, composer.reset, *editing):
+            self._on(action.__name__, page[action.__name__].click, self._doing(action), given, everything)
+        self._on("new", page["new"].click, self._doing(editor.close, composer.new), given, everything)
+        pasting = self._doing(editor.close, composer.paste_request)
+        self._on("paste_request", page["paste_request"].click, pasting, (*given, "request"), everything)
 
     def _attach_views(self) -> None:
         page = self._page
@@ -102,6 +98,16 @@ class Events:
         typed = [name for name in settings.NAMES if hasattr(page[name], "blur")]
         checks = [page["problem"].change, *(page[name].blur for name in typed)]
         self._on("check", checks, self._check, settings.NAMES, (*typed, "more"), last=True)
+        summary = f"(...values) => ({in_browser(_SCRIPT, 'changed')})({json.dumps(page.defaults)}, values)"
+        fields = [page[name] for name in page.defaults]
+        gr.on(
+            [field.change for field in fields],
+            None,
+            fields,
+            page["changed"],
+            js=summary,
+            show_progress="hidden",
+        )
         self._on("states", page["timer"].tick, self._states, (), ("states", "timer"))
 
     def _on(
@@ -134,7 +140,7 @@ class Events:
     def _in_browser(self, triggers: list[Any], function: str, inputs: list[Any], output: Any) -> None:
         gr.on(triggers, None, inputs, output, js=in_browser(_SCRIPT, function), show_progress="hidden")
 
-    def _doing(self, action: Callable[[Tab], Awaitable[None]]) -> Step:
+    def _doing(self, *actions: Callable[[Tab], Awaitable[None]]) -> Step:
         async def step(given: Values, request: gr.Request, _: gr.EventData) -> Values:
             spend_gpu_quota_of(request)  # An event runs in a task of the queue, not of its request.
             tab = Tab(self._runner, self._uploads, request, given)
@@ -143,12 +149,13 @@ class Events:
                 return {}
             self._taken[key] = True
             try:
-                await action(tab)
+                for action in actions:
+                    await action(tab)
             except VlmdiffError as error:
-                del self._taken[key]
+                self._taken.pop(key, None)
                 return _problem(error)
             except BaseException:
-                del self._taken[key]
+                self._taken.pop(key, None)
                 raise
             return _outcome(tab)
 
@@ -159,6 +166,8 @@ class Events:
             click = Click.parse(getattr(data, "click", None), "The click")
             if click.action not in CLICKS:
                 raise InputError("There is no such page or event.")
+            if CLICKS[click.action] not in BESIDE_THE_EDITOR:
+                await editor.close(tab)
             await CLICKS[click.action](tab, click)
 
         return await self._doing(act)(given, request, data)
@@ -171,19 +180,19 @@ class Events:
         )
         if not Chat.read(values.get("chat"), viewer.name):
             values = {name: self._page[name].value for name in _KEPT}
-        for name in ("composer", "edited"):
-            values[name] = Typed.read(values[name]).shown()
+        boxes = {name: Typed.read(values[name]).shown() for name in ("composer", "edited")}
         tab, problem = Tab(self._runner, self._uploads, request, values), {}
         configured = self._runner.pool.backends
         tab.show_engines([n for n in values["engines"] if n in configured or tab.chat.turns.run])
         if given["link"] and given["link"] != tab.chat.turns.run:
             try:
+                await editor.close(tab)
                 await open_run(tab, Click(action="open", run=str(given["link"])))
             except VlmdiffError as error:
                 problem = _problem(error)
         titles = gr.update(sample_labels=[translated(example.title) for example in EXAMPLES])
         notice = render("compare/notice.html", notice=self._notice)
-        return {**values, **_outcome(tab), **problem, "notice": notice, "examples": titles}
+        return {**values, **boxes, **_outcome(tab), **problem, "notice": notice, "examples": titles}
 
     async def _watch(
         self, text: Any, engines: Any, text_form: Any, request: gr.Request

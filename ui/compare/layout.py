@@ -44,7 +44,7 @@ class Layout:
     def _memory(self) -> None:
         # The secret guards nothing. A random one would lose every draft at a restart.
         self.named["kept"] = gr.BrowserState(None, storage_key="vlmdiff_draft", secret="vlmdiff")
-        for name in ("chat", "link", "on_show", "example"):
+        for name in ("chat", "link", "sent", "on_show", "example"):
             self._add(gr.Textbox(visible="hidden", elem_id=name))
         self.named["timer"] = gr.Timer(2)
 
@@ -93,6 +93,8 @@ class Layout:
         with gr.Row(elem_id="toolbar"):
             self._add(gr.Button(label("New"), size="sm", scale=0, min_width=60, elem_id="new"))
             self._add(gr.Button(label("Settings"), size="sm", scale=0, min_width=60, elem_id="open_settings"))
+            self._add(view(elem_id="changed"))
+            self._add(gr.Button(label("Reset"), size="sm", scale=0, min_width=60, elem_id="reset"))
             forms = [(label("Raw"), "raw"), (label("Spaces"), "spaces"), (label("Markdown"), "markdown")]
             self._add(gr.Radio(forms, value="raw", container=False, scale=0, elem_id="text_form"))
 
@@ -183,4 +185,4 @@ class Layout:
         self._add(box)
 
     def _button(self, name: str, text: Any, **options: Any) -> None:
-        self._add(gr.Button(text, size="md", min_width=110, elem_id=name, **options))
+        self._add(gr.Button(text, size="sm", min_width=110, elem_id=name, **options))

@@ -11,7 +11,7 @@ from ui.compare.visibility import run_if_visible
 from ui.rendering import macros
 from ui.run.text import shown_as
 from vlmdiff.auth.viewer import Viewer
-from vlmdiff.inputs.conversation import Message
+from vlmdiff.inputs.conversation import Conversation, Message
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.run import Result, Run
 
@@ -61,12 +61,16 @@ class Transcript:
 
     def _column(self, name: str, runs: dict[int, Run]) -> list[Bubble]:
         last = next((run for run in reversed(runs.values()) if _result(run, name)), None)
-        bubbles = [_bubble("assistant", self._draw.head(name, last, last and _result(last, name)))]
+        is_reference = bool(runs) and name == runs[max(runs)].reference
+        bubbles = [_bubble("assistant", self._draw.head(name, is_reference, last and _result(last, name)))]
         if len(self._messages) < len(self._turns.messages):
             bubbles.append(self._message(-1, self._turns.messages[0], name))
         for at, message in enumerate((*self._messages, None)):
             if at in runs and (result := _result(runs[at], name)):
                 bubbles.append(self._answer(at, runs[at], result, message))
+            elif at in runs:
+                sources = message and _source(runs[at], message)
+                bubbles.append(_bubble("assistant", self._draw.not_asked(at, sources[0] if sources else "")))
             elif message:
                 bubbles.append(self._message(at, message, name))
         return bubbles
@@ -115,7 +119,9 @@ class Transcript:
                 at,
                 self._show,
                 parted,
+                system=Conversation(messages=self._turns.messages).system,
                 is_last=history is None,
+                is_history=bool(sources) and result.backend in (sources or ()),
                 followed=history is None and result.backend == (self._turns.follow or run.reference),
                 went_on_from=sources[0] if sources and result.backend not in sources else "",
             )

@@ -55,6 +55,8 @@ def headline(run: Run) -> str:
     judged = [result for result in run.results if result.verdict == run.verdict]
     values = {"names": ", ".join(result.backend for result in judged), "reference": run.reference}
     if run.verdict == "mismatch":
+        if not judged:
+            return _("A fault was found in {reference}, the reference.", **values)
         if reference.has_answer and all(same_answer(reference, result) for result in judged):
             return _same_answer_but({_first_stage(run, result) for result in judged}, values["names"])
         return _("{reference} and {names} differ by more than rounding.", **values)

@@ -184,8 +184,10 @@ async def test_an_example_runs_with_one_click_and_is_labelled_as_planted(compare
     run = await compare.press(page.locator("#examples").get_by_role("button", name="Never stops"))
     await expect(page.locator("#verdict")).to_contain_text("the fault in this run is planted")
     assert run["findings"][0]["cause"] == "stop_tokens"
+    await compare.set(seed=5)
     await compare.act("#new")
     own = await compare.ask("Describe the image.", RED)
+    assert own["request"]["decoding"]["seed"] == 5
     assert (own["request"]["decoding"]["max_tokens"], len(own["results"])) == (77, 3)
 
 
@@ -208,3 +210,39 @@ async def test_a_pasted_curl_command_runs_without_its_address_and_key_and_opens_
     assert "SECRET" not in json.dumps(run)
     assert await compare.answer("pasted answer").text_content() == " The top left."
     assert len((await compare.ask("And its colour?"))["results"]) == 3
+
+
+async def test_a_paste_is_judged_only_against_its_own_question(compare):
+    await compare.ask("Describe the image.", RED)
+    second = await compare.ask("Where is it?")
+    await compare.set(pasted=second["results"][0]["text"])
+    assert len((await compare.press(compare.button("retry", "hf")))["results"]) == 4
+    assert len((await compare.press(compare.button("retry", "hf", 0)))["results"]) == 3
+
+
+async def test_a_turn_says_when_it_ran_with_another_system_message(compare, page):
+    await compare.set(system="Be brief.", max_tokens=4)
+    await expect(page.locator("[data-changed]")).to_have_text("max_tokens=4")
+    await compare.ask("Describe the image.", RED)
+    await compare.set(system="Be long.")
+    await compare.ask("Where is it?")
+    await expect(compare.first_column.locator("[data-other-system]")).to_have_text(
+        ["This ran with another system message: “Be brief.”"]
+    )
+    await compare.act("#reset")
+    await expect(page.locator("[data-changed]")).to_have_count(0)
+
+
+async def test_the_editor_loses_nothing_and_leaves_nothing_behind(compare, page):
+    first = await compare.ask("Describe the image.", RED)
+    await compare.ask("Where is it?")
+    last_question = compare.first_column.locator("[data-role=user] [data-action=edit]").last
+    for steps in (("#insert", "#cancel"), ("#delete",)):
+        await expect(page.locator(".run-answer[data-column=hf]")).to_have_count(2)
+        for step in (last_question, *steps):
+            await compare.act(step)
+    assert compare.run_id == first["id"]
+    await compare.act(last_question)
+    await page.locator("#edited textarea").fill("Typed and not saved")
+    await compare.act("#new")
+    await expect(page.locator("[data-aside]")).to_contain_text("Typed and not saved")

@@ -111,3 +111,17 @@ async def test_a_double_click_starts_one_run(compare, page):
     await compare.finished()
     listed = await page.evaluate("async () => (await fetch('history/runs?q=please')).text()")
     assert listed.count("data-run=") == 2
+
+
+async def test_what_is_typed_after_enter_stays_and_each_tab_keeps_its_own(compare, page, app):
+    await page.get_by_role("checkbox", name="stuck").uncheck()
+    await compare.box.press_sequentially("One\nTwo and more", delay=20)
+    await expect(page).to_have_url(re.compile("run="))
+    run = await compare.finished()
+    await expect(compare.box).to_have_value("Two and more")
+    assert run["request"]["conversation"]["messages"][0]["content"][0]["text"] == "One"
+    other = await ComparePage(await page.context.new_page()).open(app.url)
+    await other.write("Elsewhere")
+    await other.page.wait_for_timeout(300)
+    await compare.open(page.url)
+    await expect(compare.box).to_have_value("Two and more")

@@ -12,7 +12,7 @@ from tests.ui.run.test_views import run_of
 from ui.compare.chat import turns_of
 from ui.compare.transcript import Transcript
 from ui.report.documents import html_report, markdown_report
-from ui.run.answers import render_verdict
+from ui.run.answers import headline, render_verdict
 from ui.run.panels import render_panel
 from vlmdiff.runs import privacy
 from vlmdiff.schema.differences import Difference, Place
@@ -117,3 +117,8 @@ def test_an_outlier_is_marked_in_the_chart_and_among_the_tokens():
 
 def test_a_narrow_terminal_lists_the_stages_downwards():
     assert re.search(r"^template +differs, harmless", printed(RUN, 40), re.MULTILINE)
+
+
+def test_the_headline_blames_no_candidate_for_a_fault_in_the_reference():
+    alone = RUN.replace(verdict="mismatch", results=(RUN.result(RUN.reference),))
+    assert headline(alone) == f"A fault was found in {RUN.reference}, the reference."

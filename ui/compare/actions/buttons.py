@@ -72,3 +72,4 @@ async def unfix(tab: Tab, click: Click) -> None:
 _ACTIONS = (edit, show, follow, retry, restore, discard, stop, diagnose, reduce, fix, unfix)
 CLICKS = {"open": open_run} | {action.__name__: action for action in _ACTIONS}
 """By the button's `data-action`."""
+BESIDE_THE_EDITOR = (show, discard, stop, diagnose, reduce)

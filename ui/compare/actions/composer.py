@@ -1,6 +1,7 @@
 """The composer, the toolbar and the examples."""
 
 import asyncio
+import json
 from typing import Any
 
 from ui.compare import editing, settings
@@ -12,12 +13,12 @@ from ui.compare.chat import (
     wanted,
     written,
 )
-from ui.compare.editing import EMPTY, Typed
-from ui.compare.layout import SETTINGS
+from ui.compare.editing import Typed
 from ui.compare.visibility import is_under_way
 from ui.i18n import _
 from vlmdiff.errors import InputError
 from vlmdiff.examples.catalog import example_request
+from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.openai_format import WANTED, parse_body
 from vlmdiff.inputs.pasted import load_request
 from vlmdiff.schema.run import Origin, Run
@@ -33,10 +34,10 @@ async def send(tab: Tab) -> None:
         await tab.start(editing.filled(messages, media), last)
     elif typed.text or media:
         messages = (*_answered(tab, messages, last), written("user", typed.text, tuple(media)))
-        await tab.start(messages, last, new_turn=True)
+        await tab.start(messages, last)
     elif messages or last:
         await tab.start(messages, last, only_if_changed=True)
-    tab.changes["composer"] = EMPTY
+    tab.changes["sent"] = _sent(tab, typed)
 
 
 async def add(tab: Tab) -> None:
@@ -48,16 +49,18 @@ async def add(tab: Tab) -> None:
     role = "assistant" if messages and messages[-1].role in ("user", "tool") and not answer else "user"
     added = written(role, typed.text, tuple(await tab.media(typed)))
     tab.show_messages((*messages, *filter(None, [answer]), added))
-    tab.changes["composer"] = EMPTY
+    tab.changes["sent"] = _sent(tab, typed)
 
 
 async def new(tab: Tab) -> None:
-    tab.chat = tab.chat.leaving_for(Turns())
-    own, configured = tab.chat.own_settings or {}, list(tab.runner.pool.backends)
-    tab.changes |= {name: own[name] for name in SETTINGS if name in own} | {"pasted": ""}
-    ticked = tab.changes.get("engines", tab.given["engines"])
-    tab.show_engines([name for name in configured if name in ticked] or configured)
-    tab.chat = tab.chat.replace(own_settings=None)
+    own, configured = tab.own_settings(), list(tab.runner.pool.backends)
+    tab.changes |= own
+    tab.show_engines([name for name in configured if name in own["engines"]] or configured)
+    tab.chat = tab.chat.leaving_for(Turns()).replace(borrowed={}, pasted_for=None)
+
+
+async def reset(tab: Tab) -> None:
+    tab.changes |= settings.as_fields(Decoding())
 
 
 async def paste_request(tab: Tab) -> None:
@@ -105,3 +108,8 @@ def _answered(tab: Tab, messages: Messages, last: Run | None) -> Messages:
             )
         )
     return messages
+
+
+def _sent(tab: Tab, typed: Typed) -> str:
+    """For the browser to take out of the composer, where the person may have typed on."""
+    return json.dumps({"text": typed.text, "files": len(typed.files), "step": tab.chat.step})

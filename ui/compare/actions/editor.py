@@ -3,10 +3,13 @@
 from ui.compare import editing
 from ui.compare.actions.tab import Click, Tab
 from ui.compare.chat import (
+    turns_of,
     with_system,
+    without_system,
     written,
 )
 from ui.compare.editing import Typed
+from ui.compare.transcript import runs_of
 from ui.compare.uploads import upload_name
 from ui.i18n import _
 from vlmdiff.errors import InputError
@@ -14,8 +17,8 @@ from vlmdiff.inputs.conversation import Conversation, Message
 
 
 async def edit(tab: Tab, click: Click) -> None:
-    tab.show_messages(tab.messages())
-    tab.chat = tab.chat.replace(editing=click.index + len(tab.chat.turns.messages) - _said(tab))
+    at = click.index + len(tab.chat.turns.messages) - _said(tab)
+    tab.chat = tab.chat.replace(editing=at, inserting=False)
     show_editor(tab)
 
 
@@ -49,21 +52,37 @@ async def insert(tab: Tab) -> None:
     at = len(messages) - after
     asks = messages[at].role != "user" or not at or messages[at - 1].role != "user"
     tab.show_messages((*messages[:at], written("user" if asks else "assistant", ""), *messages[at:]))
-    tab.chat = tab.chat.replace(editing=at)
+    tab.chat = tab.chat.replace(editing=at, inserting=True)
     show_editor(tab)
 
 
 async def delete(tab: Tab) -> None:
+    """Without its last question, a conversation is back at the turn before."""
     _splice(tab, _edited(tab), _edited(tab) + 1)
+    messages = without_system(tab.chat.turns.messages)
+    run = (await runs_of(tab.runner, tab.viewer, tab.chat.turns)).get(len(messages) - 1)
+    if run and messages[-1].role == "assistant":
+        follow = next(result.backend for result in run.results if result.text == messages[-1].text)
+        tab.chat = tab.chat.moved_to(turns_of(run).replace(follow=follow))
+
+
+async def close(tab: Tab) -> None:
+    """Before an action that leaves the editor. What was typed there is saved."""
+    if tab.chat.editing is not None:
+        given, before = tab.given, tab.chat.turns.messages[_edited(tab)]
+        now = (Typed.read(given["edited"]), given["form"], given["role"])
+        await (cancel if now == (*editing.opened(before), before.role) else save)(tab)
 
 
 async def cancel(tab: Tab) -> None:
+    if tab.chat.inserting and tab.chat.editing is not None:
+        _splice(tab, _edited(tab), _edited(tab) + 1)
     tab.chat = tab.chat.replace(editing=None)
 
 
 def _said(tab: Tab) -> int:
     """How many messages there are beside the system message, which the settings hold."""
-    return len(with_system(tab.chat.turns.messages, None))
+    return len(without_system(tab.chat.turns.messages))
 
 
 def _edited(tab: Tab) -> int:

@@ -11,9 +11,11 @@ from ui.compare.chat import (
     Chat,
     Messages,
     answer_in,
+    paste_digests,
     turns_of,
     wanted,
     with_system,
+    without_system,
 )
 from ui.compare.editing import Typed
 from ui.compare.layout import SETTINGS
@@ -78,9 +80,7 @@ class Tab:
 
     def answer(self, last: Run | None) -> Message | None:
         turns = self.chat.turns
-        if not last or with_system(last.request.conversation.messages, None) != with_system(
-            turns.messages, None
-        ):
+        if not last or without_system(last.request.conversation.messages) != without_system(turns.messages):
             return None
         if last.state == "running":
             raise InputError(_("The engines are still answering. Wait, or press Stop."))
@@ -90,7 +90,6 @@ class Tab:
         self,
         messages: Messages,
         parent: Run | None,
-        new_turn: bool = False,
         only_if_changed: bool = False,
         set_aside: bool = False,
     ) -> None:
@@ -98,7 +97,7 @@ class Tab:
             raise InputError(ask_for(missing))
         decoding, samples = settings.read(self.given)
         conversation, blobs = await asyncio.to_thread(self.uploads.resolve, self.viewer, messages)
-        columns = self._columns(conversation, parent, new_turn)
+        columns = self._columns(conversation, parent)
         asked = Request(conversation=conversation, decoding=decoding, columns=columns, samples=samples)
         if only_if_changed and parent and asked == parent.request and parent.answered:
             return
@@ -111,23 +110,33 @@ class Tab:
         self._go_on_to(run, parent)
 
     def _go_on_to(self, run: Run, parent: Run | None) -> None:
-        moved = self.chat.moved_to(turns_of(run))
+        same_turn = without_system(run.request.conversation.messages) == without_system(
+            self.chat.turns.messages
+        )
+        moved = self.chat.moved_to(
+            turns_of(run).replace(follow=self.chat.turns.follow if same_turn else None)
+        )
+        moved = moved.replace(pasted_for=_pasted_for(run))
         ended = parent.id if parent and not is_under_way(parent) else None
         self.chat = moved.replace(left=tuple(run_id for run_id in moved.left if run_id != ended))
 
-    def _columns(self, conversation: Conversation, parent: Run | None, new_turn: bool) -> tuple[Column, ...]:
+    def _columns(self, conversation: Conversation, parent: Run | None) -> tuple[Column, ...]:
         """A column of the parent run keeps its fixes, and its planted fault."""
-        names, pasted = self.given["engines"], self.given["pasted"]
+        names, pasted = self.given["engines"], str(self.given["pasted"] or "")
         if not (names and isinstance(names, list)):
             raise InputError("Pick at least one engine.")
         kept = carried_over(parent, conversation) if parent else {}
         order = dict.fromkeys(map(str, (*kept, *self.runner.pool.backends, *names)))
         columns = [kept.get(name) or self.runner.pool.columns([name])[0] for name in order if name in names]
-        if pasted and new_turn and parent and pasted == _pasted_in(parent):  # it answered the last turn
-            self.changes["pasted"] = ""
-        elif pasted:
+        if self.paste_was_judged() and paste_digests(pasted, conversation.messages) != self.chat.pasted_for:
+            pasted = self.changes["pasted"] = ""  # It answers another question.
+        if pasted:
             columns.append(Column.parse({"name": PASTED_COLUMN, "pasted": pasted}, "The paste"))
         return tuple(columns)
+
+    def paste_was_judged(self) -> bool:
+        judged, pasted = self.chat.pasted_for, str(self.given["pasted"] or "")
+        return judged is not None and paste_digests(pasted, ())[0] == judged[0]
 
     def _origin(self, parent: Run | None, planted: bool) -> Origin:
         example = parent.origin.example if parent and planted else None
@@ -138,19 +147,33 @@ class Tab:
         again = await self.runner.start(changed(run), blobs, self._origin(run, True))
         if run.id != self.chat.turns.run or self.chat.turns.unsent:
             self.set_aside()
-        self._go_on_to(again, run)
         self._show_settings(again)
+        self._go_on_to(again, run)
 
     def open(self, run: Run) -> None:
-        own = self.chat.own_settings or {name: self.given[name] for name in SETTINGS}
-        self.chat = self.chat.leaving_for(turns_of(run)).replace(own_settings=own)
         self._show_settings(run)
+        self.chat = self.chat.leaving_for(turns_of(run)).replace(pasted_for=_pasted_for(run))
 
     def _show_settings(self, run: Run) -> None:
-        request = run.request
-        self.changes |= settings.as_fields(request.decoding, request.samples) | {"pasted": _pasted_in(run)}
-        self.changes |= system_fields(request.conversation.messages)
-        self.show_engines([column.name for column in request.columns if column.backend])
+        request, engines = run.request, [column.name for column in run.request.columns if column.backend]
+        theirs = settings.as_fields(request.decoding, request.samples) | {"pasted": _pasted_in(run)}
+        theirs |= system_fields(request.conversation.messages) | {"engines": engines}
+        own = self.own_settings()
+        borrowed = {name: (own[name], value) for name, value in theirs.items() if value != own[name]}
+        self.chat = self.chat.replace(borrowed=borrowed)
+        self.changes |= theirs
+        self.show_engines(engines)
+
+    def own_settings(self) -> dict[str, Any]:
+        """Without what a run put in the form. What the person has changed since is their own."""
+        own = {name: self.given[name] for name in SETTINGS} | (
+            {"pasted": ""} if self.paste_was_judged() else {}
+        )
+        return own | {
+            name: before
+            for name, (before, lent) in self.chat.borrowed.items()
+            if name in own and self.given[name] == lent
+        }
 
     def show_engines(self, ticked: list[str]) -> None:
         """An example has columns of its own, beside the configured ones."""
@@ -163,6 +186,10 @@ def ask_for(missing: list[MediaPart]) -> str:
         "vlmdiff never fetches a URL or opens a path. Attach {files} below, with no text, and send.",
         files=", ".join(part.name or _("the image") for part in missing),
     )
+
+
+def _pasted_for(run: Run) -> tuple[str, str] | None:
+    return paste_digests(pasted, run.request.conversation.messages) if (pasted := _pasted_in(run)) else None
 
 
 def _pasted_in(run: Run) -> str:

@@ -6,6 +6,7 @@ import { zoom } from "./zoom.js";
 
 const update = (props) => ({ __type__: "update", ...props });
 const nearest = (element, name) => element.closest(`[data-${name}]`)?.dataset[name];
+const OWN_DRAFT = "vlmdiff_draft";
 let panel = "prompt";
 let failures = 0;
 
@@ -13,9 +14,37 @@ let failures = 0;
 const packed = ({ text, files }) => ({ text: JSON.stringify({ text, files: files.map((file) => [file.path, file.orig_name ?? ""]) }), files: [] });
 export const withoutFileReferences = (...values) => values.map((value) => (value?.files ? packed(value) : value));
 
-/** Until the chat has loaded, there is nothing to put in place of what was kept. */
-export const keep = (...values) => (values[0] ? [withoutFileReferences(...values)] : undefined);
-export const arrive = (kept) => [kept, new URLSearchParams(location.search).get("run")];
+/** In the box itself: a value that Gradio sets arrives a moment later, over what was typed meanwhile. */
+export function removeSent(sent) {
+  const [{ text, files }, box] = [JSON.parse(sent), document.querySelector("#composer textarea")];
+  if (box.value.startsWith(text)) box.setRangeText("", 0, text.length);
+  box.dispatchEvent(new Event("input", { bubbles: true }));
+  for (const button of [...document.querySelectorAll("#composer .delete-button")].slice(0, files).reverse()) button.click();
+}
+
+/** A tab that is reloaded gets its own draft, and a new tab gets the latest of any. */
+export function keep(...values) {
+  if (!values[0]) return undefined; // The chat has not loaded yet.
+  const kept = withoutFileReferences(...values);
+  try {
+    sessionStorage.setItem(OWN_DRAFT, JSON.stringify(kept));
+  } catch {
+    sessionStorage.removeItem(OWN_DRAFT); // It is too long, and stays in the page.
+  }
+  return [kept];
+}
+
+export const arrive = (kept) => [JSON.parse(sessionStorage.getItem(OWN_DRAFT)) ?? kept, new URLSearchParams(location.search).get("run")];
+
+/** The decoding settings that are not at their default, so that none is on unseen. It quotes no text. */
+export function changed(defaults, values) {
+  const named = Object.entries(defaults).flatMap(([name, usual], at) => {
+    if ((values[at] ?? "") === usual) return [];
+    return typeof values[at] === "string" ? name : `${name}=${values[at] ?? ""}`;
+  });
+  return named.length ? `<p class="vd vd-faint" data-changed>${named.join(", ")}</p>` : "";
+}
+
 export const opened = () => update({ open: true });
 export const openIfWide = () => update({ open: innerWidth > 1100 });
 export const clickedPanel = () => panel;
