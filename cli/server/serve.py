@@ -58,7 +58,6 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         gc.freeze()  # Otherwise each full collection walks every imported module, and stalls all streams.
-        gc.set_threshold(20_000)  # Reading a token makes dozens of objects, and no cycle.
         sys.setswitchinterval(0.001)  # A thread that holds the database's lock waits this long at each call.
         print(self.announcement, flush=True)
 
