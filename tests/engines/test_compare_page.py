@@ -67,3 +67,5 @@ async def test_with_nothing_planted_they_part_and_the_fix_makes_them_agree(
     await expect(page.locator("[data-cause=image_pixels][data-finding=proven]")).to_contain_text(sentence)
     await compare.finished()
     assert (await compare.press("[data-action=fix]"))["verdict"] == "identical"
+    removed = await compare.press("[data-action=unfix]")
+    assert removed["verdict"] == "mismatch" and not any(one["fixes"] for one in removed["request"]["columns"])

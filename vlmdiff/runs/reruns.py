@@ -47,10 +47,12 @@ def with_fix(run: Run, index: int) -> Request:
 
 
 def without_fixes(run: Run, name: str) -> Request:
-    columns = run.request.columns
-    if not any(column.name == name and column.fixes for column in columns):
+    """A fix that was given to several columns is taken from them all."""
+    removed = next((column.fixes for column in run.request.columns if column.name == name), ())
+    if not removed:
         raise InputError("That column has no fix to remove.")
-    return run.request.replace(columns=tuple(c.replace(fixes=()) if c.name == name else c for c in columns))
+    columns = (c.replace(fixes=tuple(f for f in c.fixes if f not in removed)) for c in run.request.columns)
+    return run.request.replace(columns=tuple(columns))
 
 
 def carried_over(run: Run, conversation: Conversation) -> dict[str, Column]:
