@@ -194,9 +194,14 @@ def test_a_broken_index_leaves_the_size_unknown(tmp_path, index):
 
 def test_only_the_config_and_the_index_are_downloaded(tmp_path, monkeypatch):
     folder, fetched = checkpoint(tmp_path, "72B"), []
-    monkeypatch.setattr(
-        huggingface_hub, "hf_hub_download", lambda _, name, **__: fetched.append(name) or f"{folder}/{name}"
-    )
+
+    def download(_, name, **__):
+        if not Path(folder, name).exists():
+            raise huggingface_hub.errors.EntryNotFoundError(name)
+        fetched.append(name)
+        return f"{folder}/{name}"
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert read("some/model").size == 146_800_000_000
     assert fetched == ["config.json", "model.safetensors.index.json"]
 

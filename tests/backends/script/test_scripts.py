@@ -80,6 +80,7 @@ def test_every_worker_is_python_3_10_and_imports_only_its_engines_libraries():
         "llguidance",
         "av",  # imported only for a video, which is refused where it is missing
         "lmdeploy",
+        *("peft", "safetensors"),  # imported only for an adapter
         *("huggingface_hub", "accelerate"),  # transformers' companions
         *("vllm", "fastapi", "starlette"),  # for the plugin in vLLM's server
     }
