@@ -60,7 +60,7 @@ async def test_in_a_notebook_an_answer_is_shown_as_text(toy, toy_servers, page):
     pasted = " <img src=x onerror=fail()> $a$ **b**"
     run = vlmdiff.compare("Hi", toy, toy_servers.good, pasted=pasted, diagnose=False, max_tokens=3)
     await page.set_content(run._repr_html_())
-    assert await page.locator(".mathjax_ignore .run-raw").last.text_content() == pasted
+    assert await page.locator(".mathjax_ignore .run-text").last.text_content() == pasted
     assert await page.locator("img, script").count() == 0
 
 
