@@ -21,7 +21,8 @@ Against = Annotated[str | None, typer.Option(metavar="BATCH_ID", help="Compare w
 @with_decoding_flags
 def check(
     cases: Annotated[
-        Path | None, typer.Argument(help="A JSONL, JSON, CSV or XLSX file, a zip, or a folder of images.")
+        Path | None,
+        typer.Argument(help="A JSONL, JSON, CSV, XLSX or Parquet file, a zip, or a folder of images."),
     ] = None,
     builtin: Annotated[bool, typer.Option("--builtin", help="Run the generated probe set.")] = False,
     prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="For cases that have none.")] = None,

@@ -112,6 +112,8 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     console.print(f"\nAgainst batch {comparison.before_id}")
     moves = ((e.backend, e.cases, e.better, e.worse, e.answers_changed) for e in comparison.engines)
     console.print(_table(("Backend", "Cases", "Better", "Worse", "Answer changed"), moves))
+    for engine in (one for one in comparison.engines if one.accuracy_change):
+        console.print(plain(f"{engine.backend}: {engine.accuracy_said}"))
     figures = (
         (f"{engine.backend}, {when}", *_figures(summary))
         for engine in comparison.engines

@@ -134,6 +134,8 @@ class SqlBatchQueries:
     def changes(self, before: str, after: str, limit: int, offset: int = 0) -> list[Change]:
         pairs = _pairs(before, after)
         worsening = sa.case(SEVERITY, value=pairs.c.after) - sa.case(SEVERITY, value=pairs.c.before)
+        lost = ~pairs.c.same_answer & (pairs.c.match_before > 0) & (pairs.c.match_after == 0)
+        worsening = sa.case((lost, 1), else_=worsening)
         query = (
             sa.select(*(pairs.c[name] for name in Change.model_fields))
             .where((pairs.c.before != pairs.c.after) | ~pairs.c.same_answer)

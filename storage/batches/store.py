@@ -216,7 +216,11 @@ def _case_row(index: int, entry: LoadedCase | BadRow) -> dict[str, Any]:
 def _case_of(run: Run) -> Case:
     request = run.request
     return Case(
-        label="", conversation=request.conversation, decoding=request.decoding, expected=run.origin.expected
+        label="",
+        conversation=request.conversation,
+        decoding=request.decoding,
+        expected=run.origin.expected,
+        also_accepted=run.origin.also_accepted,
     )
 
 

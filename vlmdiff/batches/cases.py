@@ -10,7 +10,7 @@ from pydantic import Field
 from vlmdiff.inputs.conversation import Conversation, Text
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.images import Blobs
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 _IMAGE_NAMES = {"messages": {"__all__": {"content": {"__all__": {"name"}}}}}
 
@@ -21,6 +21,7 @@ class Case(Value):
     conversation: Conversation
     decoding: Decoding = Decoding()
     expected: Text | None = None
+    also_accepted: tuple[Text, ...] = when_used(())
     notes: tuple[str, ...] = ()
     alone: bool = False
     """Sent after every earlier case has ended, and before any later one begins."""

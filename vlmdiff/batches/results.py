@@ -115,7 +115,9 @@ def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
 
 def _match(run: Run, result: Result) -> Match | None:
     expected = run.origin.expected
-    return match(run.answer(result).said, expected) if result.has_answer and expected is not None else None
+    if not result.has_answer or expected is None:
+        return None
+    return match(run.answer(result).said, expected, *run.origin.also_accepted)
 
 
 def _cost(run: Run, result: Result) -> dict[str, Any]:

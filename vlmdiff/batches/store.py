@@ -160,6 +160,10 @@ class OutcomeTransition(Value):
     match_after: Match | None
     count: int
 
+    @property
+    def credit(self) -> int:
+        return _credit(self.same_answer, self.match_before, self.match_after)
+
 
 class Change(Value):
     label: str
@@ -169,6 +173,17 @@ class Change(Value):
     same_answer: bool
     run_before: str
     run_after: str
+    match_before: Match | None = None
+    match_after: Match | None = None
+
+    @property
+    def credit(self) -> int:
+        return _credit(self.same_answer, self.match_before, self.match_after)
+
+
+def _credit(same_answer: bool, before: Match | None, after: Match | None) -> int:
+    """1 for a case gained, -1 for one lost. The same answer is neither, even if the scoring has changed."""
+    return 0 if same_answer or before is None or after is None else bool(after) - bool(before)
 
 
 class BatchQueries(Protocol):

@@ -66,6 +66,8 @@ class Origin(Value):
     example: str | None = None
     """The built-in example whose planted fault is in this run."""
     expected: str | None = None
+    also_accepted: tuple[str, ...] = when_used(())
+    """Other answers that count as the expected one."""
 
 
 class Run(Value):

@@ -151,3 +151,17 @@ async def test_a_batch_does_not_pass_because_its_mismatches_were_deleted(store, 
     assert (summary.outcomes, summary.deleted, summary.verdict) == ({"identical": 1}, 1, "inconclusive")
     with store.database.read() as connection:
         assert connection.scalar(sa.select(sa.func.count()).select_from(tables.blobs)) == 1
+
+
+async def test_a_fall_in_accuracy_is_worse_although_every_verdict_is_the_same(store):
+    engine = FakeBackend("A disc.")
+    cases = [*questions(6, answer=["circle", "disc"]), {"prompt": "other", "answer": "square"}]
+    async with service(store, {"only": engine}) as batches:
+        before = await ended(batches, await start(batches, cases))
+        engine.answer = "A square."
+        after = await ended(batches, await start(batches, cases))
+    comparison = compare(before, after, batches.queries)
+    (moved,) = comparison.engines
+    assert (moved.better, moved.worse, moved.gained, moved.lost) == (1, 6, 1, 6)
+    assert (moved.accuracy_change.value, moved.p_value) == pytest.approx((-5 / 7, 16 / 128))
+    assert [change.credit for change in comparison.changes] == [-1] * 6 + [1]

@@ -124,7 +124,13 @@ class BatchExecutor:
     async def _start(self, index: int, case: Case, blobs: Blobs) -> str | None:
         batch, columns = self.batch, self.runner.pool.columns(self.batch.plan.backends)
         request = Request(conversation=case.conversation, decoding=case.decoding, columns=columns)
-        origin = Origin(author=batch.author, batch_id=batch.id, case=index, expected=case.expected)
+        origin = Origin(
+            author=batch.author,
+            batch_id=batch.id,
+            case=index,
+            expected=case.expected,
+            also_accepted=case.also_accepted,
+        )
         busy = retry_if_exception_type((StorageError, BusyError))
         try:
             async for attempt in AsyncRetrying(retry=busy, wait=wait_fixed(retrying.RETRY_SECONDS)):

@@ -1,23 +1,25 @@
 """One cases file, of whichever kind its content shows it to be."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 from vlmdiff.batches.cases import BadRow, Case, LoadedCase, ReadingOptions
 from vlmdiff.batches.reading.files.bundle import File
 from vlmdiff.batches.reading.files.text import open_text
 from vlmdiff.batches.reading.formats import json_records
+from vlmdiff.batches.reading.formats.columns import Columns
 from vlmdiff.batches.reading.formats.delimited import csv_records
-from vlmdiff.batches.reading.formats.dialects import to_body
+from vlmdiff.batches.reading.formats.dialects import body_and_answers
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
-from vlmdiff.inputs.openai_format import ImageFinder, parse_body, printable
+from vlmdiff.inputs.openai_format import ImageFinder, load_json, parse_body, printable
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+_LARGEST_STRAY = 1_000_000
 _OTHER_KINDS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as a plain XLSX",
-    b"PAR1": "a Parquet file. Export it as JSONL",
     b"\x1f\x8b": "gzipped. Unpack it first",
     b"Rar!": "a RAR archive. Use a zip",
     b"7z\xbc\xaf": "a 7z archive. Use a zip",
@@ -25,6 +27,17 @@ _OTHER_KINDS = {
     b"\x89PNG": "an image, not a cases file",
     b"\xff\xd8\xff": "an image, not a cases file",
 }
+
+
+def is_about_something_else(file: File) -> bool:
+    """One small JSON object that is no case, such as the metadata.json in an album's export."""
+    if file.suffix != ".json" or file.size > _LARGEST_STRAY:
+        return False
+    with file.open() as stream, suppress(InputError):
+        found = load_json(stream.read())
+        keys = set(found) & {"messages", "conversations", "body"} if isinstance(found, dict) else True
+        return not (keys or Columns.of(list(found)).places.keys() & {"prompt", "image"})
+    return False
 
 
 class CasesFile:
@@ -37,6 +50,11 @@ class CasesFile:
             stream.seek(0)
             if kind := next((kind for start, kind in _OTHER_KINDS.items() if head.startswith(start)), None):
                 raise InputError(f"{file.name} is {kind}.")
+            if head.startswith(b"PAR1"):
+                from vlmdiff.batches.reading.formats.parquet import parquet_records  # slow to import
+
+                yield from self._table("row", parquet_records(stream, file.name, self.limits))
+                return
             if head.startswith(b"PK\3\4"):
                 from vlmdiff.batches.reading.formats.workbook import xlsx_records
 
@@ -69,9 +87,10 @@ class CasesFile:
 
     def case(self, label: str, record: object) -> LoadedCase | BadRow:
         try:
-            body, expected = to_body(record, self.options)
+            body, answers = body_and_answers(record, self.options)
             parsed = parse_body(body, self.limits, self.find_image)
-            fields = {"conversation": parsed.conversation, "expected": expected, "notes": parsed.notes}
+            fields = {"conversation": parsed.conversation, "notes": parsed.notes}
+            fields |= {"expected": next(iter(answers), None), "also_accepted": answers[1:]}
             decoding = self.options.applied_to(parsed.decoding)
             return LoadedCase(
                 Case.parse(fields | {"label": label, "decoding": decoding}, "The case"), parsed.blobs

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from vlmdiff.batches.cases import BadRow, LoadedCase, ReadingOptions, Source
-from vlmdiff.batches.reading.cases_file import SUFFIXES, CasesFile
+from vlmdiff.batches.reading.cases_file import SUFFIXES, CasesFile, is_about_something_else
 from vlmdiff.batches.reading.files.bundle import Bundle, File
 from vlmdiff.batches.reading.files.disk import Folder
 from vlmdiff.batches.reading.files.paths import natural_order
@@ -16,14 +16,17 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import printable
 
+_CAPTIONS = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+"""Hugging Face's imagefolder."""
+
 
 def from_path(path: Path, options: ReadingOptions, limits: Limits, images: Path | None = None) -> Source:
     """Image paths are relative to `images`, or else to the cases file."""
     name = printable(path.resolve().name)
     if path.is_dir():
         files = (file for file in _walk(path) if file.suffix != ".zip")
-        if options.prompt is not None:  # a stray metadata.json is not its cases file
-            files = (file for file in files if file.suffix not in SUFFIXES)
+        if options.prompt is not None:  # It is then a folder of images, perhaps with their captions.
+            files = (f for f in files if f.suffix not in SUFFIXES or posixpath.basename(f.name) in _CAPTIONS)
         return from_files(name, files, options, limits)
     file = File.on_disk(path.name, path)
     if not path.is_file():
@@ -65,6 +68,8 @@ def from_files(name: str, files: Iterable[File], options: ReadingOptions, limits
 
 def _cases_file(files: list[File]) -> File | None:
     found = [file for file in files if file.suffix in SUFFIXES]
+    if len(files) > 1:
+        found = [file for file in found if not is_about_something_else(file)]
     found = [file for file in found if not file.packed] or found
     if len(found) > 1:
         names = ", ".join(sorted(file.name for file in found)[:5])

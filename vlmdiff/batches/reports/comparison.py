@@ -3,6 +3,7 @@
 from collections import Counter
 
 from vlmdiff.batches.reports.causes import RankedCause
+from vlmdiff.batches.reports.intervals import Estimate, paired_difference, paired_test
 from vlmdiff.batches.reports.summary import Accuracy, EngineSummary, Summary
 from vlmdiff.batches.results import Outcome
 from vlmdiff.batches.scoring import Match
@@ -31,6 +32,22 @@ class EngineComparison(Value):
     answers_changed: int
     before: EngineSummary
     after: EngineSummary
+    gained: int = 0
+    lost: int = 0
+    """Cases whose answer was credited before, and is not now."""
+    accuracy_change: Estimate | None = None
+    p_value: float | None = None
+    """Of McNemar's exact test. Both are None when no case has an expected answer."""
+
+    @property
+    def accuracy_said(self) -> str:
+        if not (change := self.accuracy_change):
+            return ""
+        ends = f"{100 * (change.low or 0):+.1f} to {100 * (change.high or 0):+.1f}"
+        return (
+            f"Cases gained: {self.gained:,}; lost: {self.lost:,}. Accuracy moved by "
+            f"{100 * change.value:+.1f} points (95% interval {ends}; p = {self.p_value:.2g})."
+        )
 
 
 class CauseComparison(Value):
@@ -73,15 +90,27 @@ def compare(before: Summary, after: Summary, queries: BatchQueries, offset: int 
 
 
 def _engine(before: EngineSummary, after: EngineSummary, moves: list[OutcomeTransition]) -> EngineComparison:
+    gained, lost = (sum(s.count for s in moves if s.credit == credit) for credit in (1, -1))
+    scored = sum(s.count for s in moves if s.match_before is not None and s.match_after is not None)
     return EngineComparison(
+        gained=gained,
+        lost=lost,
+        accuracy_change=paired_difference(gained, lost, scored) if scored else None,
+        p_value=paired_test(gained, lost) if scored else None,
         backend=after.backend,
         cases=sum(transition.count for transition in moves),
-        better=sum(s.count for s in moves if SEVERITY[s.after] < SEVERITY[s.before]),
-        worse=sum(s.count for s in moves if SEVERITY[s.after] > SEVERITY[s.before]),
+        better=sum(s.count for s in moves if _direction(s) > 0),
+        worse=sum(s.count for s in moves if _direction(s) < 0),
         answers_changed=sum(transition.count for transition in moves if not transition.same_answer),
         before=_on_shared_cases(before, [(s.before, s.match_before, s.count) for s in moves]),
         after=_on_shared_cases(after, [(s.after, s.match_after, s.count) for s in moves]),
     )
+
+
+def _direction(move: OutcomeTransition) -> int:
+    """A case is worse if its verdict or its answer is, whatever became of the other."""
+    steps = (SEVERITY[move.before] - SEVERITY[move.after], move.credit)
+    return min(steps) if min(steps) < 0 else max(steps)
 
 
 def _on_shared_cases(engine: EngineSummary, shared: list[tuple[Outcome, Match | None, int]]) -> EngineSummary:

@@ -36,6 +36,13 @@ def paired_difference(more: int, fewer: int, cases: int) -> Estimate:
     return Estimate(value=(more - fewer) / cases, low=low, high=high, cases=cases)
 
 
+def paired_test(more: int, fewer: int) -> float:
+    """McNemar's exact test: the chance of so uneven a split, if a case is as likely to go either way."""
+    from scipy.stats import binomtest
+
+    return float(binomtest(more, more + fewer).pvalue) if more + fewer else 1.0
+
+
 def mean_per_token(means: Sequence[float], tokens: Sequence[int]) -> Estimate:
     """For amounts of 0 or more. A few cases often hold most of the sum, so the bootstrap is studentised."""
     found = Estimate(value=float(np.average(means, weights=tokens)), cases=len(means))

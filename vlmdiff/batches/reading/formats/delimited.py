@@ -6,10 +6,12 @@ csv.Sniffer and CleverCSV find no separator in a short table that has a title ab
 import csv
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import IO
 
 from vlmdiff.batches.reading.formats.dialects import Record
 from vlmdiff.batches.reading.formats.json_records import lines
+from vlmdiff.batches.reading.formats.shared_images import with_shared_images
 from vlmdiff.batches.reading.formats.tables import Header, Row, find_header, no_header, table_records
 from vlmdiff.inputs.limits import Limits
 
@@ -31,7 +33,7 @@ def csv_records(
     separator = max(headers, key=lambda separator: headers[separator].role_count())
     header: Header = headers[separator]
     padded = any(cell.startswith(" ") for cell in header.row.cells[1:])  # typed as "image, prompt"
-    yield from table_records(rows(separator, padded), header, notes)
+    yield from table_records(with_shared_images(partial(rows, separator, padded), header), header, notes)
 
 
 def _rows(source: Iterator[str], separator: str, padded: bool) -> Iterator[Row]:

@@ -1,10 +1,10 @@
 """Records of each kind, rewritten as the one kind that is parsed: an OpenAI request body."""
 
-import json
 import re
 from typing import Any
 
 from vlmdiff.batches.cases import ReadingOptions
+from vlmdiff.batches.reading.formats.answers import accepted_answers
 from vlmdiff.batches.reading.formats.columns import Columns
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import load_json
@@ -14,13 +14,19 @@ Record = dict[str, Any]
 MARKER, VIDEO_MARKER = "<image>", "<video>"
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
 _BASE64_IMAGE = re.compile(r"(/9j/|iVBOR|UklGR|R0lGO)[A-Za-z0-9+/=\s]{40,}")
+_QWEN_IMAGE = re.compile(r"<img>(\s?[^<>\s][^<>\n]*)</img>")
 _AT_AN_END = re.compile(rf"^\s*{MARKER}|{MARKER}\s*$")
 _CONSUMED = {"messages", "conversations", "image", "images", "system", "expected"}
 _METADATA = {"id", "custom_id", "width", "height"}
 
 
 def to_body(record: object, options: ReadingOptions) -> tuple[Record, str | None]:
-    """The request, and the answer expected of it."""
+    """The request, and the first answer that is accepted."""
+    body, answers = body_and_answers(record, options)
+    return body, next(iter(answers), None)
+
+
+def body_and_answers(record: object, options: ReadingOptions) -> tuple[Record, tuple[str, ...]]:
     if not isinstance(record, dict):
         raise InputError("It is not a JSON object.")
     if isinstance(record.get("body"), dict):  # a line of OpenAI's Batch API
@@ -44,7 +50,7 @@ def to_body(record: object, options: ReadingOptions) -> tuple[Record, str | None
         record["tools"] = _tools(record["tools"])
     rest = {key: value for key, value in record.items() if key not in _CONSUMED | _METADATA}
     expected = answer if record.get("expected") is None else record["expected"]
-    return rest | {"messages": messages}, _as_text(expected)
+    return rest | {"messages": messages}, accepted_answers(expected)
 
 
 def _from_flat(record: Record, options: ReadingOptions) -> Record:
@@ -111,6 +117,13 @@ def _place_images(messages: list[Record], images: list[Any], markers_promised: b
             and (images or markers_promised or _AT_AN_END.search(text))
         ):
             message["content"] = _split(text)
+        elif isinstance(text, str) and _QWEN_IMAGE.search(text):
+            pieces = enumerate(_QWEN_IMAGE.split(text))
+            message["content"] = [
+                {"type": "image", "image": piece.strip()} if at % 2 else {"type": "text", "text": piece}
+                for at, piece in pieces
+                if piece
+            ]
     lists = [message["content"] for message in messages if isinstance(message["content"], list)]
     placeholders = [(parts, i) for parts in lists for i, part in enumerate(parts) if _is_placeholder(part)]
     empty = sum(not _source(parts[i]) for parts, i in placeholders)
@@ -188,14 +201,3 @@ def _image_part(image: object) -> Record:
         raise InputError("An image must be given as a path or as base64.")
     url = f"data:;base64,{url}" if _BASE64_IMAGE.fullmatch(url) else url
     return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _as_text(expected: object) -> str | None:
-    match expected:
-        case None | "":
-            return None
-        case str():
-            return expected
-        case [{"type": "text"}, *_]:
-            return "".join(str(part.get("text") or "") for part in expected if isinstance(part, dict))
-    return json.dumps(expected, ensure_ascii=False)
