@@ -25,6 +25,7 @@ from ui.page import INTERNAL, handler, in_browser
 from ui.rendering import render
 from vlmdiff.errors import InputError, VlmdiffError
 from vlmdiff.examples.catalog import EXAMPLES
+from vlmdiff.inputs.openai_format import load_json
 from vlmdiff.runs.runner import Runner
 
 Values = Mapping[str, Any]
@@ -53,7 +54,7 @@ class Events:
         page, everything = self._page, (*_KEPT, "editor", "problem", "notice", "examples")
         kept = [page[name] for name in _KEPT]
         self._on("load", blocks.load, self._load, ("kept", "link"), everything, in_browser(_SCRIPT, "arrive"))
-        self._in_browser([part.change for part in kept], "keep", kept, page["kept"])
+        self._in_browser([part.change for part in kept], "keep", kept, None)
         self._in_browser([blocks.load], "openIfWide", [], page["sidebar"])
         self._in_browser([page["open_settings"].click], "opened", [], page["sidebar"])
         self._in_browser([page["paste_request"].click], "openIfWide", [], page["sidebar"])
@@ -174,7 +175,7 @@ class Events:
 
     async def _load(self, given: Values, request: gr.Request, _: gr.EventData) -> Values:
         """What the browser kept, and then the run that the address names."""
-        viewer, kept = viewer_of(request), given["kept"]
+        viewer, kept = viewer_of(request), load_json(str(given["kept"] or "[]"), "The draft")
         values = (
             dict(zip(_KEPT, kept, strict=True)) if isinstance(kept, list) and len(kept) == len(_KEPT) else {}
         )

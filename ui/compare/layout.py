@@ -42,9 +42,7 @@ class Layout:
         return block
 
     def _memory(self) -> None:
-        # The secret guards nothing. A random one would lose every draft at a restart.
-        self.named["kept"] = gr.BrowserState(None, storage_key="vlmdiff_draft", secret="vlmdiff")
-        for name in ("chat", "link", "sent", "on_show", "example"):
+        for name in ("chat", "kept", "link", "sent", "on_show", "example"):
             self._add(gr.Textbox(visible="hidden", elem_id=name))
         self.named["timer"] = gr.Timer(2)
 

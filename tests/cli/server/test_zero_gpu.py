@@ -122,7 +122,7 @@ async def test_answers_and_their_replay_share_calls_on_the_visitors_quota(space,
 
 
 async def test_an_attached_server_answers_beside_them_and_a_broken_model_fails_alone(tab):
-    hf, served, broken = (await compare(tab, "hf", "served", "broken"))["results"]
+    hf, broken, served = (await compare(tab, "hf", "broken", "served"))["results"]
     assert (hf["status"], served["text"]) == ("ok", Behaviour().answer)
     assert "The model did not load" in broken["error"]
 

@@ -70,7 +70,7 @@ async def test_the_draft_is_kept_through_a_closed_tab_a_permalink_and_new(compar
         await compare.act("#add")
     await compare.attach(IMAGE, "kept.png")
     await compare.write("Half a thought")
-    await page.wait_for_timeout(300)  # Gradio writes to the browser's storage a moment later.
+    await page.wait_for_timeout(300)  # The draft is stored a moment later.
 
     tab = await page.context.new_page()
     await page.close()

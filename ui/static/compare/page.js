@@ -6,7 +6,7 @@ import { zoom } from "./zoom.js";
 
 const update = (props) => ({ __type__: "update", ...props });
 const nearest = (element, name) => element.closest(`[data-${name}]`)?.dataset[name];
-const OWN_DRAFT = "vlmdiff_draft";
+const DRAFT = "vlmdiff_draft";
 let panel = "prompt";
 let failures = 0;
 
@@ -23,18 +23,22 @@ export function removeSent(sent) {
 }
 
 /** A tab that is reloaded gets its own draft, and a new tab gets the latest of any. */
-export function keep(...values) {
-  if (!values[0]) return undefined; // The chat has not loaded yet.
-  const kept = withoutFileReferences(...values);
-  try {
-    sessionStorage.setItem(OWN_DRAFT, JSON.stringify(kept));
-  } catch {
-    sessionStorage.removeItem(OWN_DRAFT); // It is too long, and stays in the page.
-  }
-  return [kept];
+function inStorages(use) {
+  return ["sessionStorage", "localStorage"].map((name) => {
+    try {
+      return use(window[name]);
+    } catch {
+      return null; // It is full, or a frame may not use it. The draft then stays in the page.
+    }
+  });
 }
 
-export const arrive = (kept) => [JSON.parse(sessionStorage.getItem(OWN_DRAFT)) ?? kept, new URLSearchParams(location.search).get("run")];
+export function keep(...values) {
+  const kept = JSON.stringify(withoutFileReferences(...values));
+  if (values[0]) inStorages((storage) => storage.setItem(DRAFT, kept)); // unless the chat has yet to load
+}
+
+export const arrive = () => [inStorages((storage) => storage.getItem(DRAFT)).find(Boolean), new URLSearchParams(location.search).get("run")];
 
 /** The decoding settings that are not at their default, so that none is on unseen. It quotes no text. */
 export function changed(defaults, values) {
