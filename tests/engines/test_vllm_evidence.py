@@ -62,7 +62,7 @@ async def test_an_image_cache_that_holds_an_earlier_image_is_proven_with_no_rese
     async with attached(one_uuid_for_all) as runner:
         await compare(runner, BLUE, DESCRIBE, depth="static")
         run = await compare(runner, RED, DESCRIBE, depth="full")
-    assert run.result("prod").text.startswith("A blue square")
+    assert run.result("prod").text.startswith("A blue square"), run.result("prod").error
     assert causes(run) == [("stale_cache", "proven")]
     assert run.findings[0].repair.bypass_caches == ("prefix", "image")
 

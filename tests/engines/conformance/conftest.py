@@ -61,7 +61,9 @@ async def runners(model, planters):
         environment = stack.enter_context(pytest.MonkeyPatch.context())
 
         async def runner_of(backends):
-            runner = await stack.enter_async_context(build_runner(Config(backends=backends), store))
+            runner = await stack.enter_async_context(
+                build_runner(Config(backends=backends, limits={"columns": 12}), store)
+            )
             await asyncio.gather(
                 *(configured.backend.ready() for configured in runner.pool.backends.values())
             )
