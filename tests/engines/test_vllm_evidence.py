@@ -23,7 +23,11 @@ def addresses(engines_app):
     def ready():
         files = (engines_app.folder / "home" / "engines").glob("*.json")
         shared = (SharedEngine.model_validate_json(file.read_bytes()) for file in files)
-        found = {one.log_file.stem.partition("-")[0]: one for one in shared if one.state == "ready"}
+        found = {
+            one.log_file.stem.partition("-")[0]: one
+            for one in shared
+            if one.state == "ready" and one.is_live()
+        }
         return found if found.keys() >= {"hf", "vllm"} else None
 
     return wait_until(ready, 900, "the engines to start")
