@@ -1,7 +1,7 @@
-"""How much longer a batch takes than its slowest engine driven directly: python -m benchmarks.batch_speed
+"""The whole `vlmdiff check` process, beside a bare client and promptfoo: python -m benchmarks.batch_speed
 
-Three simulated engines, diagnosis off. The batch's time runs from opening the cases file to the last
-case being recorded, with every run stored. The direct client only reads the streams; it parses nothing.
+Three simulated engines with top-5 logprobs, diagnosis off, every run stored. The bare client sends the same
+requests to all three and parses nothing. `--promptfoo` names that program: npm install promptfoo@0.126.0
 """
 
 import argparse
@@ -10,113 +10,152 @@ import base64
 import json
 import os
 import random
-import statistics
+import resource
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
-import psutil
 from PIL import Image
 
-from cli.wiring import build_runner, open_store
-from storage.batches.queries import SqlBatchQueries
-from storage.batches.store import SqlBatchStore
 from tests.support.simulated import MODEL, Simulator
-from vlmdiff.batches.batch import Plan
-from vlmdiff.batches.cases import ReadingOptions
-from vlmdiff.batches.execution.service import Batches
-from vlmdiff.batches.reading.sources import from_path
-from vlmdiff.batches.reports.summary import summarise
-from vlmdiff.config.file import Config, parse_config
 
-TARGET = 1.10
-RATES = {"equal": (50, 50, 50), "unequal": (200, 100, 50)}
-"""Each engine's tokens a second."""
+CPU_TARGET = 0.5
+"""Of promptfoo's."""
+ENGINES = ("a", "b", "c")
 
 
-def write_cases(folder: Path, count: int) -> Path:
+class Work(NamedTuple):
+    cases: int
+    tokens: int
+    rate: int
+    concurrency: int
+    target: float
+    """The most time that it may take, as a multiple of the bare client's."""
+
+
+WORK = {"heavy": Work(600, 300, 100, 64, 1.35), "light": Work(200, 100, 50, 8, 1.10)}
+
+
+def write_cases(folder: Path, count: int) -> list[dict[str, str]]:
     """Each has its own 448x448 JPEG, of about 60 kB."""
     noise = random.Random(0)
-    with (folder / "cases.jsonl").open("w") as cases:
-        for number in range(count):
-            Image.frombytes("RGB", (112, 112), noise.randbytes(112 * 112 * 3)).resize((448, 448)).save(
-                folder / f"{number}.jpg"
-            )
-            print(json.dumps({"image": f"{number}.jpg", "prompt": f"Describe picture {number}."}), file=cases)
-    return folder / "cases.jsonl"
+    cases = [{"image": f"{number}.jpg", "prompt": f"Describe picture {number}."} for number in range(count)]
+    for case in cases:
+        image = Image.frombytes("RGB", (112, 112), noise.randbytes(112 * 112 * 3))
+        image.resize((448, 448)).save(folder / case["image"])
+    (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    return cases
 
 
-async def directly(url: str, cases: Path, concurrency: int, tokens: int) -> float:
-    async def worker() -> None:
-        for case in map(json.loads, lines):
-            data = base64.b64encode((cases.parent / case["image"]).read_bytes()).decode()
-            image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{data}"}}
-            messages = [{"role": "user", "content": [image, {"type": "text", "text": case["prompt"]}]}]
-            body = {"model": MODEL, "messages": messages, "stream": True, "max_tokens": tokens}
-            reply = await client.post(f"{url}/v1/chat/completions", json=body | {"logprobs": True})
-            assert reply.content.endswith(b"[DONE]\n\n")
-
-    async with httpx.AsyncClient(trust_env=False, timeout=300) as client:
-        began = time.perf_counter()
-        with cases.open() as lines:
-            await asyncio.gather(*(worker() for _ in range(concurrency)))
-        return time.perf_counter() - began
+def messages(image_url: str, prompt: str) -> list[dict[str, object]]:
+    parts = [{"type": "image_url", "image_url": {"url": image_url}}, {"type": "text", "text": prompt}]
+    return [{"role": "user", "content": parts}]
 
 
-async def as_a_batch(config: Config, cases: Path, tokens: int) -> tuple[float, float, list[float]]:
-    """Its seconds, the cores that it kept busy, and this process's MB at each quarter."""
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["VLMDIFF_HOME"] = home
-        with open_store(config) as store:
-            runner, queries = build_runner(config, store), SqlBatchQueries(store.database)
-            async with runner, Batches(runner, SqlBatchStore(store), queries) as batches:
-                await runner.pool.start()
-                began, busy, memory = time.perf_counter(), time.process_time(), []
-                batch = await batches.create("speed", Plan(depth="static", representatives=0), "local")
-                await batches.begin(batch, from_path(cases, ReadingOptions(max_tokens=tokens), config.limits))
-                async for batch in batches.watch(batch.id):  # noqa: B020
-                    while len(memory) < 4 * batch.finished // batch.cases:
-                        memory.append(psutil.Process().memory_info().rss / 1e6)
-                seconds = time.perf_counter() - began
-                cores = (time.process_time() - busy) / seconds
-            outcomes = summarise(batch, queries).outcomes
-            assert "error" not in outcomes and sum(outcomes.values()) == batch.cases, outcomes
-            return seconds, cores, memory
+async def bare_client(folder: Path, cases: list[dict[str, str]], urls: list[str], work: Work) -> float:
+    async def worker(client: httpx.AsyncClient, url: str, left: list[dict[str, str]]) -> None:
+        while left:
+            case = left.pop()
+            data = base64.b64encode((folder / case["image"]).read_bytes()).decode()
+            body = {"model": MODEL, "messages": messages(f"data:image/jpeg;base64,{data}", case["prompt"])}
+            body |= {"max_tokens": work.tokens, "logprobs": True, "top_logprobs": 5}
+            (await client.post(f"{url}/v1/chat/completions", json=body)).raise_for_status()
+
+    # A client each, since httpx's pool takes time in the square of its connections.
+    clients = [
+        [httpx.AsyncClient(trust_env=False, timeout=300, verify=False) for _ in range(work.concurrency)]
+        for _ in urls
+    ]
+    queues, began = [list(cases) for _ in urls], time.perf_counter()
+    engines = zip(clients, urls, queues, strict=True)
+    await asyncio.gather(*(worker(client, url, left) for own, url, left in engines for client in own))
+    return time.perf_counter() - began
 
 
-async def measure(simulator: Simulator, cases: Path, name: str, options: argparse.Namespace) -> float:
-    rates, tokens, setting = RATES[name], options.tokens, f"concurrency = {options.concurrency}"
+def timed(command: list[str], folder: Path, **env: str) -> tuple[float, float, str]:
+    """Seconds, CPU seconds and output, from the start of the process to its end."""
+    before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    done = subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
+    seconds, after = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert done.stdout, done.stderr
+    return seconds, sum(after[:2]) - sum(before[:2]), done.stdout
+
+
+def vlmdiff(folder: Path, urls: list[str], work: Work, flags: list[str]) -> tuple[float, float]:
     tables = (
-        simulator.backend(f"e{i}", settings=setting, tokens=tokens, rate=r) for i, r in enumerate(rates)
+        f'[backends.{name}]\nengine = "vllm"\nurl = "{url}"\nconcurrency = {work.concurrency}\n'
+        for name, url in zip(ENGINES, urls, strict=True)
     )
-    config, ratios = parse_config("".join(tables).encode(), "the benchmark's config"), []
-    for _ in range(options.repeats):
-        slowest = simulator.url(tokens=tokens, rate=min(rates))
-        direct = await directly(slowest, cases, options.concurrency, tokens)
-        seconds, cores, memory = await as_a_batch(config, cases, tokens)
-        ratios.append(seconds / direct)
+    (folder / "vlmdiff.toml").write_text("".join(tables))
+    command = [sys.executable, "-m", "vlmdiff", "check", "cases.jsonl", "--json", "--no-replay", *flags]
+    command += ["--representatives", "0", "--max-tokens", str(work.tokens)]
+    seconds, cpu, output = timed(command, folder, VLMDIFF_HOME=str(folder / "home"))
+    assert json.loads(output)["outcomes"] == {"identical": work.cases}, output[:2000]
+    return seconds, cpu
+
+
+def promptfoo(
+    program: str, folder: Path, cases: list[dict[str, str]], urls: list[str], work: Work
+) -> tuple[float, float]:
+    settings = {"apiKey": "none", "max_tokens": work.tokens, "temperature": 0}
+    settings |= {"passthrough": {"logprobs": True, "top_logprobs": 5}}
+    (folder / "prompt.json").write_text(json.dumps(messages("{{image}}", "{{question}}")))
+    config = {
+        "prompts": ["file://prompt.json"],
+        "providers": [
+            {"id": f"openai:chat:{MODEL}", "label": name, "config": settings | {"apiBaseUrl": f"{url}/v1"}}
+            for name, url in zip(ENGINES, urls, strict=True)
+        ],
+        "tests": [{"vars": {"image": f"file://{c['image']}", "question": c["prompt"]}} for c in cases],
+    }
+    (folder / "promptfooconfig.json").write_text(json.dumps(config))
+    command = [program, "eval", "--no-cache", "--no-table", "--no-progress-bar", "--no-share"]
+    command += ["-c", "promptfooconfig.json", "-j", str(len(urls) * work.concurrency)]
+    quiet = {f"PROMPTFOO_DISABLE_{what}": "1" for what in ("TELEMETRY", "UPDATE", "REMOTE_GENERATION")}
+    seconds, cpu, output = timed(command, folder, PROMPTFOO_CONFIG_DIR=str(folder / "promptfoo"), **quiet)
+    assert f"{len(urls) * work.cases:,} passed" in output, output[-2000:]
+    return seconds, cpu
+
+
+def measure(name: str, work: Work, options: argparse.Namespace) -> bool:
+    with tempfile.TemporaryDirectory() as scratch, Simulator() as simulator:
+        folder = Path(scratch)
+        cases = write_cases(folder, work.cases)
+        urls = [simulator.url(name=engine, tokens=work.tokens, rate=work.rate) for engine in ENGINES]
+        bare = asyncio.run(bare_client(folder, cases, urls, work))
+        seconds, cpu = vlmdiff(folder, urls, work, ["--stream"] * options.stream)
+        met = seconds / bare <= work.target
         print(
-            f"{name} {rates} tokens/s: direct {direct:.1f} s, batch {seconds:.1f} s, ratio {ratios[-1]:.3f}; "
-            f"{cores:.2f} cores; MB by quarter {' '.join(f'{mb:.0f}' for mb in memory)}",
+            f"{name}: bare client {bare:.1f} s; vlmdiff {seconds:.1f} s ({cpu:.1f} s CPU), "
+            f"{seconds / bare:.3f} times as long (target {work.target:.2f})",
             flush=True,
         )
-    return statistics.median(ratios)
+        if not options.promptfoo:
+            print("promptfoo was not found, so the CPU target is not checked.")
+            return met
+        seconds, peer = promptfoo(options.promptfoo, folder, cases, urls, work)
+        share = f"vlmdiff takes {cpu / peer:.2f} of its CPU (target {CPU_TARGET})"
+        print(f"{name}: promptfoo {seconds:.1f} s ({peer:.1f} s CPU); {share}", flush=True)
+        return met and cpu / peer <= CPU_TARGET
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"cases": 400, "tokens": 100, "concurrency": 8, "repeats": 1}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--engines", choices=list(RATES), action="append")
+    parser.add_argument("--work", choices=list(WORK), action="append")
+    parser.add_argument("--promptfoo", default=shutil.which("promptfoo"), metavar="PROGRAM")
+    parser.add_argument("--stream", action="store_true", help="Have vlmdiff ask for streams.")
+    sizes = ("cases", "tokens", "concurrency")
+    for size in sizes:
+        parser.add_argument(f"--{size}", type=int)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Simulator() as simulator:
-        cases = write_cases(Path(folder), options.cases)
-        worst = max(
-            asyncio.run(measure(simulator, cases, name, options)) for name in options.engines or RATES
-        )
-    print(f"Worst ratio {worst:.3f}; the target is {TARGET:.2f} or less.")
-    raise SystemExit(worst > TARGET)
+    given = {size: value for size in sizes if (value := getattr(options, size))}
+    met = [measure(name, WORK[name]._replace(**given), options) for name in options.work or WORK]
+    raise SystemExit(not all(met))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ import httpx
 
 from backends.chat import reports
 from backends.chat.answer import AnswerReader
-from backends.chat.events import UnreadableError
+from backends.chat.events import UnreadableError, shortened
+from backends.chat.exchange import STREAMING as STREAMING
 from backends.chat.exchange import Exchange
 from backends.chat.messages import with_plain_system
 from backends.chat.models import ServedModel, choose, names, read_models
@@ -30,8 +31,8 @@ from vlmdiff.runtime.backend import Precision, Scored, Vocabularies, Vocabulary
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EVIDENCE, SAYS_IT_RUNS, EngineInfo, Evidence, Update, observed
 
-STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
-LONGEST_WAIT = 60
+LONGEST_WAIT = 55
+"""Proxies give up after a minute."""
 REFRESH_SECONDS = 60
 """A server can be restarted with another model or version between two requests."""
 LARGE_IMAGES = 500_000
@@ -43,6 +44,8 @@ class ChatBackend(HttpBackend):
     optional_fields: frozenset[str] = frozenset()
     """The fields to drop when the server rejects a request without saying which field is wrong."""
     usual_concurrency = 64
+    answers_whole = False
+    """Whether an unstreamed reply has all the evidence of a stream, and is not too slow to come."""
 
     def __init_subclass__(cls) -> None:
         """A subclass may still set optional_fields under its released name."""
@@ -184,6 +187,10 @@ class ChatBackend(HttpBackend):
 
     async def stream(self, job: Job) -> AsyncGenerator[Update, None]:
         exchange, reader = await self.exchange(job), self.reader(job)
+        # A parser of tool calls can give another result in a stream, and the experiments are streamed.
+        whole = exchange.whole = self.answers_whole and not (job.streamed or job.decoding.tools)
+        if whole:
+            exchange.fields = {name: one for name, one in exchange.fields.items() if name not in STREAMING}
         asked = exchange.fields
         exchange.fall_back(self._fallbacks.recall(asked))
         yield self._as_sent(job, exchange)
@@ -194,8 +201,11 @@ class ChatBackend(HttpBackend):
                     yield self._as_sent(job, exchange) if update is None else update
         except (ServerError, UnreadableError, EngineError, httpx.HTTPError) as error:
             failure = error
+        if whole and not exchange.whole:
+            self.answers_whole = False
         key = self.endpoint.key or ""
-        yield observed(raw_response=scrub(exchange.raw.text(), [key, key.replace("/", "\\/")]))
+        raw = scrub(exchange.raw.text(), [key, key.replace("/", "\\/")])
+        yield observed(raw_response=shortened(raw) if exchange.whole else raw)
         if failure is not None:
             exchange.fields, exchange.fallbacks = asked, []  # dropping fields did not help
             exchange.plain_system = None
@@ -232,7 +242,7 @@ class ChatBackend(HttpBackend):
                 "The server fails on a list-form system message, so it was sent as a string. "
                 f"It said: {exchange.plain_system}"
             )
-        if not exchange.streamed:
+        if not (exchange.streamed or exchange.whole):
             notes.append("The server did not stream, so the time to first token is the whole answer's.")
         adapters = [model for model in self.listed if model.parent]
         if adapters and not (self.config.served_name or self.served().parent):

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 DONE = b"[DONE]"
 LONGEST_EVENT = 64_000_000
-KEPT_BYTES, KEPT_LAST_EVENTS = 64_000, 6
+KEPT_BYTES, KEPT_LAST_EVENTS, KEPT_AT_EACH_END = 64_000, 6, 4000
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _NOT_A_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
@@ -113,6 +113,14 @@ class TextJoiner:
 def storable(text: str) -> str:
     """Replace half characters, which can be neither stored in the database nor shown."""
     return TextJoiner().add(text, final=True)
+
+
+def shortened(reply: str) -> str:
+    """An unstreamed reply's start and end."""
+    left_out = len(reply) - 2 * KEPT_AT_EACH_END
+    if left_out < 100:
+        return reply
+    return f"{reply[:KEPT_AT_EACH_END]}\n({left_out} characters left out)\n{reply[-KEPT_AT_EACH_END:]}"
 
 
 class RawResponse:

@@ -15,14 +15,17 @@ from backends.chat.events import DONE, LONGEST_EVENT, EventSplitter, RawResponse
 from backends.chat.messages import Messages, with_plain_system
 from backends.chat.pacing import paced
 from backends.chat.refusals import Fallback, Fields, ServerError, fallbacks_for
+from backends.chat.whole_reply import parse_reply
 from backends.endpoint import Endpoint, authorization
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.trace import Update, observed
 
 LONGEST_ERROR = 100_000
+STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 UNSTREAMED = {"stream": False, "stream_options": None}
 ONE_TOKEN = {**UNSTREAMED, "max_tokens": 1}
 _BROKE_OFF = "The stream broke off before it began."
+_TOO_SLOW = "The answer was slow to come whole, so it was asked for again as a stream. Its times include both."
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.5)
 _CLOSED_WHILE_IDLE = tenacity.retry_if_exception_type((httpx.RemoteProtocolError, httpx.ReadError))
 
@@ -63,6 +66,8 @@ class Exchange:
     _streaming: tuple[Fields, list[Fallback]] | None = None
     """The request as it was when its stream broke off."""
     _crashed: bool = False
+    whole: bool = False
+    """The answer is asked for unstreamed, by choice. It is streamed after all if it takes `max_wait`."""
 
     def fall_back(self, more: list[Fallback]) -> None:
         for fallback in more:
@@ -102,7 +107,11 @@ class Exchange:
         while True:
             accepted = False
             try:
-                async with aclosing(await self.post(self.url)) as response:
+                if (response := await self._reply_in_time()) is None:
+                    yield observed(notes=(_TOO_SLOW,))
+                    yield None
+                    continue
+                async with aclosing(response):
                     await self._check(response)
                     accepted = True
                     chunks = paced(response.aiter_bytes(), lambda: reader.began and not reader.finish_reason)
@@ -127,6 +136,14 @@ class Exchange:
                 if reader.began or not await self._changed_for(error):
                     raise
             yield None
+
+    async def _reply_in_time(self) -> httpx.Response | None:
+        """Only a stream tells a slow engine from one that hangs, and keeps a proxy from giving up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.max_wait if self.whole else None):
+                return await self.post(self.url)
+        self.fields, self.whole = self.fields | STREAMING, False
+        return None
 
     async def _changed_for(self, error: ServerError) -> bool:
         """Whether there is another request to try. It is then this exchange's."""
@@ -204,10 +221,16 @@ class Exchange:
             self.raw.add(payload)
             self._done = payload == DONE
             if not self._done:
-                event = parse_event(payload)
+                event = self._parse(payload)
                 if event.get("error") or event.get("object") == "error":
                     raise ServerError(200, event, self.endpoint.key, {})
                 yield from reader.read(event)
+
+    def _parse(self, payload: bytes) -> dict[str, Any]:
+        if self.whole and not self.streamed:
+            with suppress(ValueError, RecursionError):  # such as half a character, or -Infinity
+                return parse_reply(payload)
+        return parse_event(payload)
 
     def _read_last(self, reader: AnswerReader) -> Iterator[Update]:
         try:

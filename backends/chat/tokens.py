@@ -1,9 +1,12 @@
 """Token IDs and logprobs, from the ways in which servers name tokens."""
 
+import functools
 import zlib
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
+
+import msgspec
 
 from backends.chat.events import UnreadableError
 from vlmdiff.inputs.decoding import TOP_LOGPROBS
@@ -26,6 +29,7 @@ def token_ids(raw: object) -> tuple[int, ...]:
     return tuple(raw)
 
 
+@functools.lru_cache(2**16)
 def _id_in(name: str) -> int | None:
     digits = name.removeprefix(AS_ID)
     return min(int(digits), _LARGEST_ID) if len(digits) < len(name) < 20 and digits.isdecimal() else None
@@ -101,4 +105,5 @@ class TokenReader:
 
 def _bytes_of(entry: Entry) -> bytes:
     given = entry.get("bytes")
+    given = msgspec.json.decode(given) if isinstance(given, msgspec.Raw) else given
     return bytes(given) if given and isinstance(given, list) else str.encode(entry["token"], errors="replace")

@@ -60,6 +60,7 @@ class OpenAIBackend(ChatBackend):
     }
     optional_fields = frozenset((*_NOT_OPENAIS, *_ASK_FOR_IDS, "repeat_penalty", "stream_options"))
     usual_concurrency = 16
+    answers_whole = True
 
     @property
     def api(self) -> str:

@@ -90,6 +90,7 @@ class VllmBackend(ChatBackend):
         fixes=_FIXES,
         bypass_caches=True,
     )
+    answers_whole = True
     withheld = {
         "prompt": "This vLLM does not know return_prompt_text. Upgrade it, or remove url.",
         "prompt_token_ids": "This vLLM does not know return_token_ids. Upgrade it, or remove url.",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.console import Console
 
 from cli.batches.output import OutputOptions, write_batch
+from cli.interpreter import tune_for_load
 from cli.runs.progress import progress
 from cli.runs.terminal import plain
 from cli.wiring import build_runner, open_store
@@ -44,6 +45,7 @@ class Resume(NamedTuple):
 def check(config: Config, task: Start | Resume, options: OutputOptions) -> int:
     with open_store(config) as store:
         options.prepare(store)
+        tune_for_load()
         try:
             batch_id = asyncio.run(_run_batch(config, store, task))
         except asyncio.CancelledError:

@@ -55,6 +55,9 @@ def check(
     max_kl: MaxKl = None,
     max_changed: MaxChanged = None,
     max_accuracy_drop: MaxAccuracyDrop = None,
+    stream: Annotated[
+        bool, typer.Option("--stream", help="Ask servers for streams, to check those or time the first token.")
+    ] = False,
 ) -> None:
     """Run a batch as a gate. Exits 0 for identical or noise, 1 mismatch, 2 error, 3 inconclusive."""
     from cli.batches import check as checking
@@ -74,7 +77,7 @@ def check(
     texts = {"prompt": prompt, "system": system, "encoding": encoding}
     options = ReadingOptions.parse(texts | {"decoding": decoding or {}}, "Options")
     depth = {"depth": "replay" if replay else "static", "representatives": representatives}
-    plan = Plan.parse(depth | {"backends": backend or ()}, "Options")
+    plan = Plan.parse(depth | {"backends": backend or (), "stream": stream or builtin}, "Options")
     if not replay and (limits.min_top_agreement, limits.max_kl) != (None, None):
         raise InputError("--min-top-agreement and --max-kl need the replay. Leave out --no-replay.")
     if limits.limits and resume is None and len(set(backend or settings.backends)) < 2:

@@ -11,6 +11,7 @@ It is written on bare asyncio so that a benchmark's cores go to the app, and so 
 import asyncio
 import functools
 import json
+import math
 import os
 import subprocess
 import sys
@@ -62,9 +63,13 @@ def _choice(extra=(), **fields):
     return _chunk({**head, "choices": [choice], **dict(extra)})
 
 
+def _id(text):
+    return 10 + WORDS.index(text[1:]) if text[1:] in WORDS else 9
+
+
 @functools.lru_cache(1024)
-def _token(text, as_ids):
-    chosen = 10 + WORDS.index(text[1:]) if text[1:] in WORDS else 9
+def _logprobs(text, as_ids):
+    chosen = _id(text)
 
     def entry(rank):
         name = f"token_id:{chosen + 100 * rank}" if as_ids else text + "s" * rank
@@ -74,13 +79,34 @@ def _token(text, as_ids):
             "bytes": list((text + "s" * rank).encode()),
         }
 
-    logprobs = {"content": [entry(0) | {"top_logprobs": [entry(rank) for rank in range(5)]}]}
-    return _choice(delta={"content": text}, logprobs=logprobs, token_ids=[chosen])
+    return json.dumps(entry(0) | {"top_logprobs": [entry(rank) for rank in range(5)]})
+
+
+@functools.lru_cache(1024)
+def _token(text, as_ids):
+    logprobs = {"content": [json.loads(_logprobs(text, as_ids))]}
+    return _choice(delta={"content": text}, logprobs=logprobs, token_ids=[_id(text)])
 
 
 def _last_text(body):
     content = body["messages"][-1]["content"]
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+async def _whole(writer, behaviour, body, words, ending, more):
+    await asyncio.sleep(len(words) / (behaviour.rate or math.inf))
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
+    if behaviour.fault:
+        writer.write(head + b"transfer-encoding: chunked\r\n\r\n")
+        await _misbehave(writer, behaviour.fault)
+        return
+    as_ids, message = bool(body.get("return_tokens_as_token_ids")), {"role": "assistant", "content": "".join(words)}
+    choice = {"index": 0, "message": message, "token_ids": list(map(_id, words)), "logprobs": {"content": [0]}}
+    reply = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": MODEL}
+    entries = ", ".join(_logprobs(word, as_ids) for word in words)
+    text = json.dumps(reply | {"choices": [choice | {"finish_reason": ending}]} | more)
+    data = text.replace('{"content": [0]}', f'{{"content": [{entries}]}}').encode()
+    writer.write(head + b"content-length: %d\r\n\r\n" % len(data) + data)
 
 
 async def _stream(writer, behaviour, body):
@@ -91,6 +117,11 @@ async def _stream(writer, behaviour, body):
         "prompt_token_ids": [1, *question.encode()[:200], 2],
         "prompt_text": f"<user>{question}<answer>",
     }
+    usage = {"prompt_tokens": len(prompt["prompt_token_ids"]), "completion_tokens": len(words[:limit])}
+    ending = "length" if limit < len(words) else "stop"
+    if not body.get("stream"):
+        await _whole(writer, behaviour, body, words[:limit], ending, prompt | {"usage": usage})
+        return
     writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
     writer.write(_choice(prompt, delta={"role": "assistant", "content": ""}))
     began = time.monotonic()
@@ -103,8 +134,7 @@ async def _stream(writer, behaviour, body):
             await _misbehave(writer, behaviour.fault)
             return
         writer.write(_token(word, bool(body.get("return_tokens_as_token_ids"))))
-    usage = {"prompt_tokens": len(prompt["prompt_token_ids"]), "completion_tokens": len(words[:limit])}
-    writer.write(_choice(finish_reason="length" if limit < len(words) else "stop", stop_reason=None))
+    writer.write(_choice(finish_reason=ending, stop_reason=None))
     writer.write(_chunk({"choices": [], "usage": usage}) + _chunk(b"[DONE]") + b"0\r\n\r\n")
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from vlmdiff.schema.findings import Depth
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 BatchState = Literal["reading", "running", "diagnosing", "done", "cancelled", "stopped", "failed"]
 """`stopped` means that vlmdiff gave up, and `note` says why. `failed` means the cases could not be read."""
@@ -19,6 +19,8 @@ class Plan(Value):
     depth: Depth = "replay"
     representatives: int = Field(default=2, ge=0, le=10)
     """How many of each group of similar cases get the experiments."""
+    stream: bool = when_used(False)
+    """Ask servers for streams, which gives the time to the first token and takes more CPU."""
 
 
 class Batch(Value):

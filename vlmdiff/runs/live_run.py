@@ -12,8 +12,11 @@ class LiveRun:
     def __init__(self, run: Run, blobs: dict[str, bytes]) -> None:
         self.run = run
         self.blobs = blobs
+        self.unsaved: dict[str, bytes] = {}
+        """Those of `blobs` that are written when the run ends."""
         self.answers: dict[str, Generation] = {}
         """The columns that have not ended yet."""
+        self.streamed = True
         self.cancelled = False
         self.changed = asyncio.Event()
         """Set, and replaced, whenever `run` is. Streamed tokens do not count."""

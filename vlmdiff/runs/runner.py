@@ -7,6 +7,7 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -94,6 +95,7 @@ class Runner:
         depth: Depth = "replay",
         notes: Sequence[str] = (),
         admissions: Sequence[Callable[[], object]] = (),
+        streamed: bool = True,
     ) -> Run:
         """Return once the run is stored; it then goes on by itself. `admissions` are for this run only."""
         origin = origin or Origin()
@@ -117,7 +119,7 @@ class Runner:
             versions=_versions(),
         )
         live = LiveRun(run, dict(blobs))
-        live.answers = answers
+        live.answers, live.streamed = answers, streamed
 
         def create() -> LiveRun:
             self.store.create(run, blobs)
@@ -284,13 +286,13 @@ class Runner:
 
         async def produce() -> None:
             try:
-                job = await self.pool.job(run.request, column, live.blobs)
+                job = replace(await self.pool.job(run.request, column, live.blobs), streamed=live.streamed)
             except Exception as error:
                 answer.fail(error)
             else:
                 await answer.produce(job, Priority.BATCH if run.origin.batch_id else Priority.INTERACTIVE)
 
-        checkpoints = asyncio.create_task(self._checkpoint(run.id, answer))
+        checkpoints = asyncio.create_task(self._checkpoint(run, answer))
         try:
             if not await live.unless_cancelled(produce()):
                 answer.end("cancelled")
@@ -308,14 +310,17 @@ class Runner:
             )
             result = result.replace(pixels=pixels)
         live.blobs |= tiles
-        await self._write(live, self.store.save_result, run.id, result, tiles)
+        if run.origin.batch_id:  # a case that a crash cuts short is run again, so it is written once
+            live.unsaved |= tiles
+        else:
+            await self._write(live, self.store.save_result, run.id, result, tiles)
         del live.answers[column.name]
         results = tuple(result if old.backend == result.backend else old for old in live.run.results)
         live.publish(live.run.replace(results=results))
 
-    async def _checkpoint(self, run_id: str, answer: Generation) -> None:
+    async def _checkpoint(self, run: Run, answer: Generation) -> None:
         written = ""
-        while True:
+        while not run.origin.batch_id:
             await asyncio.sleep(CHECKPOINT_SECONDS)
             so_far = answer.result().replace(logprobs=None, pixels=None)
             if so_far.text != written:
@@ -323,7 +328,7 @@ class Runner:
                 sources = so_far.provenance | {"logprobs": "unavailable", "pixels": "unavailable"}
                 with suppress(StorageError, NotFoundError):  # the final write reports and retries
                     await asyncio.to_thread(
-                        self.store.save_result, run_id, so_far.replace(provenance=sources), {}
+                        self.store.save_result, run.id, so_far.replace(provenance=sources), {}
                     )
 
     async def _diagnose(self, live: LiveRun, depth: Depth) -> None:
@@ -384,7 +389,7 @@ class Runner:
     async def _end(self, live: LiveRun, **changes: object) -> None:
         interrupted = any(result.status == "interrupted" for result in live.run.results)
         run = live.run.replace(state="interrupted" if interrupted else "done", **changes)
-        await self._write(live, self.store.save, run, {})
+        await self._write(live, self.store.save, run, live.unsaved)
         live.publish(run)
 
     async def _write(self, live: LiveRun, write: Callable[..., None], *arguments: object) -> None:

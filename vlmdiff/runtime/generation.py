@@ -34,10 +34,11 @@ class Generation:
         self._first: float | None = None
         self._last = self._created
         self._opening = Delta()
+        self._streamed = True
 
     async def produce(self, job: Job, priority: Priority) -> None:
         """A failure is recorded in `status` and `error`. Only cancellation is raised."""
-        self.decoding = job.decoding
+        self.decoding, self._streamed = job.decoding, job.streamed
         try:
             async with self.configured.slot(priority, self._queued):
                 await self._stream(job)
@@ -113,6 +114,8 @@ class Generation:
         waited = self._sent - self._created
         if self._first is None:
             return Timings(waited=waited)
+        if not self._streamed and self._first == self._last:
+            return Timings(waited=waited, total=self._last - self._sent)
         opening = self._opening
         share = (len(opening.text) + len(opening.reasoning)) / (characters or 1)
         later = tokens - (len(opening.token_ids) or max(1, round(tokens * share)))

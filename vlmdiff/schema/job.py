@@ -37,6 +37,8 @@ class Job:
     """Where to write each block's input and output."""
     config: dict[str, Any] = field(default_factory=dict)
     """For a replay: values in place of those in the model's config, under dotted keys."""
+    streamed: bool = True
+    """False when nobody watches, so that a server may send its answer whole."""
 
     @property
     def processor_options(self) -> dict[str, Any]:

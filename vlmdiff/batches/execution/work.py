@@ -137,7 +137,9 @@ class BatchExecutor:
                 if self._stopping.is_set():
                     break
                 with attempt:
-                    return (await self.runner.start(request, blobs, origin, batch.plan.depth, case.notes)).id
+                    plan = batch.plan
+                    run = await self.runner.start(request, blobs, origin, plan.depth, case.notes, (), plan.stream)
+                    return run.id
         except VlmdiffError as error:
             self._finish(FinishedCase(case=index, problem=str(error)))
         return None
