@@ -18,6 +18,7 @@ from ui.access.account_routes import AccountPages
 from ui.access.authentication import Authenticator
 from ui.access.gradio_guard import guard_gradio
 from ui.access.middleware import AccessMiddleware
+from ui.access.people_routes import people_routes
 from ui.access.refusals import as_json, status_of
 from ui.api import with_api
 from ui.backends.page import backends_page
@@ -74,11 +75,12 @@ def build_app(services: Services) -> AccessMiddleware:
                 tasks.callback(asyncio.create_task(work).cancel)
             yield
 
+    accounts = services.accounts if config.access.mode in ("accounts", "public") else None
     pages = [
         with_api(compare_page(runner, services.notice), runner),
         batch_page(batches),
         history_page(services.history, services.export),
-        review_page(services.queues, services.desk, runner.store),
+        review_page(services.queues, services.desk, runner.store, accounts),
         backends_page(runner.pool, services.notice, services.restart),
     ]
     authenticator = Authenticator(config.access, services.accounts)
@@ -86,6 +88,8 @@ def build_app(services: Services) -> AccessMiddleware:
     runner.admissions.append(quotas.admit)
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.include_router(AccountPages(authenticator, config.retention).routes)
+    if accounts:
+        app.include_router(people_routes(accounts))
     app.include_router(monitoring_routes(runner, services.check_database))
     _mount(pages, app)
     guard_gradio(app, pages)

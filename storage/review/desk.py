@@ -11,7 +11,7 @@ from storage.review.rows import DECIDED, ballot_columns, read_queue, task_row, u
 from storage.runs.rows import read_run, without_nul
 from storage.schema.review import bookmarks, items, tasks
 from vlmdiff.auth.viewer import Viewer
-from vlmdiff.errors import InputError, NotFoundError
+from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
 from vlmdiff.review.blinding import shuffled
 from vlmdiff.review.queues import AssignedTasks, Queue, Task
 from vlmdiff.review.votes import Ballot
@@ -46,6 +46,10 @@ class SqlDesk:
                 assigned[task.token] = task
             rows = connection.execute(_TASKS.where(mine).order_by(tasks.c.id)).all()
             voted = sa.select(sa.func.count()).where(_in_state(queue, reviewer.name, "voted"))
+            wanted = sa.select(sa.func.count()).where(items.c.queue_id == queue.id, items.c.open)
+            own = sa.select(tasks.c.state, sa.func.count()).join(items).where(items.c.open)
+            own = own.where(tasks.c.queue_id == queue.id, tasks.c.reviewer == reviewer.name)
+            had = dict(connection.execute(own.where(tasks.c.state != "lapsed").group_by(tasks.c.state)).all())
             return AssignedTasks(
                 tokens=tuple(row.token for row in rows),
                 new=tuple(
@@ -53,6 +57,8 @@ class SqlDesk:
                 ),
                 voted=connection.execute(voted).scalar_one(),
                 held_by_others=0 if rows else _held_by_others(connection, queue, reviewer.name),
+                left=connection.execute(wanted).scalar_one() - sum(had.values()) + len(rows),
+                skipped=had.get("skipped", 0),
             )
 
     def _assign(self, connection: sa.Connection, queue: Queue, name: str, now: float) -> Task | None:
@@ -77,10 +83,22 @@ class SqlDesk:
         update_item(connection, queue, item.id)
         return Task(str(row["token"]), run, shown, Ballot())
 
-    def leave(self, reviewer: Viewer, queue_id: str) -> None:
+    def leave(self, reviewer: Viewer, queue_id: str, after_seconds: float = 0) -> None:
         with self.database.write() as connection:
             queue = read_queue(connection, reviewer, queue_id, lock=True)
-            _release(connection, queue, tasks.c.reviewer == reviewer.name)
+            if after_seconds:
+                held = tasks.update().where(_in_state(queue, reviewer.name, "held"))
+                connection.execute(held.values(at=self._now() - ABANDONED_SECONDS + after_seconds))
+            else:
+                _release(connection, queue, tasks.c.reviewer == reviewer.name)
+
+    def unskip(self, reviewer: Viewer, queue_id: str) -> None:
+        with self.database.write() as connection:
+            queue = read_queue(connection, reviewer, queue_id, lock=True)
+            skipped = _TASKS.where(_in_state(queue, reviewer.name, "skipped"), items.c.open)
+            for row in connection.execute(skipped).all():
+                draft = Ballot.model_validate_json(row.ballot).replace(choice=None)
+                _change(connection, queue, row, state="lapsed", **ballot_columns(draft, 0))
 
     def task(self, reviewer: Viewer, token: str) -> Task:
         with self.database.read() as connection:
@@ -118,6 +136,8 @@ class SqlDesk:
         with self.database.write() as connection:
             queue = read_queue(connection, reviewer, queue_id, lock=True)
             row = _latest(connection, queue, reviewer.name)
+            if not queue.reveal:
+                raise ForbiddenError("This queue does not reveal who wrote its answers.")
             if row is None or row.state != "voted":
                 raise InputError("Names are shown only for a run that you have just voted on.")
             _change(connection, queue, row, revealed=True)
@@ -152,8 +172,8 @@ def _release(connection: sa.Connection, queue: Queue, which: sa.ColumnElement[bo
 
 
 def _resume(connection: sa.Connection, queue: Queue, name: str, now: float) -> bool:
-    """Give a returning reviewer a task that they left unfinished, if its run still needs a vote."""
-    needed = sa.exists().where(items.c.id == tasks.c.item_id, items.c.open)
+    """Give a returning reviewer a task that they left unfinished, if its run needs a vote or they wrote on it."""
+    needed = sa.exists().where(items.c.id == tasks.c.item_id, items.c.open) | (tasks.c.ballot != "{}")
     left = sa.select(tasks.c.id, tasks.c.item_id).where(_in_state(queue, name, "lapsed"), needed)
     if row := connection.execute(left.order_by(tasks.c.id).limit(1)).first():
         _change(connection, queue, row, state="held", at=now)

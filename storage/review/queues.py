@@ -8,11 +8,13 @@ import sqlalchemy as sa
 
 from storage.db.database import Database
 from storage.review import rows as review_rows
+from storage.review.decisions import decide
 from storage.schema.review import items, queues, tasks
 from storage.schema.runs import results, runs
 from storage.search.matching import matching
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import ForbiddenError, InputError
+from vlmdiff.review.decisions import Ruling
 from vlmdiff.review.queues import NewQueue, Queue, QueueProgress, QueueSettings, RunVotes
 from vlmdiff.runs.history import RunFilter
 
@@ -71,16 +73,25 @@ class SqlQueues:
                 raise ForbiddenError("Only an admin can delete a queue that has votes, or is someone else's.")
             connection.execute(queues.delete().where(queues.c.id == queue.id))
 
-    def votes(self, queue_id: str) -> list[RunVotes]:
+    def votes(self, queue_id: str, run_id: str | None = None) -> list[RunVotes]:
         query = (
-            sa.select(tasks, runs.c.id.label("run_id"), runs.c.question)
-            .select_from(tasks.join(items).join(runs))
-            .where(tasks.c.queue_id == queue_id, review_rows.DECIDED)
+            sa.select(tasks, runs.c.id.label("run_id"), runs.c.question, items.c.decision)
+            .select_from(items.join(runs).outerjoin(tasks, (tasks.c.item_id == items.c.id) & review_rows.DECIDED))
+            .where(items.c.queue_id == queue_id, tasks.c.id.is_not(None) | items.c.decision.is_not(None))
+            .where(sa.true() if run_id is None else runs.c.id == run_id)
             .order_by(runs.c.seq, tasks.c.reviewer)
         )
         with self.database.read() as connection:
-            by_run = groupby(connection.execute(query), lambda row: (row.run_id, row.question))
-            return [RunVotes(*run, tuple(map(review_rows.vote_of, rows))) for run, rows in by_run]
+            by_run = groupby(connection.execute(query), lambda row: (row.run_id, row.question, row.decision))
+            return [
+                RunVotes(run, question, tuple(review_rows.vote_of(row) for row in rows if row.id), review_rows.decision_of(decision))
+                for (run, question, decision), rows in by_run
+            ]
+
+    def decide(self, lead: Viewer, queue_id: str, run_id: str, ruling: Ruling) -> None:
+        lead.require("team")
+        with self.database.write() as connection:
+            decide(connection, lead, queue_id, run_id, ruling)
 
 
 def _reviewable(connection: sa.Connection, source: RunFilter, only_differing: bool) -> sa.Select[int]:
@@ -89,15 +100,17 @@ def _reviewable(connection: sa.Connection, source: RunFilter, only_differing: bo
     return ended.where(runs.c.answers_differ if only_differing else answered)
 
 
-def _count(connection: sa.Connection, query: sa.Select[int]) -> int:
+def _count(connection: sa.Connection, query: sa.Select[int] | sa.CompoundSelect[int]) -> int:
     return connection.execute(sa.select(sa.func.count()).select_from(query.subquery())).scalar_one()
 
 
 def _progress(connection: sa.Connection, viewer: Viewer, queue: Queue) -> QueueProgress:
     voted = sa.select(tasks.c.item_id).where(tasks.c.queue_id == queue.id, tasks.c.state == "voted")
+    reviewed = voted.group_by(tasks.c.item_id).having(sa.func.count() >= queue.reviews)
+    settled = sa.select(items.c.id).where(items.c.queue_id == queue.id, items.c.settled)
     return QueueProgress(
         queue,
         runs=_count(connection, sa.select(items.c.id).where(items.c.queue_id == queue.id)),
-        complete=_count(connection, voted.group_by(tasks.c.item_id).having(sa.func.count() >= queue.reviews)),
+        complete=_count(connection, reviewed.union(settled)),
         mine=_count(connection, voted.where(tasks.c.reviewer == viewer.name)),
     )

@@ -12,6 +12,7 @@ from storage.schema.review import items, queues, tasks
 from vlmdiff.auth.accounts import is_named
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import NotFoundError
+from vlmdiff.review.decisions import Decision
 from vlmdiff.review.queues import Queue, QueueEntry
 from vlmdiff.review.votes import Ballot, Shown, Vote
 
@@ -54,6 +55,10 @@ def vote_of(task: Any) -> Vote:
     return Vote.model_validate(json.loads(task.ballot) | cast | {"shown": task.shown})
 
 
+def decision_of(document: str | None) -> Decision | None:
+    return Decision.model_validate_json(document) if document else None
+
+
 def next_position(connection: sa.Connection, queue_id: str) -> int:
     moved = queues.update().where(queues.c.id == queue_id).values(last_position=queues.c.last_position + 1)
     return int(connection.execute(moved.returning(queues.c.last_position)).scalar_one())
@@ -63,18 +68,20 @@ def update_item(connection: sa.Connection, queue: Queue, item_id: int) -> None:
     """Open or close an item after one of its tasks has changed. A reopened item moves to the queue's end."""
     states = connection.scalars(sa.select(tasks.c.state).where(tasks.c.item_id == item_id))
     wanted = sum(state in ("held", "voted") for state in states) < queue.reviews
+    wanted = wanted and not connection.scalar(sa.select(items.c.settled).where(items.c.id == item_id))
     this = items.update().where(items.c.id == item_id)
     if connection.execute(this.where(items.c.open != wanted).values(open=wanted)).rowcount and wanted:
         connection.execute(this.values(position=next_position(connection, queue.id)))
 
 
 def reviews_of(connection: sa.Connection, seq: int) -> tuple[QueueEntry, ...]:
-    places = sa.select(items.c.id, queues.c.document).join(queues).where(items.c.run_seq == seq)
+    places = sa.select(items.c.id, items.c.decision, queues.c.document).join(queues).where(items.c.run_seq == seq)
     decided = sa.select(tasks).where(DECIDED).order_by(tasks.c.at, tasks.c.id)
     return tuple(
         QueueEntry(
             queue=Queue.model_validate_json(document),
             votes=tuple(map(vote_of, connection.execute(decided.where(tasks.c.item_id == item_id)))),
+            decision=decision_of(decision),
         )
-        for item_id, document in connection.execute(places.order_by(queues.c.created_at)).all()
+        for item_id, decision, document in connection.execute(places.order_by(queues.c.created_at)).all()
     )

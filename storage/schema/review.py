@@ -18,8 +18,8 @@ queues = sa.Table(
     sa.Column("last_position", sa.Integer, nullable=False),
 )
 
-# An item is open while it has fewer assignments and votes than the queue wants. One that opens again moves
-# to the end, so that a reviewer only ever looks past their bookmark, however long the queue is.
+# An item is open while it is not settled, and has fewer assignments and votes than the queue wants. One that
+# opens again moves to the end, so that a reviewer only looks past their bookmark, however long the queue is.
 items = sa.Table(
     "review_items",
     metadata,
@@ -28,6 +28,8 @@ items = sa.Table(
     sa.Column("run_seq", sa.ForeignKey("runs.seq", ondelete="CASCADE"), nullable=False, index=True),
     sa.Column("position", sa.Integer, nullable=False),
     sa.Column("open", sa.Boolean, nullable=False),
+    sa.Column("decision", sa.Text),  # the Decision's JSON
+    sa.Column("settled", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("ix_review_items_run", "queue_id", "run_seq", unique=True),
     sa.Index("ix_review_items_next", "queue_id", "open", "position"),
 )

@@ -36,7 +36,7 @@ def search_row(run: Run, tagged: list[str], noted: list[str]) -> dict[str, str]:
 
 
 def _texts(run: Run) -> Iterator[str]:
-    yield from (run.id, run.origin.expected or "")
+    yield from (run.id, run.origin.expected or "", *run.origin.also_accepted)
     for message in run.request.conversation.messages:
         yield from (part.text if part.type == "text" else part.name for part in message.parts)
         yield from (*message.by_column.values(), *message.beside_content)

@@ -8,6 +8,7 @@ from datetime import UTC
 
 from storage.runs.rows import engine_of, model_of
 from storage.transfer.records import Record
+from vlmdiff.review.decisions import outcome_of
 from vlmdiff.review.votes import Vote, in_words
 from vlmdiff.schema.run import Result
 
@@ -16,6 +17,7 @@ HEADER = (
     *("backend", "engine", "model", "status", "verdict", "causes", "answer", "finish_reason", "error"),
     *("prompt_tokens", "answer_tokens", "first_token_ms", "total_ms"),
     *("tags", "notes", "votes", "best_votes", "flaws", "review_notes", "corrections"),
+    *("outcome", "settled_by", "approved_correction", "also_accepted"),
 )
 _LONGEST_CELL = 32_767
 """Excel's limit, in UTF-16 units. It spills the rest into the next row."""
@@ -55,7 +57,7 @@ def csv_chunks(records: Iterable[Record], semicolons: bool) -> Iterator[bytes]:
 def _row(record: Record, result: Result) -> list[object]:
     run, added = record.run, record.annotations
     conversation, timings = run.request.conversation, result.timings
-    votes = [vote for review in added.reviews for vote in review.votes]
+    outcome = outcome_of(added.votes, added.decisions)
     causes = (f.cause for f in run.findings if f.backend == result.backend and f.status != "ruled_out")
     cells: list[str | int | None] = [
         run.origin.author,
@@ -80,7 +82,11 @@ def _row(record: Record, result: Result) -> list[object]:
         _milliseconds(timings.total),
         ", ".join(added.tags),
         "\n".join(f"{note.author}: {note.text}" for note in added.user_notes),
-        *_review_cells(votes, result.backend),
+        *_review_cells(added.votes, result.backend),
+        in_words(outcome) if outcome else "",
+        ", ".join(decision.by for decision in added.decisions if decision.choice),
+        "\n".join(decision.correction for decision in added.decisions if decision.correction),
+        "\n".join(run.origin.also_accepted),
     ]
     when = run.created_at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S")
     return [text_cell(run.id), when, *(cell if isinstance(cell, int) else text_cell(cell) for cell in cells)]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -21,6 +22,7 @@ _VOTED = sa.exists().where(
     review_tables.tasks.c.item_id == review_tables.items.c.id,
     review_tables.tasks.c.state == "voted",
 )
+_DECIDED = sa.exists().where(review_tables.items.c.run_seq == runs.c.seq, review_tables.items.c.decision.is_not(None))
 
 
 def export(
@@ -33,17 +35,23 @@ def export(
 ) -> Iterator[bytes]:
     """Oldest run first. `semicolons` is for CSV, and `images` for JSONL."""
     if kind == "csv":
-        return csv_chunks(read_records(database, wanted, images=False), semicolons)
+        return csv_chunks(_of_queue(read_records(database, wanted, images=False), wanted.queue), semicolons)
     if kind == "pairs":
-        voted = read_records(database, wanted, _VOTED, images=True)
-        return (line for record in voted for line in _pair_lines(record, wanted.queue))
+        voted = _of_queue(read_records(database, wanted, _VOTED | _DECIDED, images=True), wanted.queue)
+        return (line for record in voted for line in _pair_lines(record))
     return (record.line() for record in read_records(database, wanted, images=images))
 
 
-def _pair_lines(record: Record, queue_id: str | None) -> Iterator[bytes]:
+def _of_queue(records: Iterator[Record], queue_id: str | None) -> Iterator[Record]:
+    """Without the votes and decisions of any other queue."""
+    for record in records:
+        reviews = tuple(one for one in record.annotations.reviews if queue_id in (None, one.queue.id))
+        yield replace(record, annotations=record.annotations.replace(reviews=reviews))
+
+
+def _pair_lines(record: Record) -> Iterator[bytes]:
     """TRL's conversational preference format with an explicit prompt, as its vision datasets have it."""
-    reviews = (review for review in record.annotations.reviews if queue_id in (None, review.queue.id))
-    for pair in preference_pairs(record.run, [vote for review in reviews for vote in review.votes]):
+    for pair in preference_pairs(record.run, record.annotations.votes, record.annotations.decisions):
         fields = {
             "prompt": [_message(message) for message in pair.prompt.messages],
             "chosen": [_message(Message(role="assistant", content=pair.chosen))],

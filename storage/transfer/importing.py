@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError
 
 from storage.db.database import Database
 from storage.review import rows as review_rows
+from storage.review.decisions import write_decision
 from storage.runs import rows as run_rows
 from storage.runs.store import RunStore
 from storage.schema import runs as tables
@@ -123,6 +124,9 @@ def _review(database: Database, connection: sa.Connection, seq: int, review: Que
         row = review_rows.task_row(queue.id, item_id, vote.reviewer, vote.shown)
         row |= review_rows.ballot_columns(vote, vote.at.timestamp()) | {"revealed": vote.revealed}
         gained += _add(database, connection, tasks, row)
+    if review.decision and not connection.scalar(sa.select(items.c.decision).where(items.c.id == item_id)):
+        write_decision(connection, queue, item_id, review.decision)
+        gained += 1
     review_rows.update_item(connection, queue, item_id)
     return gained
 

@@ -18,7 +18,9 @@ from storage.search import listing
 from storage.search.matching import every_match
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import Blobs, digest
+from vlmdiff.review.decisions import Decision
 from vlmdiff.review.queues import QueueEntry
+from vlmdiff.review.votes import Vote
 from vlmdiff.runs.history import Note, RunFilter, Tag
 from vlmdiff.runs.tile_packing import unpacked
 from vlmdiff.schema.run import Run
@@ -31,6 +33,14 @@ class Annotations(Value):
     tags: tuple[Tag, ...] = ()
     user_notes: tuple[Note, ...] = ()
     reviews: tuple[QueueEntry, ...] = ()
+
+    @property
+    def votes(self) -> list[Vote]:
+        return [vote for review in self.reviews for vote in review.votes]
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return [review.decision for review in self.reviews if review.decision]
 
 
 @dataclass(frozen=True)
@@ -113,6 +123,9 @@ def _problems(record: Record) -> Iterator[str]:
     answered = {result.backend for result in run.results if result.status == "ok"}
     if record.annotations.reviews and not answered:
         yield "is in a review queue but has no answer"
-    for vote in (vote for review in record.annotations.reviews for vote in review.votes):
+    for vote in record.annotations.votes:
         if not all(columns and set(columns) <= answered for columns in vote.shown):
             yield "has a vote on an answer that it does not hold"
+    for decision in record.annotations.decisions:
+        if not set(decision.best).union(*decision.answers) <= answered:
+            yield "has a decision on an answer that it does not hold"

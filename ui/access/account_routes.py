@@ -56,7 +56,7 @@ class AccountPages:
     def _account_page(self, viewer: Viewer, status: int = 200, **shown: Any) -> Response:
         page = render(
             "access/account.html",
-            **{"root": "../", "error": "", "token": "", **shown},
+            **{"root": "../", "error": "", "token": "", "changed": False, **shown},
             viewer=viewer,
             config=self._config,
             retention=self._retention,
@@ -109,16 +109,20 @@ class AccountPages:
         set_cookie(response, request, SESSION_COOKIE, "", 0)
         return response
 
-    async def change_password(self, request: Request, password: Field = "", new: Field = "") -> Response:
+    async def change_password(
+        self, request: Request, password: Field = "", new: Field = "", repeated: Field = ""
+    ) -> Response:
         viewer = _logged_in_viewer(request)
         try:
+            if repeated and repeated != new:
+                raise InputError("The two new passwords differ. Type them again.")
             if not await self._verify(request, viewer.name, password):
                 raise InputError("The current password is wrong.")
             async with self._hashing:
                 await asyncio.to_thread(self._accounts.set_password, viewer.name, new)
         except (InputError, BusyError) as error:
             return self._account_page(viewer, 400, error=str(error))
-        return await self._begin_session(request, viewer.name, "")
+        return await self._with_session(self._account_page(viewer, changed=True), request, viewer.name)
 
     async def make_token(self, request: Request) -> Response:
         viewer, realm, days = _logged_in_viewer(request), self._auth.realm, self._config.token_days

@@ -25,6 +25,7 @@ from ui.access.refusals import refusal, route_of, to_root, wants_page
 from ui.i18n import speak
 from ui.identity import ALLOWANCE, VIEWER, spend_gpu_quota_of
 from ui.page import Page
+from vlmdiff.auth.accounts import VISITOR_PREFIX
 from vlmdiff.auth.quotas import Quotas
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import StorageError
@@ -63,7 +64,7 @@ class AccessMiddleware:
                 answer = await self._admit(request, Headers(scope=scope), extra)
             except StorageError:
                 answer = refusal(request, 503, "The database cannot be read. Retry in a minute.")
-            send = self._adding_headers(send, route_of(request), extra)
+            send = self._adding_headers(send, request, extra)
             await bounded(answer or self.app, self._body_limit(request), request, receive, send)
 
     def _public_scope(self, scope: Scope) -> Scope:
@@ -131,7 +132,10 @@ class AccessMiddleware:
             return BodyLimit(config.event_megabytes, "access.event_megabytes")
         return BodyLimit(config.request_megabytes, "access.request_megabytes")
 
-    def _adding_headers(self, send: Send, route: str, extra: Response) -> Send:
+    def _adding_headers(self, send: Send, request: HTTPConnection, extra: Response) -> Send:
+        route, viewer = route_of(request), request.scope.get(VIEWER)
+        anonymous = viewer is None or viewer.name.startswith(VISITOR_PREFIX)
+        could_log_in = anonymous and self._config.mode in ("accounts", "public", "huggingface")
         # Gradio's assets have hashed names, so they can be cached. Other files are revalidated.
         caching = "max-age=31536000" if route.startswith("/assets/") else "no-cache"
 
@@ -142,6 +146,8 @@ class AccessMiddleware:
                 headers.setdefault("cache-control", caching if shared else "no-store")
                 for name, value in self._headers.items():
                     headers.setdefault(name, value)
+                if could_log_in and message["status"] in (401, 403):  # ui/static/http.js then offers it
+                    headers["x-log-in"] = "account/login"
                 for cookie in extra.headers.getlist("set-cookie"):
                     headers.append("set-cookie", cookie)
             await send(message)

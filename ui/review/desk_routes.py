@@ -12,7 +12,7 @@ from ui.rendering import render
 from vlmdiff.auth.viewer import LOCAL, Viewer
 from vlmdiff.errors import NotFoundError
 from vlmdiff.inputs.media import preview
-from vlmdiff.review.blinding import blind
+from vlmdiff.review.blinding import blind, page_length
 from vlmdiff.review.queues import Assignments, Queues, Task
 from vlmdiff.review.votes import Ballot
 from vlmdiff.runs.history import Label
@@ -20,7 +20,10 @@ from vlmdiff.runs.store import Store
 from vlmdiff.values import Value
 
 _MAX_SIDE = {False: 1400, True: 6000}
-"""The longest side of an image as first shown, and when zoomed."""
+"""The longest side of an image as first shown, and when zoomed. For a page, that is its width."""
+_LONGEST_WEBP = 16_000
+_RELOAD_SECONDS = 45
+"""A page that closes may only be reloading, so its runs are kept this long."""
 
 
 class HeldTasks(Value):
@@ -41,6 +44,8 @@ class _AssignedCards(Value):
     cards: tuple[_Card, ...]
     voted: int
     held_by_others: int
+    left: int
+    skipped: int
 
 
 def reviewer_of(request: Request) -> Viewer:
@@ -70,13 +75,16 @@ def desk_routes(queues: Queues, desk: Assignments, store: Store) -> APIRouter:
     def hand(request: Request, queue_id: str, held: HeldTasks) -> _AssignedCards:
         assigned = desk.hand(reviewer_of(request), queue_id, held.tokens)
         cards = tuple(_card(request, task) for task in assigned.new)
-        return _AssignedCards(
-            tokens=assigned.tokens, cards=cards, voted=assigned.voted, held_by_others=assigned.held_by_others
-        )
+        counts = {name: getattr(assigned, name) for name in ("voted", "held_by_others", "left", "skipped")}
+        return _AssignedCards(tokens=assigned.tokens, cards=cards, **counts)
 
     @routes.delete("/queues/{queue_id}/hand", status_code=204)
     def leave(request: Request, queue_id: str) -> None:
-        desk.leave(reviewer_of(request), queue_id)
+        desk.leave(reviewer_of(request), queue_id, _RELOAD_SECONDS)
+
+    @routes.delete("/queues/{queue_id}/skips", status_code=204)
+    def unskip(request: Request, queue_id: str) -> None:
+        desk.unskip(reviewer_of(request), queue_id)
 
     @routes.put("/tasks/{token}", status_code=204)
     def save(request: Request, token: str, ballot: Ballot) -> None:
@@ -98,7 +106,8 @@ def desk_routes(queues: Queues, desk: Assignments, store: Store) -> APIRouter:
         images = desk.task(reviewer_of(request), token).run.request.conversation.media()
         if (part := next(islice(images, number - 1, None), None)) is None:
             raise NotFoundError("This run has no such image.")
-        picture = preview(store.packed_blobs([part.sha256])[part.sha256], _MAX_SIDE[zoomed])
+        side = min(round(_MAX_SIDE[zoomed] * page_length(part)), _LONGEST_WEBP)
+        picture = preview(store.packed_blobs([part.sha256])[part.sha256], side)
         return Response(picture, media_type="image/webp", headers={"Cache-Control": "private, max-age=3600"})
 
     return routes

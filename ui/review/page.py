@@ -1,5 +1,7 @@
 """Review queues: listing and making them, and their results."""
 
+from collections.abc import Iterable
+
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
@@ -8,16 +10,20 @@ from ui.identity import viewer_of
 from ui.page import Page, view
 from ui.rendering import render
 from ui.review.desk_routes import desk_routes, reviewer_of
+from ui.review.lead_routes import lead_routes
+from vlmdiff.auth.accounts import Accounts, check_account_names
 from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.review.queues import Assignments, NewQueue, Queues, QueueSettings
 from vlmdiff.review.results import results
-from vlmdiff.review.votes import FLAWS, in_words
+from vlmdiff.review.votes import FLAWS
 from vlmdiff.runs.store import Store
 
 
-def review_page(queues: Queues, desk: Assignments, store: Store) -> Page:
+def review_page(queues: Queues, desk: Assignments, store: Store, accounts: Accounts | None = None) -> Page:
+    """`accounts` is given where they are all who can log in."""
     routes = APIRouter(prefix="/review")
-    routes.include_router(_queue_routes(queues))
+    routes.include_router(_queue_routes(queues, accounts))
+    routes.include_router(lead_routes(queues, store))
     routes.include_router(desk_routes(queues, desk, store))
 
     def build(_: object) -> None:
@@ -26,8 +32,12 @@ def review_page(queues: Queues, desk: Assignments, store: Store) -> Page:
     return Page("Review", "review", "review", build, routes)
 
 
-def _queue_routes(queues: Queues) -> APIRouter:
+def _queue_routes(queues: Queues, accounts: Accounts | None) -> APIRouter:
     routes = APIRouter()
+
+    def check_names(names: Iterable[str]) -> None:
+        if accounts:
+            check_account_names(names, [person.name for person in accounts.all()])
 
     @routes.get("/frame", response_class=HTMLResponse)
     async def frame(request: Request) -> str:
@@ -47,11 +57,16 @@ def _queue_routes(queues: Queues) -> APIRouter:
 
     @routes.post("/queues")
     def create(request: Request, new: NewQueue) -> dict[str, str]:
-        return {"id": queues.create(viewer_of(request, "team"), new).id}
+        viewer = viewer_of(request, "team")
+        check_names(new.reviewers)
+        return {"id": queues.create(viewer, new).id}
 
     @routes.put("/queues/{queue_id}", status_code=204)
     def change(request: Request, queue_id: str, brief: QueueSettings) -> None:
-        queues.change(viewer_of(request, "team"), queue_id, brief)
+        viewer = viewer_of(request, "team")
+        listed = queues.progress(viewer, queue_id).queue.reviewers  # one of them may since have been removed
+        check_names(name for name in brief.reviewers if name not in listed)
+        queues.change(viewer, queue_id, brief)
 
     @routes.delete("/queues/{queue_id}", status_code=204)
     def delete(request: Request, queue_id: str) -> None:
@@ -62,7 +77,7 @@ def _queue_routes(queues: Queues) -> APIRouter:
         viewer = viewer_of(request, "team")
         progress = queues.progress(viewer, queue_id)
         found = results(progress.queue, queues.votes(progress.queue.id))
-        helpers = {"flaws": FLAWS, "in_words": in_words, "accounts": viewer != LOCAL}
+        helpers = {"flaws": FLAWS, "accounts": viewer != LOCAL}
         return render("review/results.html", progress=progress, results=found, **helpers)
 
     return routes

@@ -1,15 +1,17 @@
 """What log-in asks of the database, and how failed log-ins are slowed."""
 
+import difflib
 import math
 import time
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, Protocol
 
 from limits.storage import MemoryStorage
 
+from vlmdiff.auth.viewer import Viewer
 from vlmdiff.config.server import TeamRole
-from vlmdiff.errors import BusyError
+from vlmdiff.errors import BusyError, InputError
 
 CredentialKind = Literal["session", "token"]
 SECRET_PREFIX = "vlmdiff_"
@@ -26,6 +28,14 @@ class Accounts(Protocol):
         """The account's name as it is stored, if the password is right."""
 
     def role_of(self, name: str) -> TeamRole | None: ...
+
+    def all(self) -> list[Viewer]: ...
+
+    def add(self, name: str, role: TeamRole, password: str) -> str: ...
+
+    def set_role(self, name: str, role: TeamRole) -> None: ...
+
+    def remove(self, name: str) -> None: ...
 
     def set_password(self, name: str, password: str) -> None:
         """This also ends the account's sessions and tokens."""
@@ -83,6 +93,13 @@ def _keys(name: str, address: str) -> dict[str, str]:
 def is_named(name: str, typed: str) -> bool:
     """Whether a person's name is the one typed, in any case, and with or without Hugging Face's prefix."""
     return account_name(typed) in (account_name(name), account_name(name).removeprefix(HUB_PREFIX))
+
+
+def check_account_names(typed: Iterable[str], known: Sequence[str]) -> None:
+    for name in map(account_name, typed):
+        if name not in known:
+            guess = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1))
+            raise InputError(f"There is no account named {name!r}.{guess}")
 
 
 def account_name(typed: str) -> str:

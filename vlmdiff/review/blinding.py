@@ -10,6 +10,7 @@ from itertools import combinations, groupby
 from rapidfuzz.distance import Indel, Postfix, Prefix
 
 from vlmdiff.inputs.conversation import Role, TextPart
+from vlmdiff.inputs.media import MediaPart
 from vlmdiff.review.votes import Shown
 from vlmdiff.schema.run import Run
 from vlmdiff.writing_systems import UNSPACED
@@ -43,15 +44,21 @@ class BlindRun:
     own_histories: bool
     videos: frozenset[int] = frozenset()
     """The numbers of the images that are some frames of a video."""
+    documents: frozenset[int] = frozenset()
+    """The numbers of those that are shaped like a page."""
 
 
-def shuffled(run: Run) -> Shown:
+def by_answer(run: Run) -> Shown:
     """Equal answers are shown once: duplicates would split their votes, and look like a majority."""
     columns = defaultdict(list)
     for result in run.results:
         if result.has_answer:
             columns[run.answer(result).said].append(result.backend)
-    groups = [tuple(group) for group in columns.values()]
+    return tuple(map(tuple, columns.values()))
+
+
+def shuffled(run: Run) -> Shown:
+    groups = list(by_answer(run))
     secrets.SystemRandom().shuffle(groups)
     return tuple(groups)
 
@@ -76,8 +83,19 @@ def blind(run: Run, shown: Shown) -> BlindRun:
         videos=frozenset(
             n for n, part in enumerate(run.request.conversation.media(), 1) if part.type == "video"
         ),
+        documents=frozenset(
+            n for n, part in enumerate(run.request.conversation.media(), 1) if page_length(part) > 1
+        ),
         own_histories=any(len(set(message.by_column.values())) > 1 for message in messages),
     )
+
+
+def page_length(part: MediaPart) -> float:
+    """Its height in widths, for a large upright image that is taller than wide. Otherwise 1."""
+    if part.type != "image":
+        return 1
+    width, height = (part.height, part.width) if part.orientation > 4 else (part.width, part.height)
+    return height / width if height > max(1.2 * width, 800) else 1
 
 
 def marked(texts: Sequence[str]) -> tuple[tuple[Span, ...], ...]:

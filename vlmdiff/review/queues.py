@@ -7,10 +7,11 @@ from typing import Annotated, Protocol
 from pydantic import AwareDatetime, Field
 
 from vlmdiff.auth.viewer import Viewer
+from vlmdiff.review.decisions import Decision, Ruling
 from vlmdiff.review.votes import Ballot, Shown, Vote
 from vlmdiff.runs.history import Label, NoteText, RunFilter
 from vlmdiff.schema.run import Run
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 Reviews = Annotated[int, Field(ge=1, le=50)]
 
@@ -22,6 +23,8 @@ class QueueSettings(Value):
     guidelines: NoteText = ""
     reviewers: Annotated[tuple[Label, ...], Field(max_length=500)] = ()
     """The annotators who may see it. Empty means all of them."""
+    reveal: bool = when_used(True)
+    """Whether a reviewer may see the engines' names after a vote."""
 
 
 class NewQueue(QueueSettings):
@@ -43,6 +46,7 @@ class QueueEntry(Value):
 
     queue: Queue
     votes: tuple[Vote, ...] = ()
+    decision: Decision | None = when_used(None)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class QueueProgress:
     queue: Queue
     runs: int
     complete: int
-    """Runs that have all their reviews."""
+    """Runs that have all their reviews, or are settled."""
     mine: int
 
 
@@ -72,6 +76,10 @@ class AssignedTasks:
     voted: int
     held_by_others: int
     """How many runs this reviewer would get if the reviewers who now have them left."""
+    left: int = 0
+    """How many runs this reviewer can still vote on, with those assigned."""
+    skipped: int = 0
+    """Those that they skipped and that still need a vote."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,15 @@ class RunVotes:
     run_id: str
     question: str
     votes: Sequence[Vote]
+    decision: Decision | None = None
+
+    @property
+    def shown(self) -> Shown:
+        return self.votes[0].shown if self.votes else self.decision.answers if self.decision else ()
+
+    @property
+    def disputed(self) -> bool:
+        return len({vote.outcome for vote in self.votes} - {None}) > 1
 
 
 class Queues(Protocol):
@@ -97,7 +114,10 @@ class Queues(Protocol):
 
     def delete(self, viewer: Viewer, queue_id: str) -> None: ...
 
-    def votes(self, queue_id: str) -> list[RunVotes]: ...
+    def votes(self, queue_id: str, run_id: str | None = None) -> list[RunVotes]:
+        """The runs that have a vote, a skip or a decision."""
+
+    def decide(self, lead: Viewer, queue_id: str, run_id: str, ruling: Ruling) -> None: ...
 
 
 class Assignments(Protocol):
@@ -106,8 +126,11 @@ class Assignments(Protocol):
     def hand(self, reviewer: Viewer, queue_id: str, known: Collection[str] = ()) -> AssignedTasks:
         """Renew the reviewer's tasks and assign more if needed. `new` leaves out the `known` tokens."""
 
-    def leave(self, reviewer: Viewer, queue_id: str) -> None:
-        """Return the reviewer's runs to the queue."""
+    def leave(self, reviewer: Viewer, queue_id: str, after_seconds: float = 0) -> None:
+        """Return the reviewer's runs to the queue, unless they come back in that time."""
+
+    def unskip(self, reviewer: Viewer, queue_id: str) -> None:
+        """Have the runs that the reviewer skipped handed to them again."""
 
     def task(self, reviewer: Viewer, token: str) -> Task: ...
 

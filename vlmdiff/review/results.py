@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from vlmdiff.auth.accounts import is_named
+from vlmdiff.review.decisions import outcome_of
 from vlmdiff.review.queues import Queue, RunVotes
-from vlmdiff.review.votes import Flaw, Outcome, agreed
+from vlmdiff.review.votes import Flaw, Outcome
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,35 @@ def results(queue: Queue, runs: Sequence[RunVotes]) -> Results:
     return Results(
         people=_people(queue, runs),
         win_rates=_win_rates(runs),
-        endings=Counter(_run_outcome(run) for run, votes in zip(runs, outcomes, strict=True) if votes),
+        endings=Counter(_run_outcome(run) for run, votes in zip(runs, outcomes, strict=True) if votes or _is_settled(run)),
         alpha=_alpha(repeated),
         compared=len(repeated),
-        disputed=tuple(run for run, votes in zip(runs, outcomes, strict=True) if len(set(votes)) > 1),
+        disputed=tuple(run for run in runs if run.disputed),
     )
+
+
+def questions_about(queue: Queue, run: RunVotes) -> list[Literal["disputed", "skipped", "corrected"]]:
+    """What a lead has yet to decide."""
+    cast = sum(vote.outcome is not None for vote in run.votes)
+    questions: list[Literal["disputed", "skipped", "corrected"]] = []
+    if not _is_settled(run) and run.disputed:
+        questions.append("disputed")
+    if not _is_settled(run) and cast < min(queue.reviews, len(run.votes)):
+        questions.append("skipped")
+    if any(v.correction.strip() for v in run.votes) and not (run.decision and run.decision.correction is not None):
+        questions.append("corrected")
+    return questions
+
+
+def for_the_lead(queue: Queue, runs: Sequence[RunVotes]) -> list[RunVotes]:
+    """Those that wait for a decision, and then those that have a note or a decision."""
+    waiting = [run for run in runs if questions_about(queue, run)]
+    noted = (run for run in runs if run.decision or any(vote.note.strip() for vote in run.votes))
+    return waiting + [run for run in noted if not questions_about(queue, run)]
+
+
+def _is_settled(run: RunVotes) -> bool:
+    return bool(run.decision and run.decision.choice)
 
 
 def _people(queue: Queue, runs: Sequence[RunVotes]) -> tuple[Person, ...]:
@@ -63,9 +89,9 @@ def _people(queue: Queue, runs: Sequence[RunVotes]) -> tuple[Person, ...]:
 
 
 def _run_outcome(run: RunVotes) -> str:
-    outcome = agreed(run.votes)
+    outcome = outcome_of(run.votes, [run.decision])
     if isinstance(outcome, frozenset):
-        return "winner" if len(run.votes[0].shown) > 1 else "accepted"
+        return "winner" if len(run.shown) > 1 else "accepted"
     return outcome or "split"
 
 
@@ -78,11 +104,11 @@ def _win_rates(runs: Sequence[RunVotes]) -> tuple[WinRate, ...]:
                 for column in columns:
                     flaws[column].update(set(vote.flaws.get(place, ())))
         if _run_outcome(run) == "winner":
-            won.update(agreed(run.votes))
-            decided.update(column for columns in run.votes[0].shown for column in columns)
+            won.update(outcome_of(run.votes, [run.decision]))
+            decided.update(column for columns in run.shown for column in columns)
     return tuple(
         WinRate(name, won[name], decided[name], _wilson(won[name], decided[name]), flaws[name])
-        for name in sorted(flaws)
+        for name in sorted({*flaws, *decided})
     )
 
 

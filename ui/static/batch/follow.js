@@ -1,6 +1,6 @@
 // One batch: its progress, its summary, and the cases that the URL selects.
-import { onAction, request } from "../http.js";
-import { complainer, fill, html, pause } from "./parts.js";
+import { complainer, onAction, request } from "../http.js";
+import { fill, html, pause } from "./parts.js";
 import { _ } from "../words.js";
 
 const SELECTION = ["backend", "outcome", "match", "band", "cause", "only", "page"];

@@ -1,7 +1,6 @@
 // Choosing files and sending them. After a refusal, everything chosen and typed is still there.
 import { quotaHeaders } from "../gpu_quota.js";
-import { onAction } from "../http.js";
-import { complainer } from "./parts.js";
+import { complainer, onAction, request } from "../http.js";
 import { _ } from "../words.js";
 
 const IMAGE = /\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])$/i;

@@ -1,7 +1,8 @@
 // The URL says what is shown: no id for the form and the list, an id for one batch, two for a comparison.
+import { complainer } from "../http.js";
 import { follow } from "./follow.js";
 import { setUpForm } from "./form.js";
-import { complainer, fill, html, pause } from "./parts.js";
+import { fill, html, pause } from "./parts.js";
 
 export async function mount({ element }) {
   const query = new URLSearchParams(location.search);

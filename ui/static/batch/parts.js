@@ -16,12 +16,3 @@ export function fill(part, content) {
   const twin = (other) => other.href === focused.href && other.dataset.action === focused.dataset.action;
   if (focused) [...part.querySelectorAll(focused.tagName)].find(twin)?.focus({ preventScroll: true });
 }
-
-/** A function that shows an error in `root`, or clears it when given none. */
-export function complainer(root) {
-  const problem = root.querySelector("[data-problem]");
-  return (error) => {
-    problem.textContent = error?.message ?? "";
-    problem.hidden = !error;
-  };
-}

@@ -1,4 +1,6 @@
 // One run on the desk. Its elements hold the draft: pressed tags, the note and the correction.
+import { draftOf } from "../drafts.js";
+import { placesOf, scrollToPlace } from "./differences.js";
 
 export class Card {
   constructor({ token, html }) {
@@ -11,9 +13,41 @@ export class Card {
     this.correction.addEventListener("blur", () => {
       if (this.correction.value === this.#copied) this.correction.value = "";
     });
+    this.#restore(draftOf(token));
   }
 
   #copied = null;
+  #difference = -1;
+
+  #restore(draft) {
+    if (!draft) return;
+    [this.note.value, this.correction.value] = [draft.note, draft.correction];
+    this.answers.forEach((answer, place) => {
+      for (const button of answer.querySelectorAll("[aria-pressed]")) button.ariaPressed = String(Boolean(draft.flaws[place]?.includes(button.value)));
+    });
+  }
+
+  /** Once it is on the screen. Long answers open where they first differ. */
+  appear() {
+    const conversation = this.element.querySelector(".review-conversation");
+    conversation.scrollTop = conversation.scrollHeight;
+    const long = this.#words.some((words) => words.scrollHeight > words.clientHeight);
+    this.element.querySelector("[data-action=difference]").hidden = !long || !placesOf(this.#words).length;
+    this.#difference = -1;
+    if (long) this.nextDifference();
+  }
+
+  get #words() {
+    return this.answers.map((answer) => answer.querySelector("[data-words]"));
+  }
+
+  nextDifference() {
+    const places = placesOf(this.#words);
+    if (!places.length) return;
+    this.#difference = (this.#difference + 1) % places.length;
+    scrollToPlace(this.#words, places[this.#difference]);
+    this.element.querySelector("[data-difference]").textContent = `${this.#difference + 1}/${places.length}`;
+  }
 
   get current() {
     return this.answers.find((answer) => answer.ariaCurrent);

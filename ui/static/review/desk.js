@@ -1,4 +1,5 @@
 // The reviewer's screen. It moves on only once the server has the vote, and the next run is already here.
+import { draftOf, keepDraft } from "../drafts.js";
 import { onAction, request } from "../http.js";
 import { Card } from "./card.js";
 import { keyOf, pressFor } from "./keys.js";
@@ -6,7 +7,8 @@ import { Zoom } from "./zoom.js";
 import { _ } from "../words.js";
 
 const TICK = 5_000;
-const KEEP_ALIVE = 60_000;
+const KEEP_ALIVE = 20_000; // well within the time for which the server keeps the runs of a page that closed
+const DOUBLE_CLICK = 500;
 const IDLE = 600_000; // with no key or click for this long, the runs are let go to others
 
 export class Desk {
@@ -16,6 +18,8 @@ export class Desk {
   #active = Date.now();
   #refilled = 0;
   #draftTimer;
+  #draftFailed = false;
+  #clicked = 0;
 
   constructor(root, queue, who, complain) {
     Object.assign(this, { root, queue, who, complain });
@@ -44,15 +48,20 @@ export class Desk {
   #actions() {
     const images = () => [...this.card.element.querySelectorAll("img")];
     return {
-      best: (button) => this.#decide({ choice: "best", best: Number(button.value) }, _("answer {number}", { number: Number(button.value) + 1 })),
-      tie: () => this.#decide({ choice: "tie" }, _("a tie")),
-      allBad: () => this.#decide({ choice: "all_bad" }, _("all bad")),
-      skip: () => this.#decide({ choice: "skip" }, _("skipped")),
+      best: (button, event) => this.#decide(event, { choice: "best", best: Number(button.value) }, _("answer {number}", { number: Number(button.value) + 1 })),
+      tie: (button, event) => this.#decide(event, { choice: "tie" }, _("a tie")),
+      allBad: (button, event) => this.#decide(event, { choice: "all_bad" }, _("all bad")),
+      skip: (button, event) => this.#decide(event, { choice: "skip" }, _("skipped")),
       flaw: (button) => {
         button.ariaPressed = String(button.ariaPressed !== "true");
         this.#saveSoon(0);
       },
-      undo: () => this.#undo(),
+      undo: (button, event) => event.detail > 1 || this.#undo(),
+      unskip: async () => {
+        await this.#send(`${this.queue}/skips`, { method: "DELETE" });
+        await this.#refill();
+      },
+      difference: () => this.card.nextDifference(),
       reveal: async () => {
         this.part("reveal").innerHTML = await (await this.#send(`${this.queue}/reveal`, { method: "POST" })).text();
         this.part("reveal").showModal();
@@ -84,16 +93,30 @@ export class Desk {
     return sent;
   }
 
-  #save(card, decision) {
+  /** The draft stays in this tab until the server has it, and each tick sends it again. */
+  async #save(card, decision) {
     clearTimeout(this.#draftTimer);
-    this.#draftTimer = null;
-    return this.#send(`review/tasks/${card.token}`, { method: "PUT", json: card.ballot(decision) });
+    const sent = JSON.stringify(card.ballot());
+    await this.#send(`review/tasks/${card.token}`, { method: "PUT", json: card.ballot(decision) });
+    if (decision || sent === JSON.stringify(card.ballot())) keepDraft(card.token, undefined);
+  }
+
+  async #saveDraft(card) {
+    try {
+      await this.#save(card);
+    } catch (error) {
+      this.#draftFailed = true;
+      return this.complain(error);
+    }
+    if (this.#draftFailed) this.complain(null);
+    this.#draftFailed = false;
   }
 
   #saveSoon(delay = 400) {
     const { card } = this;
     clearTimeout(this.#draftTimer);
-    this.#draftTimer = setTimeout(() => this.#save(card).catch(this.complain), delay);
+    keepDraft(card.token, card.ballot());
+    this.#draftTimer = setTimeout(() => this.#saveDraft(card), delay);
   }
 
   /** While one change is on its way, keys meant for the run on the screen must not land on the next. */
@@ -115,8 +138,10 @@ export class Desk {
     await this.#refill();
   }
 
-  #decide(decision, words) {
+  #decide(event, decision, words) {
     const { card } = this;
+    if (event.detail > 1) return;
+    if (event.detail) this.#clicked = Date.now();
     return this.#change(async () => {
       await this.#save(card, decision);
       this.cards = this.cards.filter((each) => each !== card);
@@ -125,7 +150,7 @@ export class Desk {
 
   #undo() {
     return this.#change(async () => {
-      if (this.#draftTimer && this.card) await this.#save(this.card);
+      if (this.card && draftOf(this.card.token)) await this.#save(this.card);
       const again = await (await this.#send(`${this.queue}/undo`, { method: "POST" })).json();
       this.cards = [new Card(again), ...this.cards.filter((card) => card.token !== again.token)];
     }, _("Undone"));
@@ -139,11 +164,15 @@ export class Desk {
     const fresh = hand.cards.filter(({ token }) => !kept.some((card) => card.token === token));
     this.cards = [...kept, ...fresh.map((dealt) => new Card(dealt))];
     this.part("voted").textContent = hand.voted.toLocaleString();
+    Object.assign(this.part("progress"), { max: hand.voted + hand.left + hand.skipped || 1, value: hand.voted });
+    this.part("left").textContent = hand.left.toLocaleString();
+    this.part("skip-count").textContent = hand.skipped.toLocaleString();
     this.part("held").textContent = hand.held_by_others === 1 ? _("run") : _("{count} runs", { count: hand.held_by_others });
     this.#show();
     const empty = !this.card && !hand.tokens.length;
     this.part("waiting").hidden = !empty || !hand.held_by_others;
-    this.part("finished").hidden = !empty || hand.held_by_others > 0;
+    this.part("finished").hidden = !empty || hand.held_by_others > 0 || hand.skipped > 0;
+    this.part("skipped").hidden = !empty || !hand.skipped;
   }
 
   #show() {
@@ -151,20 +180,29 @@ export class Desk {
     if (this.card && table.firstElementChild === this.card.element) return;
     table.replaceChildren(this.card?.element ?? "");
     if (!this.card) return;
-    this.part("waiting").hidden = this.part("finished").hidden = true;
-    const conversation = this.card.element.querySelector(".review-conversation");
-    conversation.scrollTop = conversation.scrollHeight;
+    for (const name of ["waiting", "finished", "skipped"]) this.part(name).hidden = true;
+    this.card.appear();
+    this.#holdVotes(this.#clicked + DOUBLE_CLICK - Date.now());
     if (table.getBoundingClientRect().top < 0) table.scrollIntoView();
   }
 
+  /** The second click of a double click, or a second tap, must not vote on a run that nobody has read. */
+  #holdVotes(milliseconds) {
+    if (milliseconds <= 0) return;
+    const buttons = this.card.element.querySelectorAll("[data-votes]");
+    for (const button of buttons) button.disabled = true;
+    setTimeout(() => buttons.forEach((button) => (button.disabled = false)), milliseconds);
+  }
+
   #tick() {
-    const due = Date.now() - this.#refilled >= (this.card || !this.part("finished").hidden ? KEEP_ALIVE : TICK / 2);
+    if (this.card && draftOf(this.card.token) && !this.#deciding) this.#saveDraft(this.card);
+    const due = Date.now() - this.#refilled >= (this.part("waiting").hidden ? KEEP_ALIVE : TICK / 2);
     if (due && !this.#deciding && Date.now() - this.#active < IDLE) this.#refill().catch(this.complain);
   }
 
   #leave() {
     const sendOnLeave = (url, options) => request(`${url}?${this.who}`, { ...options, keepalive: true }).catch(() => {});
-    if (this.#draftTimer && this.card) sendOnLeave(`review/tasks/${this.card.token}`, { method: "PUT", json: this.card.ballot() });
+    if (this.card && draftOf(this.card.token)) sendOnLeave(`review/tasks/${this.card.token}`, { method: "PUT", json: this.card.ballot() });
     sendOnLeave(`${this.queue}/hand`, { method: "DELETE" });
   }
 }

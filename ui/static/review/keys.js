@@ -1,6 +1,6 @@
 // The desk's keys. Most press the button that shows them.
 
-const DESK = { t: "tie", x: "allBad", s: "skip", u: "undo", v: "reveal", z: "zoom" };
+const DESK = { d: "difference", t: "tie", x: "allBad", s: "skip", u: "undo", v: "reveal", z: "zoom" };
 const ZOOMED = { "+": "zoomIn", "=": "zoomIn", "-": "zoomOut", z: "zoomNext" };
 
 /** On a Cyrillic or Arabic layout, a key counts as the Latin letter in its place. AZERTY's digits need no shift. */

@@ -1,7 +1,8 @@
 // The URL picks the view: ?desk=ID, ?results=ID, a history filter or ?new=1 to make a queue, or else the list.
 import { sentFilter, showLocalTimes, typedFilter } from "../history/filter.js";
-import { onAction, request } from "../http.js";
+import { complainer, onAction, request } from "../http.js";
 import { Desk } from "./desk.js";
+import { setUpDecisions } from "./lead.js";
 import { _ } from "../words.js";
 
 const NAME = "vlmdiff.reviewer";
@@ -14,11 +15,7 @@ export async function mount({ element }) {
     element.textContent = error.message;
     return;
   }
-  const problem = element.querySelector("[data-problem]");
-  const complain = (error) => {
-    problem.textContent = error?.message ?? "";
-    problem.hidden = !error;
-  };
+  const complain = complainer(element);
   await show(element, complain).catch(complain);
 }
 
@@ -53,11 +50,12 @@ async function show(element, complain) {
       location.assign("./review");
     },
   }, complain);
+  if (query.has("results")) await setUpDecisions(view, queue, complain);
 }
 
 async function submit(form, queue) {
-  const { name, guidelines, reviewers, reviews, runs } = Object.fromEntries(new FormData(form));
-  const brief = { name, guidelines, reviewers: reviewers.split(/[\n,;]/).filter((each) => each.trim()) };
+  const { name, guidelines, reviewers, reviews, runs, reveal } = Object.fromEntries(new FormData(form));
+  const brief = { name, guidelines, reveal: Boolean(reveal), reviewers: reviewers.split(/[\n,;]/).filter((each) => each.trim()) };
   if (form.dataset.form === "change") {
     await request(queue, { method: "PUT", json: brief });
     return location.reload();

@@ -1,7 +1,8 @@
 // A run's images, full screen.
 
 const STEP = 1.5;
-const CLOSEST = 16;
+const CLOSEST = 32;
+const READABLE = 1200; // a page opens this wide, at its top
 
 export class Zoom {
   constructor(dialog) {
@@ -25,6 +26,7 @@ export class Zoom {
       if (this.shown === shown) this.image.src = sharp.src;
     });
     this.by(0);
+    if (shown.matches(".review-document")) this.#resize(Math.min(this.pane.clientWidth, READABLE) / this.image.width, 0.5, 0);
   }
 
   /** After the last image, it closes. */

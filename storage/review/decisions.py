@@ -1,0 +1,39 @@
+"""Storing a lead's decisions."""
+
+import json
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from storage.review.rows import read_queue, update_item
+from storage.runs.rows import read_run, without_nul
+from storage.schema.review import items
+from storage.schema.runs import runs
+from vlmdiff.auth.viewer import Viewer
+from vlmdiff.errors import InputError, NotFoundError
+from vlmdiff.review.blinding import by_answer
+from vlmdiff.review.decisions import Decision, Ruling
+from vlmdiff.review.queues import Queue
+
+
+def decide(connection: sa.Connection, lead: Viewer, queue_id: str, run_id: str, ruling: Ruling) -> None:
+    """Only the fields that `ruling` was given change, so two leads do not undo each other's other work."""
+    queue = read_queue(connection, lead, queue_id, lock=True)
+    place = sa.select(items).join(runs).where(items.c.queue_id == queue.id, runs.c.id == without_nul(run_id))
+    if (item := connection.execute(place).first()) is None:
+        raise NotFoundError("That run is no longer in the queue. Reload to go on.")
+    answers = by_answer(read_run(connection, item.run_seq))
+    if ruling.best and set(ruling.best) not in map(set, answers):
+        raise InputError("Those columns did not give one of this run's answers.")
+    earlier = json.loads(item.decision or "{}")
+    given = ruling.model_fields_set | ({"best"} if "choice" in ruling.model_fields_set else set())
+    made = {"by": lead.name, "at": datetime.now(UTC), "answers": answers}
+    fields = earlier | ruling.model_dump(include=given) | made
+    write_decision(connection, queue, item.id, Decision.parse(fields, "The decision"))
+
+
+def write_decision(connection: sa.Connection, queue: Queue, item_id: int, decision: Decision) -> None:
+    document = decision.model_dump_json() if decision.choice or decision.correction is not None else None
+    this = items.update().where(items.c.id == item_id)
+    connection.execute(this.values(decision=document, settled=decision.choice is not None))
+    update_item(connection, queue, item_id)

@@ -1,0 +1,55 @@
+"""The routes with which a lead settles runs and approves corrections."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import HTMLResponse
+
+from ui.identity import viewer_of
+from ui.rendering import render
+from vlmdiff.errors import NotFoundError
+from vlmdiff.review.blinding import by_answer, marked
+from vlmdiff.review.decisions import Ruling
+from vlmdiff.review.queues import Queue, Queues, RunVotes
+from vlmdiff.review.results import for_the_lead, questions_about
+from vlmdiff.review.votes import in_words
+from vlmdiff.runs.store import Store
+
+PAGE_SIZE = 10
+
+
+def lead_routes(queues: Queues, store: Store) -> APIRouter:
+    routes = APIRouter(default_response_class=HTMLResponse)
+
+    def card(queue: Queue, voted: RunVotes) -> str:
+        with suppress(NotFoundError):  # deleted since it was listed
+            run = store.get(voted.run_id)
+            groups = by_answer(run)
+            spans = marked([run.answer(run.result(columns[0])).said for columns in groups])
+            answers, questions = list(zip(groups, spans, strict=True)), questions_about(queue, voted)
+            shown = {"run": run, "voted": voted, "answers": answers, "questions": questions}
+            return render("review/decision.html", in_words=in_words, **shown)
+        return ""
+
+    @routes.get("/queues/{queue_id}/decisions")
+    def listed(request: Request, queue_id: str, page: Annotated[int, Query(ge=0, lt=10**6)] = 0) -> str:
+        queue = queues.progress(viewer_of(request, "team"), queue_id).queue
+        runs, start = for_the_lead(queue, queues.votes(queue.id)), page * PAGE_SIZE
+        return render(
+            "review/decisions.html",
+            queue=queue,
+            cards=[card(queue, voted) for voted in runs[start : start + PAGE_SIZE]],
+            waiting=sum(bool(questions_about(queue, voted)) for voted in runs),
+            page=page,
+            more=len(runs) > start + PAGE_SIZE,
+        )
+
+    @routes.put("/queues/{queue_id}/decisions/{run_id}")
+    def decide(request: Request, queue_id: str, run_id: str, ruling: Ruling) -> str:
+        lead = viewer_of(request, "team")
+        queues.decide(lead, queue_id, run_id, ruling)
+        queue = queues.progress(lead, queue_id).queue
+        return "".join(card(queue, voted) for voted in queues.votes(queue.id, run_id))
+
+    return routes

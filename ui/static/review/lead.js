@@ -1,0 +1,34 @@
+// A queue's results, and the lead's decisions, which change them.
+import { draftOf, keepDraft } from "../drafts.js";
+import { onAction, request } from "../http.js";
+
+export async function setUpDecisions(view, queue, complain) {
+  const part = view.querySelector("[data-decisions]");
+  const nameOf = (box) => `${queue}/${box.closest("[data-run]").dataset.run}/${box.name}`;
+  const restore = (root) => root.querySelectorAll("textarea").forEach((box) => (box.value = draftOf(nameOf(box)) ?? box.value));
+
+  async function rule(button, event, ruling) {
+    if (event.detail > 1) return; // by its second click, another button may be under the pointer
+    const card = button.closest("[data-run]");
+    const html = await (await request(`${queue}/decisions/${card.dataset.run}`, { method: "PUT", json: ruling })).text();
+    if (!card.isConnected) return;
+    const fresh = document.createRange().createContextualFragment(html).firstElementChild;
+    const count = part.querySelector("[data-waiting-count]");
+    count.textContent = Number(count.textContent.replace(/\D/g, "")) + Boolean(fresh?.matches("[data-open]")) - card.matches("[data-open]");
+    card.replaceWith(fresh ?? "");
+    restore(part);
+    complain(null);
+    const results = document.createRange().createContextualFragment(await (await request(`${queue}/results`)).text());
+    for (const name of ["[data-complete]", "[data-figures]"]) view.querySelector(name).replaceWith(results.querySelector(name));
+  }
+
+  part.addEventListener("input", ({ target }) => keepDraft(nameOf(target), target.value));
+  onAction(part, {
+    rule: (button, event) => rule(button, event, JSON.parse(button.value)),
+    approve: (button, event) => rule(button, event, { correction: button.parentElement.querySelector("textarea").value }),
+  }, complain);
+  const page = new URLSearchParams(location.search).get("page");
+  part.innerHTML = await (await request(`${queue}/decisions?page=${encodeURIComponent(page ?? 0)}`)).text();
+  restore(part);
+  if (page) part.scrollIntoView();
+}
