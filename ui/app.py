@@ -23,7 +23,7 @@ from ui.access.refusals import as_json, status_of
 from ui.api import with_api
 from ui.backends.page import backends_page
 from ui.batch.page import batch_page
-from ui.batch.starting import clear_forsaken_uploads
+from ui.batch.scratch import clear_forsaken_uploads
 from ui.compare.page import compare_page
 from ui.history.page import history_page
 from ui.i18n.gradio_page import language_options
@@ -33,6 +33,7 @@ from ui.page import Page, view
 from ui.rendering import STATIC, render
 from ui.review.page import review_page
 from ui.theme import THEME
+from ui.traffic.routes import traffic_routes
 from vlmdiff.auth.accounts import Accounts
 from vlmdiff.auth.quotas import Quotas, Usage
 from vlmdiff.batches.execution.service import Batches
@@ -41,6 +42,7 @@ from vlmdiff.errors import VlmdiffError
 from vlmdiff.review.queues import Assignments, Queues
 from vlmdiff.runs.history import Exporter, History
 from vlmdiff.runs.runner import Runner
+from vlmdiff.runs.traffic import Traffic
 from vlmdiff.runtime.backend import Backend
 
 
@@ -66,11 +68,19 @@ class Services:
 
 def build_app(services: Services) -> AccessMiddleware:
     config, runner, batches = services.config, services.runner, services.batches
+    traffic = Traffic(runner)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await asyncio.to_thread(clear_forsaken_uploads)
-        async with services.upkeep(), runner, batches, services.share_engines(), AsyncExitStack() as tasks:
+        async with (
+            services.upkeep(),
+            runner,
+            batches,
+            traffic,
+            services.share_engines(),
+            AsyncExitStack() as tasks,
+        ):
             for work in (runner.pool.start(), batches.look_after()):
                 tasks.callback(asyncio.create_task(work).cancel)
             yield
@@ -90,6 +100,7 @@ def build_app(services: Services) -> AccessMiddleware:
     app.include_router(AccountPages(authenticator, config.retention).routes)
     if accounts:
         app.include_router(people_routes(accounts))
+    app.include_router(traffic_routes(traffic))
     app.include_router(monitoring_routes(runner, services.check_database))
     _mount(pages, app)
     guard_gradio(app, pages)

@@ -38,6 +38,10 @@ class StorageError(VlmdiffError):
     """The database could not be read or written."""
 
 
+class DiskFullError(StorageError):
+    """The disk or its quota has no room."""
+
+
 def explain(error: "ValidationError") -> str:
     """Each problem as `where: what`, without echoing values, which may be secret or huge."""
     lines = []

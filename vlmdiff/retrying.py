@@ -1,12 +1,23 @@
 """Retrying a database write until it succeeds, so that a full disk or a lock loses nothing."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_fixed
 
-from vlmdiff.errors import StorageError
+from vlmdiff.errors import DiskFullError, StorageError
 
 RETRY_SECONDS = 1.0
+FULL_DISK_SECONDS, STUCK_SECONDS = 5, 300
+ON_STUCK: ContextVar[Callable[[StorageError], None] | None] = ContextVar("on_stuck", default=None)
+"""Told of a write that has failed for that long. A command then gives up, where a server waits."""
+
+
+def tell_if_stuck(state: RetryCallState) -> None:
+    error, on_stuck = state.outcome and state.outcome.exception(), ON_STUCK.get()
+    patience = FULL_DISK_SECONDS if isinstance(error, DiskFullError) else STUCK_SECONDS
+    if on_stuck and isinstance(error, StorageError) and (state.seconds_since_start or 0) >= patience:
+        on_stuck(error)
 
 
 def until_stored(on_failure: Callable[[BaseException | None], None] = lambda _: None) -> AsyncRetrying:
@@ -14,6 +25,7 @@ def until_stored(on_failure: Callable[[BaseException | None], None] = lambda _: 
 
     def report(state: RetryCallState) -> None:
         on_failure(state.outcome.exception() if state.outcome else None)
+        tell_if_stuck(state)
 
     retry = retry_if_exception_type(StorageError)
     return AsyncRetrying(retry=retry, wait=wait_fixed(RETRY_SECONDS), before_sleep=report)

@@ -25,7 +25,9 @@ STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 UNSTREAMED = {"stream": False, "stream_options": None}
 ONE_TOKEN = {**UNSTREAMED, "max_tokens": 1}
 _BROKE_OFF = "The stream broke off before it began."
-_TOO_SLOW = "The answer was slow to come whole, so it was asked for again as a stream. Its times include both."
+_TOO_SLOW = (
+    "The answer was slow to come whole, so it was asked for again as a stream. Its times include both."
+)
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.5)
 _CLOSED_WHILE_IDLE = tenacity.retry_if_exception_type((httpx.RemoteProtocolError, httpx.ReadError))
 

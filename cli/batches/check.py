@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.console import Console
 
 from cli.batches.output import OutputOptions, write_batch
+from cli.batches.terminal import print_preview
 from cli.interpreter import tune_for_load
 from cli.runs.progress import progress
 from cli.runs.terminal import plain
@@ -20,9 +21,11 @@ from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.batches.batch import Batch, Plan
 from vlmdiff.batches.cases import Source
 from vlmdiff.batches.execution.service import Batches
+from vlmdiff.batches.reading.preview import preview_of
 from vlmdiff.batches.results import Outcome
 from vlmdiff.config.file import Config
-from vlmdiff.errors import InputError, VlmdiffError
+from vlmdiff.errors import InputError, StorageError, VlmdiffError
+from vlmdiff.retrying import ON_STUCK
 
 EXIT_CODES: dict[Outcome, int] = {"identical": 0, "noise": 0, "mismatch": 1, "error": 2, "inconclusive": 3}
 RESUME_WITHIN = timedelta(days=1)
@@ -54,16 +57,31 @@ def check(config: Config, task: Start | Resume, options: OutputOptions) -> int:
 
 
 async def _run_batch(config: Config, store: RunStore, task: Start | Resume) -> str:
-    runner, received = build_runner(config, store), _cancel_on_signals()
+    runner, received, stuck = build_runner(config, store), _cancel_on_signals(), _cancel_when_stuck()
     async with runner, Batches(runner, SqlBatchStore(store), SqlBatchQueries(store.database)) as batches:
         batch = await (batches.resume(*task) if isinstance(task, Resume) else _start(batches, task))
         try:
             await _follow(batches, batch.id)
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, StorageError) as error:
+            if stuck or isinstance(error, StorageError):
+                why = stuck[0] if stuck else error
+                raise StorageError(f"{why} Then go on with: vlmdiff check --resume {batch.id}") from None
             if signal.SIGINT not in received or not batches.at_work_on(batch.id):
                 raise  # the batch stays interrupted, for the next process to resume
             await batches.cancel(batch.id)
         return batch.id
+
+
+def _cancel_when_stuck() -> list[StorageError]:
+    main, errors = asyncio.current_task(), []
+
+    def give_up(error: StorageError) -> None:
+        errors.append(error)
+        if main and len(errors) == 1:
+            main.cancel()
+
+    ON_STUCK.set(give_up)
+    return errors
 
 
 def _cancel_on_signals() -> list[int]:
@@ -83,9 +101,11 @@ def _cancel_on_signals() -> list[int]:
 async def _start(batches: Batches, task: Start) -> Batch:
     batch = await batches.create(task.source.name, task.plan, LOCAL.name)
     try:
+        preview = await asyncio.to_thread(preview_of, task.source)
+        print_preview(preview, _stderr)
         with progress() as say:
             say(f"Reading {batch.name}")
-            batch = await batches.read(batch, task.source)
+            batch = await batches.read(batch, preview.source)
     except InputError:
         await batches.delete(batch.id)
         raise

@@ -56,7 +56,8 @@ def check(
     max_changed: MaxChanged = None,
     max_accuracy_drop: MaxAccuracyDrop = None,
     stream: Annotated[
-        bool, typer.Option("--stream", help="Ask servers for streams, to check those or time the first token.")
+        bool,
+        typer.Option("--stream", help="Ask servers for streams, to check those or time the first token."),
     ] = False,
 ) -> None:
     """Run a batch as a gate. Exits 0 for identical or noise, 1 mismatch, 2 error, 3 inconclusive."""

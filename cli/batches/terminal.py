@@ -10,14 +10,17 @@ from rich.table import Column, Table
 
 from cli.runs.terminal import plain
 from vlmdiff.batches.batch import Batch
+from vlmdiff.batches.cases import BadRow
+from vlmdiff.batches.reading.preview import Preview
 from vlmdiff.batches.reports.comparison import Comparison
 from vlmdiff.batches.reports.cost import Cost
 from vlmdiff.batches.reports.summary import EngineSummary, Summary, share
 from vlmdiff.batches.reports.tolerances import AS_OUTCOME
+from vlmdiff.batches.scoring import rule_for
 
 _COLOURS = {"mismatch": "red", "error": "red", "inconclusive": "yellow"}
 _STATES = {"within": "held", "exceeded": "exceeded", "unsettled": "not settled"}
-_CAUSES_SHOWN = 15
+_CAUSES_SHOWN, _PREVIEWED = 15, 160
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -29,11 +32,37 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 def print_list(batches: Sequence[Batch], console: Console) -> None:
     rows = (
-        (b.id, f"{b.created_at:%Y-%m-%d %H:%M}", b.name, b.status, f"{b.finished:,} of {b.cases:,}")
+        (
+            b.id,
+            f"{b.created_at.astimezone():%Y-%m-%d %H:%M}",
+            b.name,
+            b.status,
+            f"{b.finished:,} of {b.cases:,}",
+        )
         for b in batches
     )
-    listed = _table(("Batch", "Started (UTC)", "Name", "State", "Cases"), rows)
+    listed = _table(("Batch", "Started", "Name", "State", "Cases"), rows)
     console.print(listed if batches else "There are no batches yet. Try: vlmdiff check --builtin")
+
+
+def print_preview(preview: Preview, console: Console) -> None:
+    def short(text: str) -> str:
+        return repr(text[:_PREVIEWED]) + "…" * (len(text) > _PREVIEWED)
+
+    for entry in preview.entries:
+        if isinstance(entry, BadRow):
+            console.print(plain(f"{entry.label} is a bad row: {entry.problem}", "dim"))
+            continue
+        case, said = entry.case, []
+        for message in case.conversation.messages[-4:]:
+            parts = (short(p.text) if p.type == "text" else f"[{p.name or p.type}]" for p in message.parts)
+            said.append(f"{message.role}: {' '.join(parts)}")
+        if case.expected is not None:
+            accepted = " or ".join(map(short, (case.expected, *case.also_accepted[:3])))
+            said.append(f"expected: {accepted} ({rule_for(case.expected)})")
+        console.print(plain(f"{case.label} is read as {'; '.join(said)}", "dim"))
+    for note in preview.notes:
+        console.print(plain(note))
 
 
 def print_summary(summary: Summary, console: Console) -> None:
@@ -80,10 +109,11 @@ def _print_cost(cost: Cost, console: Console) -> None:
 def _figures(engine: EngineSummary) -> tuple[str, str, str]:
     accuracy, latency = engine.accuracy, engine.latency
     verdicts = (f"{outcome} {n:,} ({share(n, engine.cases)})" for outcome, n in engine.outcomes.items())
+    anls = "" if engine.anls is None else f"\nANLS {engine.anls:.3f}"
     right = accuracy and f"exact {share(accuracy.exact, accuracy.cases)} of {accuracy.cases:,}"
     return (
         "\n".join(verdicts),
-        f"{right}\ncontains {share(accuracy.contains, accuracy.cases)}" if accuracy else "",
+        f"{right}\ncontains {share(accuracy.contains, accuracy.cases)}{anls}" if accuracy else "",
         f"median {latency.median:.2f} s\np95 {latency.p95:.2f} s" if latency else "",
     )
 
@@ -92,6 +122,8 @@ def _remarks(summary: Summary) -> Iterable[str]:
     batch = summary.batch
     if len(summary.causes) > _CAUSES_SHOWN:
         yield f"{len(summary.causes) - _CAUSES_SHOWN} rarer causes are left out; --json has them all."
+    if rules := next((engine.rules for engine in summary.engines if engine.rules), None):
+        yield f"Scored by: {', '.join(f'{rule} ({count:,})' for rule, count in rules.items())}."
     for engine in summary.engines:
         yield from (f"{engine.backend} failed {n:,} case(s): {error}" for error, n in engine.errors.items())
     yield from (f"Bad row, {row.label}: {row.problem}" for row in summary.bad_rows)

@@ -28,6 +28,11 @@ def plain(text: str, style: str = "") -> Text:
 
 def print_run(run: Run, console: Console, prompts: bool = False) -> None:
     console.print(plain(f"Run {run.id}, {run.created_at:%Y-%m-%d %H:%M} UTC", "dim"))
+    if (origin := run.origin).batch_id:
+        case = origin.case_label or f"case {origin.case}"
+        console.print(plain(f"From batch {origin.batch_id} {origin.batch_name}".strip() + f", {case}", "dim"))
+    if origin.expected is not None:
+        console.print(plain(f"Expected: {' | '.join((origin.expected, *origin.also_accepted))}", "dim"))
     for note in run.notes:
         console.print(plain(note, "dim"))
     if run.reduced:

@@ -1,18 +1,25 @@
 """BatchQueries in SQL. The database does the counting, so a summary holds at most a few numbers a case."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from storage.batches import rows
+from storage.batches.diagnoses import of_deleted_runs
+from storage.batches.grid import read_contents, selected_cases
 from storage.db.database import Database
-from storage.schema.batches import cases, results
+from storage.schema import review
+from storage.schema.batches import cases, pending, results
+from storage.schema.history import notes, tags
 from storage.schema.runs import runs
 from vlmdiff.batches.reports.comparison import SEVERITY
 from vlmdiff.batches.results import Outcome
 from vlmdiff.batches.store import (
+    Additions,
     BackendStatistics,
+    CaseContents,
     CaseCost,
     CaseFilter,
     CaseRow,
@@ -23,7 +30,6 @@ from vlmdiff.batches.store import (
 )
 
 _COUNT = sa.func.count().label("count")
-_LOST = results.c["match"] < results.c.reference_match
 
 
 class SqlBatchQueries:
@@ -52,7 +58,11 @@ class SqlBatchQueries:
             .order_by(counted.c.first)
         )
         found = [row._asdict() for row in self.database.rows(query)]
-        return [ResultCount(findings=rows.FINDINGS.validate_json(row.pop("blames")), **row) for row in found]
+        counts = [
+            ResultCount(findings=rows.FINDINGS.validate_json(row.pop("blames")), **row) for row in found
+        ]
+        with self.database.read() as connection:
+            return counts + of_deleted_runs(connection, batch_id)
 
     def figures(self, batch_id: str, backend: str) -> BackendStatistics:
         where = (results.c.batch_id == batch_id) & (results.c.backend == backend)
@@ -70,6 +80,8 @@ class SqlBatchQueries:
             latency=Latency(median=seconds[0], p95=seconds[-1], first_token=first_token) if seconds else None,
             bits=min(dict(self._counts(where, results.c.bits)), default=None),
             only_quantised=dict(self._counts(where, results.c.only_quantised)).get(True, 0),
+            rules=dict(self._counts(where, results.c.rule)),
+            anls=self.database.scalar(sa.select(sa.func.avg(results.c.anls)).where(where)),
         )
 
     def costs(self, batch_id: str, backend: str) -> list[CaseCost]:
@@ -91,18 +103,27 @@ class SqlBatchQueries:
         return self.database.scalars(query.order_by(runs.c.id).limit(limit))  # IDs are random
 
     def cases(self, batch_id: str, where: CaseFilter, limit: int, offset: int = 0) -> list[CaseRow]:
-        query = sa.select(cases).where(cases.c.batch_id == batch_id)
-        if where.bad_rows:
-            query = query.where(cases.c.problem.is_not(None))
-        elif where != CaseFilter():
-            query = query.join(results).where(*_conditions(where))
-            if where.slowest_first:
-                query = query.where(results.c.seconds.is_not(None)).order_by(results.c.seconds.desc())
-            if where.worst_first:
-                harm = sa.case((_LOST, 2), (results.c.changed, 1), else_=0)
-                kl = sa.func.coalesce(results.c.kl, 0)
-                query = query.where((harm > 0) | (kl > 0)).order_by(harm.desc(), kl.desc())
-        return self._filled(batch_id, query.order_by(cases.c.case_index).limit(limit).offset(offset))
+        query = selected_cases(batch_id, where).order_by(cases.c.case_index)
+        return self._filled(batch_id, query.limit(limit).offset(offset))
+
+    def count(self, batch_id: str, where: CaseFilter) -> int:
+        selected = selected_cases(batch_id, where).order_by(None).subquery()
+        return self.database.scalar(sa.select(sa.func.count()).select_from(selected)) or 0
+
+    def contents(self, batch_id: str, cases: Sequence[int]) -> dict[int, CaseContents]:
+        with self.database.read() as connection:
+            return read_contents(connection, batch_id, cases)
+
+    def still_pending(self, batch_id: str, cases: Sequence[int]) -> set[int]:
+        query = sa.select(pending.c.case_index).filter_by(batch_id=batch_id)
+        return set(self.database.scalars(query.where(pending.c.case_index.in_(cases))))
+
+    def additions(self, batch_id: str) -> Additions:
+        counted = sa.select(sa.func.count()).select_from(runs).where(runs.c.batch_id == batch_id)
+        votes = counted.join(review.items).join(review.tasks).where(review.tasks.c.state == "voted")
+        return Additions(
+            *(self.database.scalar(q) or 0 for q in (counted.join(notes), counted.join(tags), votes))
+        )
 
     def cases_after(self, batch_id: str, case: int, limit: int) -> list[CaseRow]:
         later = sa.select(cases).where(cases.c.batch_id == batch_id, cases.c.case_index > case)
@@ -142,21 +163,6 @@ class SqlBatchQueries:
             .order_by(worsening <= 0, worsening == 0, pairs.c.case_index, pairs.c.backend)
         )
         return [Change(**row._asdict()) for row in self.database.rows(query.limit(limit).offset(offset))]
-
-
-def _conditions(where: CaseFilter) -> list[sa.ColumnElement[bool]]:
-    conditions = [results.c.backend == where.backend if where.backend else results.c.position == 0]
-    wanted = {
-        "outcome" if where.backend else "overall": where.outcome,
-        "match": None if where.match is None else int(where.match),
-        "drift_band": where.drift_band,
-    }
-    conditions += [results.c[name] == value for name, value in wanted.items() if value is not None]
-    conditions += [results.c.changed.is_(True)] * where.changed + [_LOST] * where.lost
-    if where.kinds is not None:
-        keys = [group + kind for group, kind in where.kinds]
-        conditions.append((results.c.group + results.c.kind).in_(keys))
-    return conditions
 
 
 def _pairs(before: str, after: str) -> sa.Subquery:

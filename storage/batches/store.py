@@ -13,13 +13,14 @@ from storage.schema import review
 from storage.schema.batches import batches, cases, pending, pending_blobs, results
 from storage.schema.history import notes, tags
 from storage.schema.runs import runs
-from vlmdiff.batches.batch import UNDER_WAY, Batch, BatchState
+from vlmdiff.batches.batch import STOPPED_READING, UNDER_WAY, Batch, BatchState
 from vlmdiff.batches.cases import BadRow, Case, LoadedCase
 from vlmdiff.batches.store import FinishedCase
 from vlmdiff.errors import BusyError, NotFoundError
 from vlmdiff.schema.run import Run
 
 _AT_ONCE = 32
+_RECONFIGURED = "It was resumed under another config after {:,} case(s), so its figures mix the two."
 
 _ANNOTATED = sa.or_(*(sa.exists().where(t.c.run_seq == runs.c.seq) for t in (review.items, notes, tags)))
 """When such a run is replaced, it leaves its batch instead of being deleted."""
@@ -62,6 +63,14 @@ class SqlBatchStore:
         unread = _update(batch_id).where(batches.c.state.in_(["reading", "failed"]))
         if self.database.execute(unread.values(state="failed", note=why, owner=None, cases=0, bad_rows=0)):
             self._drop_cases(batch_id)
+
+    def clear_unread(self) -> None:
+        has_cases = sa.exists().where(cases.c.batch_id == batches.c.id)
+        unread = (batches.c.state == "reading") | ((batches.c.state == "failed") & has_cases)
+        for batch_id, note in self.database.rows(
+            sa.select(batches.c.id, batches.c.note).where(unread, ~rows.ATTENDED)
+        ):
+            self.abort(batch_id, note or STOPPED_READING)
 
     def get(self, batch_id: str) -> Batch:
         with self.database.read() as connection:
@@ -144,7 +153,16 @@ class SqlBatchStore:
         while retry_errors and self._requeue_errors(batch_id):
             pass
         at_work = rows.ATTENDED & batches.c.state.in_(UNDER_WAY)
-        self.database.execute(_update(batch_id).where(~at_work).values(state="running", setup=setup, note=""))
+        with self.database.write() as connection:
+            if (batch := _locked(connection, batch_id)) is None:
+                return
+            notes = [
+                *batch.notes,
+                *[_RECONFIGURED.format(batch.finished)] * bool(batch.finished and setup != batch.setup),
+            ]
+            connection.execute(
+                _update(batch_id).where(~at_work).values(state="running", setup=setup, note="", notes=notes)
+            )
 
     def _requeue_errors(self, batch_id: str) -> int:
         """Make some failed cases pending again, and return how many. `sweep` later deletes their runs."""
@@ -216,7 +234,7 @@ def _case_row(index: int, entry: LoadedCase | BadRow) -> dict[str, Any]:
 def _case_of(run: Run) -> Case:
     request = run.request
     return Case(
-        label="",
+        label=run.origin.case_label,
         conversation=request.conversation,
         decoding=request.decoding,
         expected=run.origin.expected,

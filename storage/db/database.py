@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from vlmdiff.errors import InputError, StorageError
+from vlmdiff.errors import DiskFullError, InputError, StorageError
 
 BUSY_SECONDS = 10
 _T = TypeVar("_T")
@@ -86,7 +86,10 @@ class Database:
         except sa.exc.IntegrityError:
             raise
         except sa.exc.DBAPIError as error:
-            raise StorageError(self.explain(str(error.orig))) from error
+            full = any(
+                words in str(error.orig) for words in ("disk is full", "No space left", "disk I/O error")
+            )
+            raise (DiskFullError if full else StorageError)(self.explain(str(error.orig))) from error
         except sa.exc.TimeoutError:
             raise StorageError("The database is busy: no connection came free. Retry in a minute.") from None
 

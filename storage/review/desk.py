@@ -172,7 +172,7 @@ def _release(connection: sa.Connection, queue: Queue, which: sa.ColumnElement[bo
 
 
 def _resume(connection: sa.Connection, queue: Queue, name: str, now: float) -> bool:
-    """Give a returning reviewer a task that they left unfinished, if its run needs a vote or they wrote on it."""
+    """Give a returning reviewer an unfinished task, if its run needs a vote or they wrote on it."""
     needed = sa.exists().where(items.c.id == tasks.c.item_id, items.c.open) | (tasks.c.ballot != "{}")
     left = sa.select(tasks.c.id, tasks.c.item_id).where(_in_state(queue, name, "lapsed"), needed)
     if row := connection.execute(left.order_by(tasks.c.id).limit(1)).first():

@@ -76,7 +76,9 @@ class SqlQueues:
     def votes(self, queue_id: str, run_id: str | None = None) -> list[RunVotes]:
         query = (
             sa.select(tasks, runs.c.id.label("run_id"), runs.c.question, items.c.decision)
-            .select_from(items.join(runs).outerjoin(tasks, (tasks.c.item_id == items.c.id) & review_rows.DECIDED))
+            .select_from(
+                items.join(runs).outerjoin(tasks, (tasks.c.item_id == items.c.id) & review_rows.DECIDED)
+            )
             .where(items.c.queue_id == queue_id, tasks.c.id.is_not(None) | items.c.decision.is_not(None))
             .where(sa.true() if run_id is None else runs.c.id == run_id)
             .order_by(runs.c.seq, tasks.c.reviewer)
@@ -84,7 +86,12 @@ class SqlQueues:
         with self.database.read() as connection:
             by_run = groupby(connection.execute(query), lambda row: (row.run_id, row.question, row.decision))
             return [
-                RunVotes(run, question, tuple(review_rows.vote_of(row) for row in rows if row.id), review_rows.decision_of(decision))
+                RunVotes(
+                    run,
+                    question,
+                    tuple(review_rows.vote_of(row) for row in rows if row.id),
+                    review_rows.decision_of(decision),
+                )
                 for (run, question, decision), rows in by_run
             ]
 

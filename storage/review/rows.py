@@ -75,7 +75,9 @@ def update_item(connection: sa.Connection, queue: Queue, item_id: int) -> None:
 
 
 def reviews_of(connection: sa.Connection, seq: int) -> tuple[QueueEntry, ...]:
-    places = sa.select(items.c.id, items.c.decision, queues.c.document).join(queues).where(items.c.run_seq == seq)
+    places = (
+        sa.select(items.c.id, items.c.decision, queues.c.document).join(queues).where(items.c.run_seq == seq)
+    )
     decided = sa.select(tasks).where(DECIDED).order_by(tasks.c.at, tasks.c.id)
     return tuple(
         QueueEntry(

@@ -85,7 +85,7 @@ class RunStore:
     def detach(self, connection: sa.Connection, seq: int) -> None:
         """Take a run out of its batch, inside the caller's transaction."""
         run = run_rows.read_run(connection, seq)
-        run = run.replace(origin=run.origin.replace(batch_id=None, case=None))
+        run = run.replace(origin=run.origin.replace(batch_id=None, case=None, batch_name="", case_label=""))
         self._update(connection, seq, run, run_rows.pack(run), {})
 
     def claim(self, run_id: str) -> bool:

@@ -86,4 +86,19 @@ results = sa.Table(
     sa.Column("changed", sa.Boolean),
     sa.Column("reference_match", sa.Integer),
     sa.Column("only_quantised", sa.Boolean),
+    sa.Column("rule", sa.String(16)),
+    sa.Column("anls", sa.Double),
+    sa.Index("ix_batch_marks_group", "batch_id", "backend", "group"),
+)
+
+# A copy of each diagnosed row of `results`, which stays when its run is deleted.
+diagnoses = sa.Table(
+    "batch_diagnoses",
+    metadata,
+    *_case_key("batch_cases"),
+    sa.Column("backend", sa.Text, primary_key=True),
+    sa.Column("group", sa.String(16), nullable=False),
+    sa.Column("outcome", sa.String(16), nullable=False),
+    sa.Column("blames", sa.Text, nullable=False),
+    sa.Column("inferred", sa.Text, nullable=False),  # each cause that its group is taken to have, as <cause>
 )

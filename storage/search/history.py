@@ -10,14 +10,15 @@ import sqlalchemy as sa
 from storage.db.database import Database
 from storage.runs.deletion import delete_runs
 from storage.runs.rows import read_run, without_nul
-from storage.schema.history import notes, tags
+from storage.schema.history import notes, run_search, tags
 from storage.schema.runs import runs
 from storage.search import listing
+from storage.search.excerpts import excerpts_of, patterns_of
 from storage.search.index import index_run
 from storage.search.matching import Matching, every_match, matching
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import BusyError, ForbiddenError, InputError, NotFoundError
-from vlmdiff.runs.history import ListedRun, Listing, RunFilter
+from vlmdiff.runs.history import MOST_COUNTED, ListedRun, Listing, RunFilter
 
 PAGE = 25
 MOST_PER_RUN = 50
@@ -52,10 +53,19 @@ class SqlHistory:
                 before = above[-1] if len(above) > PAGE else None
             seqs = found.take(connection, PAGE + 1, before)
             listed = listing.listed_runs(connection, seqs[:PAGE])
+            if patterns := patterns_of(wanted.q or ""):
+                texts = sa.select(runs.c.id, run_search.c.text).join(run_search).where(runs.c.seq.in_(seqs))
+                indexed, team = dict(connection.execute(texts).all()), viewer.may("team")
+                listed = tuple(
+                    replace(r, excerpts=excerpts_of(r, indexed.get(r.id, ""), patterns, team)) for r in listed
+                )
+            whole = before is None and len(seqs) <= PAGE
+            counted = seqs if whole or not wanted.in_use() else found.take(connection, MOST_COUNTED + 1)
             return Listing(
                 runs=listed if viewer.may("team") else tuple(replace(r, tags=(), notes=()) for r in listed),
                 older=seqs[PAGE - 1] if len(seqs) > PAGE else None,
                 newer=before - 1 if before else None,
+                count=len(counted) if wanted.in_use() else None,
             )
 
     def choices(self, viewer: Viewer) -> dict[str, dict[str, str]]:

@@ -37,6 +37,7 @@ def search_row(run: Run, tagged: list[str], noted: list[str]) -> dict[str, str]:
 
 def _texts(run: Run) -> Iterator[str]:
     yield from (run.id, run.origin.expected or "", *run.origin.also_accepted)
+    yield "/v1/chat/completions" if run.origin.answered_by else ""
     for message in run.request.conversation.messages:
         yield from (part.text if part.type == "text" else part.name for part in message.parts)
         yield from (*message.by_column.values(), *message.beside_content)

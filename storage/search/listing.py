@@ -7,9 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from storage.schema.batches import batches
+from storage.schema.batches import batches, cases
 from storage.schema.history import notes, tags
 from storage.schema.runs import findings, results, runs
+from storage.search.inferred import inferred_causes
 from vlmdiff.runs.history import ListedAnswer, ListedRun, Note
 
 _MOST_CHOICES = 300
@@ -21,6 +22,11 @@ _CHOICES = {
     "batch": runs.c.batch_id,
     "tag": tags.c.tag,
 }
+_RUNS = (
+    sa.select(runs, batches.c.name.label("batch_name"), cases.c.label)
+    .outerjoin_from(runs, batches, batches.c.id == runs.c.batch_id)
+    .outerjoin(cases, (cases.c.batch_id == runs.c.batch_id) & (cases.c.case_index == runs.c.case_index))
+)
 
 
 def listed_runs(connection: sa.Connection, seqs: Sequence[int]) -> tuple[ListedRun, ...]:
@@ -28,6 +34,7 @@ def listed_runs(connection: sa.Connection, seqs: Sequence[int]) -> tuple[ListedR
     answers = _by_run(connection, results.c.position, seqs)
     found = _by_run(connection, findings.c.position, seqs)
     tagged, noted = tags_of(connection, seqs), notes_of(connection, seqs)
+    inferred = inferred_causes(connection, seqs)
     return tuple(
         ListedRun(
             id=run.id,
@@ -42,8 +49,11 @@ def listed_runs(connection: sa.Connection, seqs: Sequence[int]) -> tuple[ListedR
             causes=tuple(dict.fromkeys(f.cause for f in found[run.seq] if f.status != "ruled_out")),
             tags=tagged[run.seq],
             notes=noted[run.seq],
+            inferred=tuple(sorted(inferred[run.seq] - {f.cause for f in found[run.seq]})),
+            batch_name=run.batch_name or "",
+            case_label=run.label or "",
         )
-        for run in connection.execute(sa.select(runs).where(runs.c.seq.in_(seqs)).order_by(runs.c.seq.desc()))
+        for run in connection.execute(_RUNS.where(runs.c.seq.in_(seqs)).order_by(runs.c.seq.desc()))
     )
 
 
@@ -77,7 +87,8 @@ def choices(connection: sa.Connection, author: str | None) -> dict[str, dict[str
         offered[key] = {value: value for value in sorted(values)}
     if author is None:  # a batch that was imported has only its ID
         recent = sa.select(batches.c.id, batches.c.name).order_by(batches.c.created_at.desc())
-        named = dict(connection.execute(recent.limit(_MOST_CHOICES)).all())
+        listed = connection.execute(recent.limit(_MOST_CHOICES))
+        named = {batch_id: f"{name[:60]} ({batch_id[:6]})" for batch_id, name in listed}
         offered["batch"] = named | offered["batch"] | named
     return offered
 

@@ -13,6 +13,7 @@ from storage.schema import review
 from storage.schema.history import INDEX_NAME, run_search
 from storage.schema.runs import runs
 from storage.search.index import wanted_facets
+from storage.search.inferred import having_cause
 from storage.search.terms import Search, parse_search
 from vlmdiff.runs.history import RunFilter
 
@@ -66,6 +67,8 @@ class Matching:
 
 def matching(connection: sa.Connection, wanted: RunFilter, *conditions: sa.ColumnElement[bool]) -> Matching:
     search = parse_search(wanted.q or "")
+    if wanted.cause and (caused := having_cause(connection, wanted.cause, wanted.backend)) is not None:
+        wanted, conditions = wanted.replace(cause=None), (*conditions, caused)
     search = replace(search, terms=search.terms | wanted_facets(wanted))
     plan, walk = (_sqlite if connection.dialect.name == "sqlite" else _postgres)(search)
     if wanted.queue:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vlmdiff.writing_systems import UNSPACED
@@ -45,16 +46,19 @@ class Search:
     """What the text must hold as typed, where having its terms is not enough."""
 
 
+def pieces_of(query: str) -> Iterator[tuple[str, bool]]:
+    """Words, "a phrase" and `begin*`, folded, each with whether it is only a beginning."""
+    for phrase, loose in _QUERY.findall(folded(query)):
+        if piece := phrase.strip() or loose.strip('"“”,.;:!?。、') or loose:
+            open_ended = not phrase and piece.endswith("*") and piece[-2:-1].isalnum()
+            yield piece[:-1] if open_ended else piece, open_ended
+
+
 def parse_search(query: str) -> Search:
-    """Words, "a phrase" and `begin*`. There are no other operators: every other character is text."""
+    """There are no operators but those of `pieces_of`: every other character is text."""
     terms: set[str] = set()
     prefixes, literals = set(), set()
-    for phrase, loose in _QUERY.findall(folded(query)):
-        piece = phrase.strip() or loose.strip('"“”,.;:!?。、') or loose
-        if not piece:
-            continue
-        open_ended = not phrase and piece.endswith("*") and piece[-2:-1].isalnum()
-        piece = piece[:-1] if open_ended else piece
+    for piece, open_ended in pieces_of(query):
         found = [term for u, word in _PIECES.findall(piece) for term in _pairs(u) or [u or word[:_LONGEST]]]
         if found != [piece]:
             literals.add(piece)

@@ -22,7 +22,9 @@ _VOTED = sa.exists().where(
     review_tables.tasks.c.item_id == review_tables.items.c.id,
     review_tables.tasks.c.state == "voted",
 )
-_DECIDED = sa.exists().where(review_tables.items.c.run_seq == runs.c.seq, review_tables.items.c.decision.is_not(None))
+_DECIDED = sa.exists().where(
+    review_tables.items.c.run_seq == runs.c.seq, review_tables.items.c.decision.is_not(None)
+)
 
 
 def export(

@@ -100,8 +100,16 @@ async def _whole(writer, behaviour, body, words, ending, more):
         writer.write(head + b"transfer-encoding: chunked\r\n\r\n")
         await _misbehave(writer, behaviour.fault)
         return
-    as_ids, message = bool(body.get("return_tokens_as_token_ids")), {"role": "assistant", "content": "".join(words)}
-    choice = {"index": 0, "message": message, "token_ids": list(map(_id, words)), "logprobs": {"content": [0]}}
+    as_ids, message = (
+        bool(body.get("return_tokens_as_token_ids")),
+        {"role": "assistant", "content": "".join(words)},
+    )
+    choice = {
+        "index": 0,
+        "message": message,
+        "token_ids": list(map(_id, words)),
+        "logprobs": {"content": [0]},
+    }
     reply = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": MODEL}
     entries = ", ".join(_logprobs(word, as_ids) for word in words)
     text = json.dumps(reply | {"choices": [choice | {"finish_reason": ending}]} | more)

@@ -114,7 +114,7 @@ def test_a_wheel_holds_every_file_of_the_source_and_claims_no_common_name(wheel,
     } < expected
     for built in (wheel, build(ROOT, "wheel", tmp_path)):
         with zipfile.ZipFile(built) as archive:
-            held = {name for name in archive.namelist() if ".dist-info/" not in name}
+            held = {name for name in archive.namelist() if not name.startswith("vlmdiff-")}
         assert held == expected - {"vlmdiff/packages.pth"} | {"vlmdiff_packages.pth"}
 
 

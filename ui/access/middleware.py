@@ -128,7 +128,7 @@ class AccessMiddleware:
             return BodyLimit(1)
         if viewer.role == "visitor":
             return BodyLimit(config.visitors.request_megabytes)
-        if route_of(request).startswith("/gradio_api/"):
+        if route_of(request).startswith(("/gradio_api/", "/v1/")):
             return BodyLimit(config.event_megabytes, "access.event_megabytes")
         return BodyLimit(config.request_megabytes, "access.request_megabytes")
 

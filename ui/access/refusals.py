@@ -32,7 +32,14 @@ def wants_page(request: HTTPConnection) -> bool:
 def refusal(request: HTTPConnection, status: int, message: str) -> Response:
     if wants_page(request):
         return HTMLResponse(render("access/refused.html", root=to_root(request), error=message), status)
-    return as_json(status, message)
+    return (as_openai_error if route_of(request).startswith("/v1/") else as_json)(status, message)
+
+
+def as_openai_error(status: int, message: str) -> Response:
+    kind = (
+        "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+    )
+    return JSONResponse({"error": {"message": message, "type": kind, "param": None, "code": None}}, status)
 
 
 def as_json(status: int, message: str) -> Response:

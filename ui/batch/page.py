@@ -6,7 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 
-from ui.batch.starting import start_batch
+from ui.batch.grid import render_grid
+from ui.batch.starting import preview_batch, start_batch
 from ui.batch.views import Selection, render_batch
 from ui.identity import viewer_of
 from ui.page import Page, view
@@ -77,13 +78,11 @@ def _add_report_routes(routes: APIRouter, batches: Batches) -> None:
 
     @routes.get("/{batch_id}/cases")
     def cases(batch_id: str, selection: Annotated[Selection, Query()]) -> str:
-        batch = store.get(batch_id)
-        where, title = selection.resolve(batch.id, queries)
-        rows = queries.cases(batch.id, where, PAGE_SIZE + 1, selection.page * PAGE_SIZE)
-        more = len(rows) > PAGE_SIZE
-        return render_batch(
-            "cases", batch=batch, rows=rows[:PAGE_SIZE], more=more, selection=selection, title=title
-        )
+        return render_grid(store.get(batch_id), selection, queries)
+
+    @routes.get("/{batch_id}/additions")
+    def additions(batch_id: str) -> JSONResponse:
+        return JSONResponse(queries.additions(store.get(batch_id).id)._asdict())
 
     @routes.get("/{batch_id}/comparison")
     def comparison(batch_id: str, against: str, page: PageNumber = 0) -> str:
@@ -107,6 +106,10 @@ def _add_action_routes(routes: APIRouter, batches: Batches) -> None:
     @routes.post("/new")
     async def new(request: Request) -> JSONResponse:
         return JSONResponse({"id": (await start_batch(request, batches, viewer_of(request).name)).id})
+
+    @routes.post("/preview")
+    async def preview(request: Request) -> str:
+        return await preview_batch(request, batches.runner.pool.config.limits)
 
     @routes.post("/{batch_id}/cancel", status_code=204)
     async def cancel(batch_id: str) -> None:

@@ -1,42 +1,44 @@
-"""Starting a batch from an upload."""
+"""Starting a batch from an upload, and showing first how it would be read."""
 
 import asyncio
-import shutil
-import tempfile
-import time
-from contextlib import suppress
-from pathlib import Path
+import base64
 
 from fastapi import Request
 
+from ui.batch.scratch import Scratch
 from ui.batch.upload import Upload
+from ui.batch.views import render_batch
 from vlmdiff.batches.batch import Batch, Plan
 from vlmdiff.batches.cases import ReadingOptions, Source
 from vlmdiff.batches.execution.service import Batches
 from vlmdiff.batches.probes import probes
 from vlmdiff.batches.reading.cases_file import SUFFIXES
+from vlmdiff.batches.reading.preview import preview_of
 from vlmdiff.batches.reading.sources import from_files
-from vlmdiff.config.file import home
-from vlmdiff.errors import InputError, StorageError
+from vlmdiff.batches.scoring import rule_for
+from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.inputs.media import preview
 
 WAIT_SECONDS = 15
 """How long the request waits for the reading, so that most mistakes show beside the form."""
-_ABANDONED_SECONDS = 86_400
 
 
 async def start_batch(request: Request, batches: Batches, author: str) -> Batch:
     limits = batches.runner.pool.config.limits
-    upload = Upload(await asyncio.to_thread(_scratch_folder), limits)
+    scratch = await asyncio.to_thread(Scratch)
+    upload = Upload(scratch.folder, limits)
 
     def clear(_: object = None) -> None:
-        asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, upload.folder, True)
+        asyncio.get_running_loop().run_in_executor(None, scratch.clear)
 
     try:
         await upload.receive(request)
         source = _source(upload, limits)
         plan = Plan.parse(
-            _given(upload, "representatives") | {"backends": upload.values("backend")}, "The form"
+            _given(upload, "representatives")
+            | {"backends": upload.values("backend"), "stream": bool(_given(upload, "stream", "builtin"))},
+            "The form",
         )
         batch = await batches.create(_given(upload, "name").get("name", source.name), plan, author)
     except BaseException:
@@ -49,6 +51,22 @@ async def start_batch(request: Request, batches: Batches, author: str) -> Batch:
         await batches.delete(batch.id)
         raise error
     return batch
+
+
+async def preview_batch(request: Request, limits: Limits) -> str:
+    def thumbnail(data: bytes) -> str:
+        return f"data:image/webp;base64,{base64.b64encode(preview(data, 160)).decode()}"
+
+    def drawn(upload: Upload) -> str:
+        entries, notes, _ = preview_of(_source(upload, limits))
+        return render_batch("preview", entries=entries, notes=notes, thumbnail=thumbnail, rule_for=rule_for)
+
+    scratch = await asyncio.to_thread(Scratch)
+    try:
+        await (upload := Upload(scratch.folder, limits)).receive(request)
+        return await asyncio.to_thread(drawn, upload)
+    finally:
+        await asyncio.to_thread(scratch.clear)
 
 
 def _given(upload: Upload, *names: str) -> dict[str, str]:
@@ -65,21 +83,3 @@ def _source(upload: Upload, limits: Limits) -> Source:
     folder, inside, _ = upload.files[0].name.partition("/")
     name = next(named, folder if inside or len(upload.files) == 1 else f"{len(upload.files):,} files")
     return from_files(name, upload.files, options, limits)
-
-
-def _scratch_folder() -> Path:
-    """Not the system's temporary folder, which is often in memory."""
-    root = home() / "batch-uploads"
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(dir=root))
-    except OSError as error:
-        raise StorageError(f"The upload could not be stored: {error.strerror}.") from None
-
-
-def clear_forsaken_uploads() -> None:
-    """Delete uploads that a crash left behind. Recent ones stay, as another process may be reading them."""
-    for folder in (home() / "batch-uploads").glob("*"):
-        with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(folder)

@@ -7,22 +7,17 @@ from pydantic import Field
 
 from ui.i18n import _, translated
 from ui.rendering import render
-from vlmdiff.batches.reports.causes import rank_causes
+from vlmdiff.batches.reports.causes import RankedCause
 from vlmdiff.batches.reports.cost import Measure, written
 from vlmdiff.batches.reports.summary import share
 from vlmdiff.batches.results import DRIFT_EDGES, Outcome
 from vlmdiff.batches.scoring import Match
-from vlmdiff.batches.store import BatchQueries, CaseFilter
+from vlmdiff.batches.store import CaseFilter
 from vlmdiff.errors import NotFoundError
 from vlmdiff.values import Value
 
 Count = Annotated[int, Field(ge=0, lt=10**6)]
-_MATCHES = {"wrong": Match.WRONG, "contains": Match.CONTAINS, "exact": Match.EXACT}
-_MATCH_WORDS = {
-    "wrong": "without the expected answer",
-    "contains": "with the expected answer among other words",
-    "exact": "with exactly the expected answer",
-}
+_MATCHES = {"contains": Match.CONTAINS, "exact": Match.EXACT}
 _ONLY_WORDS = {
     "slowest": "slowest first",
     "bad": "bad rows",
@@ -44,26 +39,26 @@ class Selection(Value):
 
     backend: Annotated[str, Field(pattern=r"^[\w.+-]{1,64}$")] | None = None
     outcome: Outcome | None = None
-    match: Literal["wrong", "contains", "exact"] | None = None
+    match: Literal["right", "wrong", "split", "contains", "exact"] | None = None
     band: Annotated[int, Field(ge=0, le=len(DRIFT_EDGES))] | None = None
     cause: str | None = None
     only: Literal["slowest", "bad", "worst", "changed", "lost"] | None = None
     page: Count = 0
+    case: Count | None = None
+    """With no filter, this picks the page."""
 
-    def resolve(self, batch_id: str, queries: BatchQueries) -> tuple[CaseFilter, str]:
+    def resolve(self, ranked: list[RankedCause]) -> tuple[CaseFilter, str]:
         """The filter, and its description."""
-        cause = None
-        if self.cause:
-            ranked = rank_causes(queries.tallies(batch_id))
-            cause = next((c for c in ranked if (c.backend, c.key) == (self.backend, self.cause)), None)
-            if cause is None:
-                raise NotFoundError("No case has that cause any more. Pick another in the summary.")
+        causes = [c for c in ranked if c.key == self.cause and self.backend in (None, c.backend)]
+        if self.cause and not causes:
+            raise NotFoundError("No case has that cause any more. Pick another in the summary.")
         where = CaseFilter(
             backend=self.backend,
             outcome=self.outcome,
-            match=self.match and _MATCHES[self.match],
+            match=_MATCHES.get(self.match or ""),
+            credited=self.match if self.match in ("right", "wrong", "split") else None,
             drift_band=self.band,
-            kinds=cause and cause.kinds,
+            kinds=tuple(kind for cause in causes for kind in cause.kinds) or None,
             slowest_first=self.only == "slowest",
             bad_rows=self.only == "bad",
             worst_first=self.only in _CASES_BEHIND.values(),
@@ -73,12 +68,23 @@ class Selection(Value):
         words = (
             self.backend,
             self.outcome and translated(self.outcome),
-            self.match and translated(_MATCH_WORDS[self.match]),
+            self.match and match_words(self)[self.match],
             self.band is not None and _("drift {band}", band=band_name(self.band)),
-            cause and translated(cause.summary),
+            translated(causes[0].summary) if causes else None,
             self.only and translated(_ONLY_WORDS[self.only]),
         )
         return where, ", ".join(word for word in words if word)
+
+
+def match_words(selection: Selection) -> dict[str, str]:
+    words = {
+        "right": _("right") if selection.backend else _("every answer is right"),
+        "wrong": _("wrong") if selection.backend else _("an answer is wrong"),
+        "split": _("some are right and some wrong"),
+    }
+    if selection.backend or selection.match in _MATCHES:
+        words |= {"exact": _("exactly the expected answer"), "contains": _("right, in other words")}
+    return words
 
 
 def band_name(band: int) -> str:

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from ui.identity import viewer_of
 from ui.page import Page, view
 from ui.rendering import render
-from vlmdiff.runs.history import Exporter, ExportFormat, History, NoteText, RunFilter, Tag
+from vlmdiff.runs.history import MOST_COUNTED, Exporter, ExportFormat, History, NoteText, RunFilter, Tag
 from vlmdiff.schema.findings import VERDICTS, Cause
 from vlmdiff.values import Value
 
@@ -60,7 +60,9 @@ def _add_search_routes(routes: APIRouter, history: History, export: Exporter) ->
     def runs(request: Request, before: Cursor = None, after: Cursor = None) -> str:
         viewer, wanted = viewer_of(request, "compare"), filter_of(request, "before", "after")
         listing = history.page(viewer, wanted, before, after)
-        return render("history/list.html", viewer=viewer, listing=listing, filtered=bool(wanted.in_use()))
+        return render(
+            "history/list.html", viewer=viewer, listing=listing, wanted=wanted.in_use(), most=MOST_COUNTED
+        )
 
     @routes.get("/export")
     def download(

@@ -11,6 +11,7 @@ from vlmdiff.values import Value, when_used
 BatchState = Literal["reading", "running", "diagnosing", "done", "cancelled", "stopped", "failed"]
 """`stopped` means that vlmdiff gave up, and `note` says why. `failed` means the cases could not be read."""
 UNDER_WAY: tuple[BatchState, ...] = ("reading", "running", "diagnosing")
+STOPPED_READING = "vlmdiff stopped while it was reading the cases. Start the batch again."
 
 
 class Plan(Value):

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from vlmdiff.batches.scoring import Match, match
+from vlmdiff.batches.scoring import Match, Rule, anls, match, rule_for, rule_used
 from vlmdiff.config.quantisation import declared_bits
 from vlmdiff.inputs.images import DEEP_MODES, ImagePart
 from vlmdiff.schema.answers import same_answer
@@ -69,6 +69,10 @@ class CaseResult(Renamed):
     """None for a sampled case, whose answers differ in any event."""
     reference_match: Match | None = None
     only_quantised: bool | None = None
+    rule: Rule | None = None
+    """By which `match` was decided."""
+    anls: float | None = None
+    """None where a letter or boxes are expected."""
 
     @property
     def lost(self) -> bool:
@@ -109,6 +113,7 @@ def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
         drift_band=None if floors is None else bisect_right(DRIFT_EDGES, floors),
         first_token=result.timings.first_token if ok else None,
         seconds=result.timings.total if ok else None,
+        **_scoring(run, result),
         **({} if result.backend == run.reference else _cost(run, result)),
     )
 
@@ -118,6 +123,14 @@ def _match(run: Run, result: Result) -> Match | None:
     if not result.has_answer or expected is None:
         return None
     return match(run.answer(result).said, expected, *run.origin.also_accepted)
+
+
+def _scoring(run: Run, result: Result) -> dict[str, Any]:
+    if not result.has_answer or run.origin.expected is None:
+        return {}
+    said, accepted = run.answer(result).said, (run.origin.expected, *run.origin.also_accepted)
+    is_text = rule_for(accepted[0]) not in ("option", "box")
+    return {"rule": rule_used(said, *accepted), "anls": anls(said, *accepted) if is_text else None}
 
 
 def _cost(run: Run, result: Result) -> dict[str, Any]:

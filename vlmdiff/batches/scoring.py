@@ -5,6 +5,8 @@ import unicodedata
 from enum import IntEnum
 from typing import Literal
 
+from rapidfuzz.distance import Levenshtein
+
 from vlmdiff.diff.boxes import Box, find_boxes
 
 Rule = Literal["option", "yes or no", "number", "box", "words"]
@@ -29,6 +31,7 @@ _NUMBER_WORDS = "zero one two three four five six seven eight nine ten".split() 
 RELATIVE_TOLERANCE = 0.05
 """ChartQA's. It would credit 2020 for 2019, so a whole number gets none."""
 LEAST_OVERLAP = 0.5
+ANLS_THRESHOLD = 0.5
 
 
 class Match(IntEnum):
@@ -56,6 +59,18 @@ def match(answer: str, expected: str, *also_accepted: str) -> Match:
         return Match.EXACT
     credited = (_RULES[rule_for(one)](answer, one) for one in accepted)
     return Match.CONTAINS if any(credited) else Match.WRONG
+
+
+def rule_used(answer: str, expected: str, *also_accepted: str) -> Rule:
+    """That of the accepted answer which was credited, or else of the first."""
+    return rule_for(next((one for one in (expected, *also_accepted) if match(answer, one)), expected))
+
+
+def anls(answer: str, *accepted: str) -> float:
+    """Normalised Levenshtein similarity to the nearest accepted answer, as ST-VQA and DocVQA define it."""
+    said, *wanted = (" ".join(text.lower().split()) for text in (answer, *accepted))
+    distance = min(Levenshtein.normalized_distance(said, one, score_cutoff=ANLS_THRESHOLD) for one in wanted)
+    return 1 - distance if distance < ANLS_THRESHOLD else 0
 
 
 def _plain(text: str) -> str:

@@ -1,12 +1,12 @@
 """What batches ask of the database. These methods block: call them off the event loop."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, Literal, NamedTuple, Protocol
 
 from vlmdiff.batches.batch import Batch, BatchState
 from vlmdiff.batches.cases import BadRow, Case, LoadedCase
 from vlmdiff.batches.results import CaseFinding, CaseResult, Outcome
-from vlmdiff.batches.scoring import Match
+from vlmdiff.batches.scoring import Match, Rule
 from vlmdiff.schema.run import Run
 from vlmdiff.values import Renamed, Value, released_as
 
@@ -32,6 +32,9 @@ class BatchStore(Protocol):
 
     def abort(self, batch_id: str, why: str) -> None:
         """Mark a batch that was being read as failed, and drop its cases."""
+
+    def clear_unread(self) -> None:
+        """Drop the cases and images of each batch whose process died before it had read them all."""
 
     def get(self, batch_id: str) -> Batch:
         """By its ID, or by a prefix that only it has."""
@@ -65,7 +68,7 @@ class BatchStore(Protocol):
     def cancel(self, batch_id: str) -> None: ...
 
     def reopen(self, batch_id: str, setup: str, retry_errors: bool) -> None:
-        """Set the batch running again, for any process with this setup to claim."""
+        """Set the batch running again, for any process with this setup to claim. A new setup is noted."""
 
     def delete(self, batch_id: str) -> None:
         """Delete the batch, its runs, and the images that nothing else uses."""
@@ -107,6 +110,9 @@ class BackendStatistics(Value):
     """The fewest that were declared for it or for the reference."""
     only_quantised: int = 0
     """How many cases are inconclusive for that alone."""
+    rules: dict[Rule, int] = {}
+    anls: float | None = None
+    """The mean over the cases that have one."""
 
 
 class CaseCost(NamedTuple):
@@ -135,6 +141,25 @@ class CaseFilter(Value):
     """Those that became wrong, then those whose answer changed, and each of these by KL."""
     changed: bool = False
     lost: bool = False
+    credited: Literal["right", "wrong", "split"] | None = None
+    """Of whole runs: every answer is right, any is wrong, or some are and some are not."""
+
+
+class CaseContents(NamedTuple):
+    question: str
+    images: tuple[str, ...]
+    """Each by its SHA-256."""
+    expected: tuple[str, ...]
+    answers: dict[str, str]
+    """The start of each backend's."""
+
+
+class Additions(NamedTuple):
+    """What people added to a batch's runs."""
+
+    notes: int
+    tags: int
+    votes: int
 
 
 class CaseRow(Renamed):
@@ -200,6 +225,15 @@ class BatchQueries(Protocol):
         """Run IDs, picked at random from the group."""
 
     def cases(self, batch_id: str, where: CaseFilter, limit: int, offset: int = 0) -> list[CaseRow]: ...
+
+    def count(self, batch_id: str, where: CaseFilter) -> int: ...
+
+    def contents(self, batch_id: str, cases: Sequence[int]) -> dict[int, CaseContents]:
+        """For those that have a run."""
+
+    def still_pending(self, batch_id: str, cases: Sequence[int]) -> set[int]: ...
+
+    def additions(self, batch_id: str) -> Additions: ...
 
     def cases_after(self, batch_id: str, case: int, limit: int) -> list[CaseRow]:
         """Cases and bad rows, in the order of the file."""

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from vlmdiff.config.backend import BackendConfig
-from vlmdiff.config.server import AccessConfig, BucketConfig, RetentionConfig
+from vlmdiff.config.server import AccessConfig, BucketConfig, RetentionConfig, TrafficConfig
 from vlmdiff.config.turns import TurnGroup
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.encodings import UNICODE, detect_encoding
@@ -52,6 +52,7 @@ class Config(Value):
     access: AccessConfig = AccessConfig()
     retention: RetentionConfig = RetentionConfig()
     bucket: BucketConfig | None = None
+    traffic: TrafficConfig = TrafficConfig()
 
     @field_validator("database_url")
     @classmethod

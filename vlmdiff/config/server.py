@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import IPvAnyNetwork, PositiveFloat, PositiveInt, StringConstraints, field_validator
+from pydantic import Field, IPvAnyNetwork, PositiveFloat, PositiveInt, StringConstraints, field_validator
 
 from vlmdiff.values import Value
 
@@ -59,6 +59,19 @@ class AccessConfig(Value):
         if not all(re.fullmatch(r"[\w~@-][\w~@.-]*", step, re.ASCII) for step in steps):
             raise ValueError("must be a plain path such as /tools/vlmdiff")
         return "".join(f"/{step}" for step in steps)
+
+
+class TrafficConfig(Value):
+    """For requests to /v1/chat/completions."""
+
+    backend: str | None = None
+    """The one that answers when a request's `model` is not a backend's name."""
+    sample_rate: Annotated[float, Field(ge=0, le=1)] = 1
+    """The share of requests that the other backends are asked too."""
+    comparisons: PositiveInt = 8
+    """How many may be under way at once."""
+    max_tokens: Annotated[int, Field(ge=1, lt=2**31)] = 4096
+    """For a request that sets none."""
 
 
 class RetentionConfig(Value):

@@ -49,7 +49,9 @@ def results(queue: Queue, runs: Sequence[RunVotes]) -> Results:
     return Results(
         people=_people(queue, runs),
         win_rates=_win_rates(runs),
-        endings=Counter(_run_outcome(run) for run, votes in zip(runs, outcomes, strict=True) if votes or _is_settled(run)),
+        endings=Counter(
+            _run_outcome(run) for run, votes in zip(runs, outcomes, strict=True) if votes or _is_settled(run)
+        ),
         alpha=_alpha(repeated),
         compared=len(repeated),
         disputed=tuple(run for run in runs if run.disputed),
@@ -64,7 +66,9 @@ def questions_about(queue: Queue, run: RunVotes) -> list[Literal["disputed", "sk
         questions.append("disputed")
     if not _is_settled(run) and cast < min(queue.reviews, len(run.votes)):
         questions.append("skipped")
-    if any(v.correction.strip() for v in run.votes) and not (run.decision and run.decision.correction is not None):
+    if any(v.correction.strip() for v in run.votes) and not (
+        run.decision and run.decision.correction is not None
+    ):
         questions.append("corrected")
     return questions
 

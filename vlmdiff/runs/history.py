@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 from pydantic import AfterValidator, AwareDatetime, Field, ValidationInfo, field_validator, model_validator
 
@@ -15,6 +15,7 @@ from vlmdiff.schema.findings import Cause, Verdict
 from vlmdiff.values import Value
 
 ExportFormat = Literal["jsonl", "csv", "pairs"]
+MOST_COUNTED = 1000
 
 
 def _one_line(text: str) -> str:
@@ -88,6 +89,12 @@ class ListedAnswer:
     start: str
 
 
+class Excerpt(NamedTuple):
+    before: str
+    found: str
+    after: str
+
+
 @dataclass(frozen=True)
 class ListedRun:
     """What a list shows of a run, read without unpacking it."""
@@ -104,6 +111,12 @@ class ListedRun:
     causes: tuple[str, ...]
     tags: tuple[str, ...]
     notes: tuple[Note, ...]
+    inferred: tuple[str, ...] = ()
+    """Causes that it has only by its batch's diagnoses of like cases."""
+    batch_name: str = ""
+    case_label: str = ""
+    excerpts: tuple[Excerpt, ...] = ()
+    """Where a search's words are."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +126,8 @@ class Listing:
     """Pass as `before` for the next page. None on the last."""
     newer: int | None
     """Pass as `after` for the previous page. None on the first."""
+    count: int | None = None
+    """How many runs match a filter. Counting ends past MOST_COUNTED."""
 
 
 class History(Protocol):

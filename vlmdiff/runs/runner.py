@@ -41,6 +41,7 @@ HEARTBEAT_SECONDS = 2
 CHECKPOINT_SECONDS = 5
 """How often an unfinished answer is written, and so the most of one that a crash can lose."""
 _UNSAVED = "Not saved yet; retrying."
+_GAVE_WAY = "The comparison was stopped, so that an answer would not be delayed."
 
 Admission = Callable[[Request, Origin], object]
 """Called off the event loop, and raises to refuse a run. If it returns a context manager, the run is stored
@@ -100,11 +101,42 @@ class Runner:
         """Return once the run is stored; it then goes on by itself. `admissions` are for this run only."""
         origin = origin or Origin()
         request = request.replace(columns=request.columns or self.pool.columns())
-        self._check(request)
+        self.check(request)
+        live = self._new(secrets.token_hex(8), request, blobs, origin, notes)
+        live.streamed, run = streamed, live.run
+        admissions = [*admissions, *(partial(admit, request, origin) for admit in self.admissions)]
+        work = partial(self._compare, depth=depth)
+        await self._launch(not origin.in_background, admissions, partial(self._create, live), work)
+        return run
+
+    async def go_on(
+        self,
+        run_id: str,
+        request: Request,
+        blobs: Blobs,
+        origin: Origin,
+        notes: Sequence[str],
+        first: Generation,
+    ) -> None:
+        """Store a run that was admitted already, and whose first column has ended. Then ask the others."""
+        live = self._new(run_id, request, blobs, origin, notes, first)
+        depth: Depth = "replay" if len(request.columns) > 1 else "static"
+        await self._launch(False, (), partial(self._create, live), partial(self._compare, depth=depth))
+
+    def _new(
+        self,
+        run_id: str,
+        request: Request,
+        blobs: Blobs,
+        origin: Origin,
+        notes: Sequence[str],
+        *ended: Generation,
+    ) -> LiveRun:
         answers = {c.name: Generation(c.name, self.pool.get(c.backend)) for c in request.columns if c.backend}
+        answers |= {answer.configured.name: answer for answer in ended}
         converted = (image.name or "An image" for image in request.conversation.images() if image.original)
         run = Run(
-            id=secrets.token_hex(8),
+            id=run_id,
             created_at=datetime.now(UTC),
             origin=origin,
             request=request,
@@ -119,17 +151,15 @@ class Runner:
             versions=_versions(),
         )
         live = LiveRun(run, dict(blobs))
-        live.answers, live.streamed = answers, streamed
+        live.answers = answers
+        live.blobs |= _tiles(live)
+        return live
 
-        def create() -> LiveRun:
-            self.store.create(run, blobs)
-            return live
+    def _create(self, live: LiveRun) -> LiveRun:
+        self.store.create(live.run, live.blobs)
+        return live
 
-        admissions = [*admissions, *(partial(admit, request, origin) for admit in self.admissions)]
-        await self._launch(origin.batch_id is None, admissions, create, partial(self._compare, depth=depth))
-        return run
-
-    def _check(self, request: Request) -> None:
+    def check(self, request: Request) -> None:
         limits = self.pool.config.limits
         request.conversation.check(limits)
         checked_samples(request.samples)
@@ -188,6 +218,12 @@ class Runner:
             live.cancel()
         else:
             await asyncio.to_thread(self.store.request_cancel, run_id)
+
+    def give_way(self, run_id: str) -> None:
+        """Stop a comparison in the background."""
+        if (live := self._live.get(run_id)) and not live.cancelled:
+            live.publish(live.run.replace(notes=(*live.run.notes, _GAVE_WAY)))
+            live.cancel()
 
     async def get(self, run_id: str) -> Run:
         live = self._live.get(run_id)
@@ -272,7 +308,7 @@ class Runner:
 
     async def _compare(self, live: LiveRun, depth: Depth) -> None:
         await asyncio.gather(*(self._generate(live, c) for c in live.run.request.columns if c.backend))
-        if live.cancelled and not live.run.origin.batch_id:
+        if live.cancelled and not live.run.origin.in_background:
             depth = _after_a_stop(live, depth)
         elif live.run.request.samples > 1:
             live.publish(live.run.replace(state="diagnosing"))
@@ -290,11 +326,13 @@ class Runner:
             except Exception as error:
                 answer.fail(error)
             else:
-                await answer.produce(job, Priority.BATCH if run.origin.batch_id else Priority.INTERACTIVE)
+                await answer.produce(
+                    job, Priority.BATCH if run.origin.in_background else Priority.INTERACTIVE
+                )
 
         checkpoints = asyncio.create_task(self._checkpoint(run, answer))
         try:
-            if not await live.unless_cancelled(produce()):
+            if answer.status == "running" and not await live.unless_cancelled(produce()):
                 answer.end("cancelled")
         finally:
             checkpoints.cancel()

@@ -12,7 +12,7 @@ from vlmdiff.runtime.pool import ConfiguredBackend
 from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, ResultStatus, Timings
-from vlmdiff.schema.trace import Delta, TraceBuilder
+from vlmdiff.schema.trace import Delta, TraceBuilder, Update
 
 log = logging.getLogger(__name__)
 _SHORTEST_SPAN, _FASTEST = 0.005, 2500
@@ -27,6 +27,9 @@ class Generation:
         self.error: str | None = None
         self.decoding: Decoding | None = None
         """What the engine was sent."""
+        self.on_update: Callable[[Update], object] = lambda _: None
+        self.on_wait: Callable[[], object] = lambda: None
+        """Called if the engine has no room for it yet."""
         self._blank = Result(backend=name, config=configured.config.public())
         self._activity: Callable[[], str] = self._starting
         self._created = time.monotonic()
@@ -66,6 +69,7 @@ class Generation:
             renewed = self._sent
             async for update in updates:
                 self.builder.add(update)
+                self.on_update(update)
                 now = time.monotonic()
                 if isinstance(update, Delta) and (update.text or update.token_ids or update.reasoning):
                     if self._first is None:
@@ -92,6 +96,7 @@ class Generation:
         return "" if status.state == "ready" else status.detail or "Starting the engine"
 
     def _queued(self, ahead: Callable[[], int]) -> None:
+        self.on_wait()
         self._activity = lambda: (
             self._starting() or f"Waiting for the engine: number {ahead() + 1} in the queue"
         )

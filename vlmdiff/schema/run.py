@@ -68,6 +68,15 @@ class Origin(Value):
     expected: str | None = None
     also_accepted: tuple[str, ...] = when_used(())
     """Other answers that count as the expected one."""
+    batch_name: str = when_used("")
+    case_label: str = when_used("")
+    answered_by: str | None = when_used(None)
+    """For a request to /v1/chat/completions: the column whose answer the app was given."""
+
+    @property
+    def in_background(self) -> bool:
+        """Nobody waits for its run."""
+        return bool(self.batch_id or self.answered_by)
 
 
 class Run(Value):

@@ -30,7 +30,9 @@ def upgrade() -> None:
         sa.Column("inferred", sa.Text, nullable=False),
     )
     op.create_index("ix_batch_marks_group", "batch_marks", ["batch_id", "backend", "group"])
-    diagnosed = 'SELECT batch_id, case_index, backend, "group", outcome, blames FROM batch_marks WHERE diagnosed'
+    diagnosed = (
+        'SELECT batch_id, case_index, backend, "group", outcome, blames FROM batch_marks WHERE diagnosed'
+    )
     groups = defaultdict(list)
     for row in op.get_bind().execute(sa.text(diagnosed)).mappings():
         groups[row["batch_id"], row["backend"], row["group"]].append(dict(row))

@@ -1,15 +1,17 @@
 // One batch: its progress, its summary, and the cases that the URL selects.
 import { complainer, onAction, request } from "../http.js";
+import { setUpGrid } from "./grid.js";
 import { fill, html, pause } from "./parts.js";
 import { _ } from "../words.js";
 
-const SELECTION = ["backend", "outcome", "match", "band", "cause", "only", "page"];
+const SELECTION = ["backend", "outcome", "match", "band", "cause", "only", "page", "case"];
 
 export function follow(element, id) {
   const [progress, summary, cases] = ["progress", "summary", "cases"].map((name) => element.querySelector(`[data-${name}]`));
   const complain = complainer(element);
   const selection = () => new URLSearchParams([...new URLSearchParams(location.search)].filter(([key]) => SELECTION.includes(key)));
   let [summarised, summaryDue, polls, loads] = [null, 0, 0, 0];
+  const markCase = setUpGrid(cases, () => showCases(false));
 
   async function showCases(scroll) {
     const mine = ++loads;
@@ -20,13 +22,13 @@ export function follow(element, id) {
       fill(cases, "");
       cases.textContent = error.message;
     }
-    if (scroll) cases.scrollIntoView({ block: "start" });
+    if (!markCase(scroll) && scroll) cases.scrollIntoView({ block: "start" });
   }
 
   async function refresh() {
     const { html: head, under_way: underWay, stamp } = await (await request(`batch/${id}/progress`)).json();
     fill(progress, head);
-    const choosing = document.activeElement.matches("[data-against]");
+    const choosing = document.activeElement.matches("select");
     if (stamp !== summarised && (!underWay || (Date.now() >= summaryDue && !choosing))) {
       const began = Date.now();
       fill(summary, await html(`batch/${id}/summary`));
@@ -61,7 +63,9 @@ export function follow(element, id) {
   };
 
   async function remove() {
-    if (!confirm(_("Delete this batch, with all its runs and their reviews?"))) return;
+    const added = await (await request(`batch/${id}/additions`)).json();
+    const lost = Object.values(added).some(Boolean) ? _("That also deletes what people added to them. Notes: {notes}. Tags: {tags}. Votes: {votes}.", added) : "";
+    if (!confirm(`${_("Delete this batch, with all its runs? This cannot be undone.")} ${lost}`.trim())) return;
     await request(`batch/${id}`, { method: "DELETE" });
     location.assign("./batch");
   }

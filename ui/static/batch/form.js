@@ -4,9 +4,10 @@ import { complainer, onAction, request } from "../http.js";
 import { _ } from "../words.js";
 
 const IMAGE = /\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])$/i;
+const UNASKED_MEGABYTES = 50; // a preview uploads the files, so for more it waits to be asked
 
 export function setUpForm(form) {
-  const [drop, chosen, sending] = ["drop", "chosen", "sending"].map((name) => form.querySelector(`[data-${name}]`));
+  const [drop, chosen, sending, previewed] = ["drop", "chosen", "sending", "preview"].map((name) => form.querySelector(`[data-${name}]`));
   const complain = complainer(form);
   const files = new Map();
   const megabytes = () => [...files.values()].reduce((sum, file) => sum + file.size, 0) / 1e6;
@@ -18,6 +19,29 @@ export function setUpForm(form) {
     const listed = [...others.slice(0, 3), others.length > 3 && _("{count} other files", { count: others.length - 3 }), images && (images > 1 ? _("{count} images", { count: images }) : _("1 image"))];
     chosen.textContent = files.size ? `${listed.filter(Boolean).join(", ")} (${Math.max(megabytes(), 0.1).toFixed(1)} MB)` : "";
     form.querySelector("[data-action=clear]").hidden = !files.size;
+    previewSoon();
+  }
+
+  let [previews, previewTimer] = [0];
+  function previewSoon() {
+    previews++;
+    clearTimeout(previewTimer);
+    const large = megabytes() > UNASKED_MEGABYTES;
+    form.querySelector("[data-action=preview]").hidden = !large;
+    if (files.size && !large) previewTimer = setTimeout(preview, 400);
+    else previewed.replaceChildren();
+  }
+
+  async function preview() {
+    const mine = ++previews;
+    const say = (text) => previewed.replaceChildren(Object.assign(document.createElement("p"), { className: "vd-note", textContent: text }));
+    if (!previewed.children.length) say(_("Reading the cases…"));
+    try {
+      const html = await (await request("batch/preview", { method: "POST", body: body() })).text();
+      if (mine === previews) previewed.innerHTML = html;
+    } catch (error) {
+      if (mine === previews) say(error.message);
+    }
   }
 
   function body(submitter) {
@@ -33,7 +57,9 @@ export function setUpForm(form) {
   onAction(form, {
     pick: (button) => form.querySelector(`[data-picker=${button.dataset.input}]`).click(),
     clear: () => (files.clear(), add([])),
+    preview,
   }, complain);
+  form.addEventListener("input", ({ target }) => ["prompt", "system", "encoding"].includes(target.name) && previewSoon());
   form.addEventListener("change", ({ target }) => {
     if (!target.dataset.picker) return;
     add([...target.files].map((file) => [file.webkitRelativePath || file.name, file]));
@@ -53,6 +79,7 @@ export function setUpForm(form) {
     complain();
     try {
       const data = body(event.submitter);
+      clearTimeout(previewTimer);
       for (const button of buttons) button.disabled = true;
       location.assign(`./batch?id=${await send(data, (text) => (sending.textContent = text))}`);
     } catch (error) {

@@ -13,6 +13,6 @@ export function fill(part, content) {
   const focused = part.contains(document.activeElement) && document.activeElement;
   part.innerHTML = content;
   showLocalTimes(part);
-  const twin = (other) => other.href === focused.href && other.dataset.action === focused.dataset.action;
+  const twin = (other) => other.href === focused.href && other.dataset.action === focused.dataset.action && other.dataset.filter === focused.dataset.filter;
   if (focused) [...part.querySelectorAll(focused.tagName)].find(twin)?.focus({ preventScroll: true });
 }

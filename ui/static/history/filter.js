@@ -22,4 +22,5 @@ export function showLocalTimes(root) {
   const locale = navigator.languages.find((wanted) => wanted.startsWith(lang.slice(0, 2))) ?? lang;
   const format = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
   for (const time of root.querySelectorAll("time")) time.textContent = format.format(new Date(time.dateTime));
+  for (const option of root.querySelectorAll("option[data-time]")) option.textContent = `${option.dataset.name}, ${format.format(new Date(option.dataset.time))}`;
 }

@@ -1,5 +1,6 @@
 // The URL holds the filter and the page. Everything that changes either goes through it.
-import { onAction, request } from "../http.js";
+import { draftOf, keepDraft } from "../drafts.js";
+import { complainer, onAction, request } from "../http.js";
 import { KEYS, sentFilter, showLocalTimes, typedFilter } from "./filter.js";
 import { _ } from "../words.js";
 
@@ -10,12 +11,18 @@ export async function mount({ element }) {
     element.textContent = error.message;
     return;
   }
-  const [form, list, problem] = ["filters", "list", "problem"].map((name) => element.querySelector(`[data-${name}]`));
+  const [form, list] = ["filters", "list"].map((name) => element.querySelector(`[data-${name}]`));
   let loads = 0;
+  const complain = complainer(element);
+  const nameOf = (draft) => `${draft.closest("[data-run]").dataset.run}.${draft.dataset.form}`;
 
-  function complain(error) {
-    problem.textContent = error?.message ?? "";
-    problem.hidden = !error;
+  /** What was typed and not saved comes back wherever its run is shown. */
+  function show(root) {
+    showLocalTimes(root);
+    for (const draft of root.querySelectorAll("[data-form]")) {
+      draft.elements.text.value = draftOf(nameOf(draft)) ?? "";
+      if (draft.elements.text.value) draft.hidden = false;
+    }
   }
 
   async function load() {
@@ -29,7 +36,7 @@ export async function mount({ element }) {
     if (mine !== loads) return;
     complain(loaded instanceof Error ? loaded : null);
     list.innerHTML = loaded instanceof Error ? "" : loaded;
-    showLocalTimes(list);
+    show(list);
     list.ariaBusy = "false";
   }
 
@@ -50,11 +57,9 @@ export async function mount({ element }) {
     const row = inside.closest("[data-run]");
     const html = await (await request(`history/runs/${row.dataset.run}/${path}`, options)).text();
     const fresh = document.createRange().createContextualFragment(html).firstElementChild;
-    for (const draft of row.querySelectorAll("form:not([hidden])")) {
-      if (draft !== inside) fresh.querySelector(`[data-form=${draft.dataset.form}]`).replaceWith(draft);
-    }
-    row.replaceWith(fresh);
-    showLocalTimes(fresh);
+    if (inside.dataset.form) keepDraft(nameOf(inside), undefined);
+    list.querySelector(`[data-run="${row.dataset.run}"]`)?.replaceWith(fresh);
+    show(fresh);
     complain(null);
     fresh.querySelector(`[data-action=write][value=${path === "tags" ? "tag" : "note"}]`).focus();
   }
@@ -89,6 +94,7 @@ export async function mount({ element }) {
     },
   }, complain);
 
+  list.addEventListener("input", ({ target }) => keepDraft(nameOf(target.form), target.value || undefined));
   form.addEventListener("change", (event) => {
     const halfTyped = event.target.type === "date" && event.target.value.startsWith("0");
     if (event.target.name !== "q" && !halfTyped) go(new FormData(form));

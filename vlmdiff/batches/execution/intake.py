@@ -11,11 +11,14 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 
 _CASES_AT_ONCE, _BYTES_AT_ONCE = 100, 8_000_000
+_MOST_REMARKS = 5
+"""Of the cases' own notes, such as on keys that are not used, the batch repeats this many."""
 
 
 def store_cases(batch: Batch, source: Source, store: BatchStore, limits: Limits, closing: Event) -> None:
     fingerprint = hashlib.sha256(batch.plan.model_dump_json().encode())
     rows, usable, first_bad = 0, False, None
+    remarks: dict[str, None] = {}
     for chunk in _chunks(source.entries):
         rows += len(chunk)
         if rows > limits.cases:
@@ -23,6 +26,7 @@ def store_cases(batch: Batch, source: Source, store: BatchStore, limits: Limits,
         for entry in chunk:
             if isinstance(entry, LoadedCase):
                 usable = True
+                remarks |= dict.fromkeys(entry.case.notes[: _MOST_REMARKS - len(remarks)])
                 fingerprint.update(entry.case.model_dump_json().encode())
             else:
                 first_bad = first_bad or entry
@@ -32,7 +36,7 @@ def store_cases(batch: Batch, source: Source, store: BatchStore, limits: Limits,
     if not usable:
         reason = f" The first problem is at {first_bad.label}: {first_bad.problem}" if first_bad else ""
         raise InputError(f"{source.name} has no case that can be run.{reason}")
-    store.seal(batch.id, fingerprint.hexdigest(), source.notes)
+    store.seal(batch.id, fingerprint.hexdigest(), [*source.notes, *remarks])
 
 
 def _chunks(entries: Iterable[LoadedCase | BadRow]) -> Iterator[list[LoadedCase | BadRow]]:

@@ -39,6 +39,8 @@ class Batches:
         self._closing = threading.Event()
 
     async def __aenter__(self) -> "Batches":
+        with suppress(StorageError):
+            await asyncio.to_thread(self.store.clear_unread)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -166,8 +168,7 @@ class Batches:
             return
         if batch.state == "reading":
             if not batch.attended:
-                why = "vlmdiff stopped while it was reading the cases. Start the batch again."
-                await asyncio.to_thread(self.store.abort, batch.id, why)
+                await asyncio.to_thread(self.store.clear_unread)
         elif self.can_take_over(batch) and await asyncio.to_thread(self.store.claim, batch.id):
             self.run(await asyncio.to_thread(self.store.get, batch.id))
 

@@ -130,15 +130,21 @@ class BatchExecutor:
             case=index,
             expected=case.expected,
             also_accepted=case.also_accepted,
+            batch_name=batch.name,
+            case_label=case.label,
         )
         busy = retry_if_exception_type((StorageError, BusyError))
         try:
-            async for attempt in AsyncRetrying(retry=busy, wait=wait_fixed(retrying.RETRY_SECONDS)):
+            async for attempt in AsyncRetrying(
+                retry=busy, wait=wait_fixed(retrying.RETRY_SECONDS), before_sleep=retrying.tell_if_stuck
+            ):
                 if self._stopping.is_set():
                     break
                 with attempt:
                     plan = batch.plan
-                    run = await self.runner.start(request, blobs, origin, plan.depth, case.notes, (), plan.stream)
+                    run = await self.runner.start(
+                        request, blobs, origin, plan.depth, case.notes, (), plan.stream
+                    )
                     return run.id
         except VlmdiffError as error:
             self._finish(FinishedCase(case=index, problem=str(error)))

@@ -11,6 +11,7 @@ from vlmdiff.batches.reading.formats import json_records
 from vlmdiff.batches.reading.formats.columns import Columns
 from vlmdiff.batches.reading.formats.delimited import csv_records
 from vlmdiff.batches.reading.formats.dialects import body_and_answers
+from vlmdiff.batches.reading.formats.pdf import Pages
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import ImageFinder, load_json, parse_body, printable
@@ -88,8 +89,10 @@ class CasesFile:
     def case(self, label: str, record: object) -> LoadedCase | BadRow:
         try:
             body, answers = body_and_answers(record, self.options)
-            parsed = parse_body(body, self.limits, self.find_image)
-            fields = {"conversation": parsed.conversation, "notes": parsed.notes}
+            pages = Pages(self.find_image, self.limits)
+            pages.expand(body)
+            parsed = parse_body(body, self.limits, pages.find)
+            fields = {"conversation": parsed.conversation, "notes": (*parsed.notes, *pages.notes)}
             fields |= {"expected": next(iter(answers), None), "also_accepted": answers[1:]}
             decoding = self.options.applied_to(parsed.decoding)
             return LoadedCase(

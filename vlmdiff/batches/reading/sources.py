@@ -12,6 +12,7 @@ from vlmdiff.batches.reading.files.bundle import Bundle, File
 from vlmdiff.batches.reading.files.disk import Folder
 from vlmdiff.batches.reading.files.paths import natural_order
 from vlmdiff.batches.reading.formats.columns import IMAGE_SUFFIXES
+from vlmdiff.batches.reading.formats.pdf import page_count
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import printable
@@ -86,13 +87,28 @@ def _one_case_each(
 ) -> Iterator[LoadedCase | BadRow]:
     images = [file for file in bundle.files if file.suffix in IMAGE_SUFFIXES]
     if not images:
-        raise InputError("There is no cases file (JSONL, JSON, CSV or XLSX) and no image.")
+        raise InputError("There is no cases file (JSONL, JSON, CSV, XLSX or Parquet) and no image.")
     if options.prompt is None:
         raise InputError("There are images but no cases file. Give a prompt to ask of each image.")
     if others := [file.name for file in bundle.files if file.suffix not in IMAGE_SUFFIXES]:
         notes.append(f"Files that are not images were left out: {len(others)}, such as {others[0]!r}.")
     for file in sorted(images, key=lambda file: natural_order(file.name)):
-        yield _image_case(bundle, file, options)
+        if file.suffix == ".pdf":
+            yield from _page_cases(bundle, file, options)
+        else:
+            yield _image_case(bundle, file, options)
+
+
+def _page_cases(bundle: Bundle, file: File, options: ReadingOptions) -> Iterator[LoadedCase | BadRow]:
+    try:
+        data = bundle.image(file)
+        count = page_count(data, file.name)
+    except InputError as error:
+        yield BadRow(file.name, str(error))
+        return
+    reader = CasesFile(lambda _: data, options, bundle.limits)
+    for page in (f"{file.name}#page={number}" for number in range(1, count + 1)):
+        yield reader.case(page, {"images": [f"./{page}"]})
 
 
 def _image_case(bundle: Bundle, file: File, options: ReadingOptions) -> LoadedCase | BadRow:

@@ -28,7 +28,7 @@ class RankedCause(Value):
     inferred: int
     """Of `cases`, those counted only because every diagnosed case of their group had this cause."""
     run_id: str
-    """A run that shows it at `status`."""
+    """A run that shows it at `status`, or once that is deleted, a like case's."""
     kinds: tuple[tuple[str, str], ...] = Field(default=(), exclude=True)
 
     @property
@@ -62,7 +62,8 @@ def rank_causes(counts: Sequence[ResultCount]) -> list[RankedCause]:
     for group in by_group(counts).values():
         for share in _shares(group):
             shares[share.counted.backend, share.finding.key].append(share)
-    return sorted(map(_ranked, shares.values()), key=lambda c: (-c.cases, c.backend, c.summary))
+    counted = (some for some in shares.values() if any(share.counted.count for share in some))
+    return sorted(map(_ranked, counted), key=lambda c: (-c.cases, c.backend, c.summary))
 
 
 def _shares(group: list[ResultCount]) -> Iterator[_Share]:
@@ -98,7 +99,7 @@ def _ranked(shares: list[_Share]) -> RankedCause:
         proven=sum(share.counted.count for share in found if share.finding.status == "proven"),
         observed=sum(share.counted.count for share in found if share.finding.status == "observed"),
         inferred=cases - sum(share.counted.count for share in found),
-        run_id=best.counted.run_id,
+        run_id=best.counted.run_id or next(share.counted.run_id for share in shares if share.counted.count),
         kinds=tuple((share.counted.group, share.counted.kind) for share in shares),
     )
 
@@ -108,7 +109,7 @@ def next_to_diagnose(counts: Sequence[ResultCount], wanted: int) -> list[tuple[s
     short = []
     for name, group in by_group(counts).items():
         waiting = list(filter(_wants_experiments, group))
-        have = sum(counted.count for counted in group if counted.diagnosed)
+        have = sum(counted.count or 1 for counted in group if counted.diagnosed)
         if have < wanted and waiting:
             short.append((have, waiting[0].outcome != "mismatch", -sum(t.count for t in group), name))
     return [name for *_, name in sorted(short)]

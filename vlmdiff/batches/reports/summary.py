@@ -8,7 +8,7 @@ from vlmdiff.batches.reports.causes import RankedCause, rank_causes
 from vlmdiff.batches.reports.cost import Cost, cost_of
 from vlmdiff.batches.reports.tolerances import AS_OUTCOME, Judged, Tolerances
 from vlmdiff.batches.results import OUTCOMES, Outcome
-from vlmdiff.batches.scoring import Match
+from vlmdiff.batches.scoring import Match, Rule
 from vlmdiff.batches.store import BatchQueries, CaseFilter, CaseRow, Latency, ResultCount
 from vlmdiff.values import Value, when_used
 
@@ -43,6 +43,9 @@ class EngineSummary(Value):
     """How many cases are inconclusive for the declared quantisation alone."""
     cost: Cost | None = when_used(None)
     """For a quantised backend, and for any that tolerances apply to."""
+    rules: dict[Rule, int] = when_used({})
+    """How many answers each rule scored."""
+    anls: float | None = when_used(None)
 
 
 class Summary(Value):

@@ -47,7 +47,7 @@ class Harness:
         self.case, self._pool, self._experiments, self._say = case, pool, experiments, say
         self.blobs = SpooledBlobs(case.blobs)
         """The run's images and tiles, and the tiles of whatever was prepared here."""
-        self.priority = Priority.EXPERIMENT if case.run.origin.batch_id else Priority.REPLAY
+        self.priority = Priority.EXPERIMENT if case.run.origin.in_background else Priority.REPLAY
         self.calls_left: int | None = None
         request = case.run.request
         conversation = request.conversation.for_column(case.candidate.name)
@@ -55,7 +55,7 @@ class Harness:
         self._began = time.monotonic()
 
     def open_budget(self) -> None:
-        self.priority = Priority.BATCH if self.case.run.origin.batch_id else Priority.EXPERIMENT
+        self.priority = Priority.BATCH if self.case.run.origin.in_background else Priority.EXPERIMENT
         self.calls_left = self._pool.config.diagnosis.experiments
 
     def can(self, ability: Literal["prepare", "score", "reroute", "transplant", "bisect"]) -> bool:

@@ -14,12 +14,12 @@ from vlmdiff.batches.reading.formats.answers import unprinted
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.videos import SUFFIXES as VIDEO_SUFFIXES
 
-_IMAGE_KINDS = "jpg jpeg jfif png webp gif bmp tif tiff avif heic heif"
+_IMAGE_KINDS = "jpg jpeg jfif png webp gif bmp tif tiff avif heic heif pdf"
 IMAGE_SUFFIXES = tuple(f".{kind}" for kind in _IMAGE_KINDS.split())
 # Each role's names, the most specific first.
 _NAMES = {
     "image": "image images imagepath imagepaths imagefile imagename imageurl img imgpath picture photo "
-    "filename filepath file path 图片 图像 图片路径 画像 video videopath 视频",
+    "filename filepath file path 图片 图像 图片路径 画像 video videopath 视频 pdf pdfpath",
     "prompt": "prompt prompts userprompt question query instruction text 提示词 问题 質問",
     "system": "system systemprompt systemmessage 系统提示词",
     "expected": "expected expectedanswer expectedoutput groundtruth answers answer response output label "
@@ -27,6 +27,7 @@ _NAMES = {
 }
 _ROLES = {name: (role, rank) for role, names in _NAMES.items() for rank, name in enumerate(names.split())}
 _AFTER_A_NAME = "|".join(rf"(?<={re.escape(suffix)})" for suffix in IMAGE_SUFFIXES)
+_AFTER_A_NAME += "".join(rf"|(?<=#page=\d{{{digits}}})" for digits in range(1, 6))
 _BETWEEN_IMAGES = re.compile(rf"(?:{_AFTER_A_NAME})\s*[;|,\n]\s*", re.IGNORECASE)
 
 

@@ -13,7 +13,7 @@ Record = dict[str, Any]
 
 MARKER, VIDEO_MARKER = "<image>", "<video>"
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
-_BASE64_IMAGE = re.compile(r"(/9j/|iVBOR|UklGR|R0lGO)[A-Za-z0-9+/=\s]{40,}")
+_BASE64_IMAGE = re.compile(r"(/9j/|iVBOR|UklGR|R0lGO|JVBER)[A-Za-z0-9+/=\s]{40,}")
 _QWEN_IMAGE = re.compile(r"<img>(\s?[^<>\s][^<>\n]*)</img>")
 _AT_AN_END = re.compile(rf"^\s*{MARKER}|{MARKER}\s*$")
 _CONSUMED = {"messages", "conversations", "image", "images", "system", "expected"}

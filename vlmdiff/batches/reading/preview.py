@@ -1,0 +1,24 @@
+"""The first cases as they were understood, to show before a batch starts. This blocks."""
+
+from dataclasses import replace
+from itertools import chain, islice
+from typing import NamedTuple
+
+from vlmdiff.batches.cases import BadRow, LoadedCase, Source
+
+SHOWN = 3
+
+
+class Preview(NamedTuple):
+    entries: list[LoadedCase | BadRow]
+    notes: list[str]
+    """What was assumed or left out so far, such as the columns that are not used."""
+    source: Source
+    """The same source, from its start."""
+
+
+def preview_of(source: Source) -> Preview:
+    entries = list(islice(source.entries, SHOWN))
+    of_cases = (note for entry in entries if isinstance(entry, LoadedCase) for note in entry.case.notes)
+    notes = list(dict.fromkeys([*source.notes, *of_cases]))
+    return Preview(entries, notes, replace(source, entries=chain(entries, source.entries)))
