@@ -1,7 +1,6 @@
 """The backend for a chat-completions server. Each engine's subclass adds its own request fields."""
 
 import asyncio
-import json
 import math
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -10,6 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 import httpx
+from pydantic_core import to_json
 
 from backends.chat import reports
 from backends.chat.answer import AnswerReader
@@ -165,7 +165,8 @@ class ChatBackend(HttpBackend):
 
     async def exchange(self, job: Job) -> Exchange:
         def write() -> bytes:
-            return json.dumps({"model": served.name, "messages": self.messages(job, job.blobs)}).encode()
+            body = {"model": served.name, "messages": self.messages(job, job.blobs)}
+            return to_json(body, ensure_ascii=True)  # on base64, several times as fast as json.dumps
 
         served = self.served()
         large = sum(len(job.blobs[image.sha256]) for image in job.conversation.media()) > LARGE_IMAGES

@@ -13,12 +13,12 @@ import tenacity
 from backends.chat.answer import AnswerReader
 from backends.chat.events import DONE, LONGEST_EVENT, EventSplitter, RawResponse, UnreadableError, parse_event
 from backends.chat.messages import Messages, with_plain_system
-from backends.chat.pacing import paced
+from backends.chat.pacing import paced, turn_to_read
 from backends.chat.refusals import Fallback, Fields, ServerError, fallbacks_for
 from backends.chat.whole_reply import parse_reply
 from backends.endpoint import Endpoint, authorization
 from vlmdiff.errors import EngineError
-from vlmdiff.schema.trace import Update, observed
+from vlmdiff.schema.trace import ARRIVED, Update, observed
 
 LONGEST_ERROR = 100_000
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
@@ -123,6 +123,9 @@ class Exchange:
                                 yield update
                             if reader.cut_short:
                                 return
+                    if self.whole and not self.streamed:
+                        yield ARRIVED
+                        await turn_to_read()
                     for update in self._read_last(reader):
                         yield update
                 return

@@ -9,11 +9,12 @@ from typing import Any
 import msgspec
 
 from backends.chat.events import UnreadableError
+from backends.chat.whole_reply import AS_ID as AS_ID
+from backends.chat.whole_reply import Chosen
 from vlmdiff.inputs.decoding import TOP_LOGPROBS
 from vlmdiff.runtime.backend import Vocabulary
 from vlmdiff.schema.trace import LOWEST_LOGPROB, Step
 
-AS_ID = "token_id:"
 _LARGEST_ID = 2**31 - 1
 _ROUNDING = 1e-3
 _REPLACEMENT = "\ufffd".encode()
@@ -24,7 +25,11 @@ Entry = dict[str, Any]
 
 
 def token_ids(raw: object) -> tuple[int, ...]:
-    if not isinstance(raw, list) or not all(type(i) is int and abs(i) <= _LARGEST_ID for i in raw):
+    if (
+        not isinstance(raw, list)
+        or set(map(type, raw)) - {int}
+        or max(map(abs, raw), default=0) > _LARGEST_ID
+    ):
         raise UnreadableError("its token IDs are not a list of whole numbers")
     return tuple(raw)
 
@@ -51,13 +56,27 @@ class TokenReader:
             return token
         return token_ids([entry["id"]])[0] if "id" in entry else None
 
-    def steps(self, entries: Sequence[Entry], ids: Sequence[int]) -> tuple[Step, ...]:
+    def steps(self, entries: Sequence[Any], ids: Sequence[int]) -> tuple[Step, ...]:
         """Some SGLang releases give each token of a chunk the first one's rivals. Copies are left out."""
+        if entries and isinstance(entries[0], Chosen):
+            if len(entries) == 1 or entries[0].top_logprobs != entries[1].top_logprobs:
+                return tuple(map(self._usual_step, entries, ids))
+            entries = msgspec.to_builtins(entries)
         rows = [entry.get("top_logprobs") for entry in entries[:2]]
         if len(rows) == 2 and rows[0] and rows[0] == rows[1]:
             own = entries[0]["logprob"] in (one["logprob"] for one in rows[0])
             entries = [*entries[:own], *(entry | {"top_logprobs": ()} for entry in entries[own:])]
         return tuple(map(self.step, entries, ids))
+
+    def _usual_step(self, entry: Chosen, chosen: int) -> Step:
+        """As `step`, and quicker."""
+        top: list[Any] = [(_id_in(rival.token), rival.logprob) for rival in entry.top_logprobs]
+        ranked = dict(top)
+        plain = len(ranked) == len(top) > 0 and None not in ranked and top[0] == (chosen, entry.logprob)
+        if not (plain and self.saw_uncertainty and (self.vocabulary or chosen in self.pieces)):
+            return self.step(msgspec.to_builtins(entry), chosen)
+        top.sort(key=_LOGPROB, reverse=True)
+        return Step(chosen, entry.logprob, tuple(top[:TOP_LOGPROBS]))
 
     def step(self, entry: Entry, chosen: int) -> Step:
         """Servers put the chosen token first, at its rank, or not among the likeliest at all."""
@@ -105,5 +124,4 @@ class TokenReader:
 
 def _bytes_of(entry: Entry) -> bytes:
     given = entry.get("bytes")
-    given = msgspec.json.decode(given) if isinstance(given, msgspec.Raw) else given
     return bytes(given) if given and isinstance(given, list) else str.encode(entry["token"], errors="replace")

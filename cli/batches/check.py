@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from rich.console import Console
 
+from cli.batches.interpreter import tuned_for_load
 from cli.batches.output import OutputOptions, write_batch
 from cli.batches.terminal import print_preview
-from cli.interpreter import tune_for_load
 from cli.runs.progress import progress
 from cli.runs.terminal import plain
 from cli.wiring import build_runner, open_store
@@ -48,9 +48,9 @@ class Resume(NamedTuple):
 def check(config: Config, task: Start | Resume, options: OutputOptions) -> int:
     with open_store(config) as store:
         options.prepare(store)
-        tune_for_load()
         try:
-            batch_id = asyncio.run(_run_batch(config, store, task))
+            with tuned_for_load():
+                batch_id = asyncio.run(_run_batch(config, store, task))
         except asyncio.CancelledError:
             raise VlmdiffError("Stopped before the batch ended.") from None
         return EXIT_CODES[write_batch(store, batch_id, options).verdict]

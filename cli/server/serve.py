@@ -1,6 +1,7 @@
 """Running the web app."""
 
 import ctypes
+import gc
 import platform
 import signal
 import socket
@@ -10,7 +11,6 @@ from functools import partial
 import uvicorn
 
 from backends.launch.control import EngineSharing, restart
-from cli.interpreter import tune_for_load
 from cli.server import hosting, zero_gpu
 from cli.server.upkeep import upkeep
 from cli.wiring import Core, build_runner, open_store
@@ -57,7 +57,8 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        tune_for_load()
+        gc.freeze()  # Otherwise each full collection walks every imported module, and stalls all streams.
+        sys.setswitchinterval(0.001)  # A thread that holds the database's lock waits this long at each call.
         print(self.announcement, flush=True)
 
 

@@ -93,10 +93,13 @@ def part_rows(run: Run, documents: dict[str, bytes]) -> dict[sa.Table, list[dict
     }
 
 
-def write_parts(connection: sa.Connection, seq: int, run: Run, documents: dict[str, bytes]) -> None:
+def write_parts(
+    connection: sa.Connection, seq: int, run: Run, documents: dict[str, bytes], new: bool = False
+) -> None:
     """Replace everything but the run's own row and its blobs."""
     for table, values in part_rows(run, documents).items():
-        connection.execute(table.delete().where(table.c.run_seq == seq))
+        if not new:
+            connection.execute(table.delete().where(table.c.run_seq == seq))
         if values:
             connection.execute(table.insert(), [{"run_seq": seq, **row} for row in values])
 

@@ -19,6 +19,9 @@ from vlmdiff.transforms.tile_files import TileReader, uploads_needed
 Indexer = Callable[[sa.Connection, int, Run], None]
 """Keeps derived rows in step with a run, in the transaction that writes it."""
 
+_NEW_RUN = runs.insert().returning(runs.c.seq)
+_CHANGED_RUN = runs.update().where(runs.c.seq == sa.bindparam("this"))
+
 
 class RunStore:
     def __init__(self, database: Database, indexers: Iterable[Indexer] = ()) -> None:
@@ -33,9 +36,10 @@ class RunStore:
 
     def insert(self, connection: sa.Connection, run: Run, documents: dict[str, bytes], blobs: Blobs) -> int:
         """`create`, inside the caller's transaction. Returns the run's `seq`."""
-        row = runs.insert().values(**run_rows.run_columns(run), owner=self._owner_of(connection, run))
-        seq: int = connection.execute(row.returning(runs.c.seq)).scalar_one()
-        self._write_parts(connection, seq, run, documents, blobs)
+        row = run_rows.run_columns(run) | {"owner": self._owner_of(connection, run)}
+        seq: int = connection.execute(_NEW_RUN, row).scalar_one()
+        run_rows.write_parts(connection, seq, run, documents, new=True)
+        self._write_rest(connection, seq, run, blobs)
         return seq
 
     def save(self, run: Run, blobs: Blobs) -> None:
@@ -47,13 +51,11 @@ class RunStore:
         self, connection: sa.Connection, seq: int, run: Run, documents: dict[str, bytes], blobs: Blobs
     ) -> None:
         columns = run_rows.run_columns(run) | {"owner": self._owner_of(connection, run)}
-        connection.execute(runs.update().where(runs.c.seq == seq).values(**columns, cancel_requested=False))
-        self._write_parts(connection, seq, run, documents, blobs)
-
-    def _write_parts(
-        self, connection: sa.Connection, seq: int, run: Run, documents: dict[str, bytes], blobs: Blobs
-    ) -> None:
+        connection.execute(_CHANGED_RUN, columns | {"this": seq, "cancel_requested": False})
         run_rows.write_parts(connection, seq, run, documents)
+        self._write_rest(connection, seq, run, blobs)
+
+    def _write_rest(self, connection: sa.Connection, seq: int, run: Run, blobs: Blobs) -> None:
         self._store_blobs(connection, seq, {name: blobs[name] for name in run.blob_names() & blobs.keys()})
         for index in self.indexers:
             index(connection, seq, run)

@@ -4,15 +4,16 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 
 from vlmdiff.errors import VlmdiffError
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.runtime.pool import ConfiguredBackend
 from vlmdiff.runtime.scheduler import Priority
+from vlmdiff.runtime.turns import TurnScheduler
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, ResultStatus, Timings
-from vlmdiff.schema.trace import Delta, TraceBuilder, Update
+from vlmdiff.schema.trace import ARRIVED, Delta, TraceBuilder, Update
 
 log = logging.getLogger(__name__)
 _SHORTEST_SPAN, _FASTEST = 0.005, 2500
@@ -37,14 +38,15 @@ class Generation:
         self._first: float | None = None
         self._last = self._created
         self._opening = Delta()
-        self._streamed = True
+        self._arrived: float | None = None
 
     async def produce(self, job: Job, priority: Priority) -> None:
         """A failure is recorded in `status` and `error`. Only cancellation is raised."""
-        self.decoding, self._streamed = job.decoding, job.streamed
+        self.decoding = job.decoding
         try:
-            async with self.configured.slot(priority, self._queued):
-                await self._stream(job)
+            async with AsyncExitStack() as slot:
+                await slot.enter_async_context(self.configured.slot(priority, self._queued))
+                await self._stream(job, slot)
         except TimeoutError:
             await self.configured.backend.stalled()
             self.end(
@@ -57,7 +59,7 @@ class Generation:
         else:
             self.end("ok")
 
-    async def _stream(self, job: Job) -> None:
+    async def _stream(self, job: Job, slot: AsyncExitStack) -> None:
         self._activity = lambda: "" if self._first else "Reading the prompt"
         self._sent = self._last = time.monotonic()
         seconds = self.configured.config.timeout
@@ -71,7 +73,11 @@ class Generation:
                 self.builder.add(update)
                 self.on_update(update)
                 now = time.monotonic()
-                if isinstance(update, Delta) and (update.text or update.token_ids or update.reasoning):
+                if update is ARRIVED:
+                    self._arrived = now
+                    if not isinstance(self.configured.scheduler, TurnScheduler):  # which could unload it
+                        await slot.aclose()
+                elif isinstance(update, Delta) and (update.text or update.token_ids or update.reasoning):
                     if self._first is None:
                         self._first, self._opening = now, update
                     self._last = now
@@ -119,8 +125,8 @@ class Generation:
         waited = self._sent - self._created
         if self._first is None:
             return Timings(waited=waited)
-        if not self._streamed and self._first == self._last:
-            return Timings(waited=waited, total=self._last - self._sent)
+        if self._arrived is not None:
+            return Timings(waited=waited, total=self._arrived - self._sent)
         opening = self._opening
         share = (len(opening.text) + len(opening.reasoning)) / (characters or 1)
         later = tokens - (len(opening.token_ids) or max(1, round(tokens * share)))

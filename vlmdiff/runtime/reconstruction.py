@@ -31,10 +31,11 @@ async def with_token_text(
 ) -> Result:
     """Give each ID its text, and mark special and image tokens, so that a view needs only the run."""
     engine = result.engine or EngineInfo(engine="")
-    ids = ids_in(result)
-    vocabulary = await vocabularies.get(model or engine.model, engine.revision) if ids else None
+    has_ids = result.prompt_token_ids or result.token_ids or result.logprobs
+    vocabulary = await vocabularies.get(model or engine.model, engine.revision) if has_ids else None
     if vocabulary is None:
         return result
+    ids = ids_in(result)
     if _tokens_skip_what_was_parsed(result, vocabulary):
         hidden = dict.fromkeys(("token_ids", "logprobs"), "The server gives no tokens for what it parses.")
         sources = result.provenance | dict.fromkeys(hidden, "unavailable")

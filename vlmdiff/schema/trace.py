@@ -203,6 +203,8 @@ def _evidence(source: Provenance, given: dict[str, Any], blobs: dict[str, bytes]
 
 
 Update = Delta | Evidence
+ARRIVED = Evidence({})
+"""An unstreamed answer has arrived. The engine has room for another while it is read."""
 
 
 class TraceBuilder:

@@ -88,7 +88,7 @@ class BatchExecutor:
         """Returns once the run has begun, so that engines are sent cases in order."""
         if case.alone:
             await self._wait_for_cases()
-        blobs = await _stored(self.runner.store.blobs, names) if (names := case.blob_names()) else {}
+        blobs = await _stored(self.runner.store.packed_blobs, names) if (names := case.blob_names()) else {}
         size = estimated_bytes(case, sum(map(len, blobs.values())))
         await self.window.enter(size)
         begun = asyncio.Event()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from vlmdiff.diagnosis.case import Case
@@ -14,6 +15,7 @@ _TIE = 1e-3
 """Rounding keeps an engine's own logprobs in order, so a greedy choice is the top one or ties with it."""
 _PENALISED_TIE = 0.3
 """A penalty is applied to logits that may be in bfloat16, and that we know only from the replay."""
+_LOGPROB = itemgetter(1)
 
 
 class NonGreedyChoice(NamedTuple):
@@ -43,7 +45,7 @@ def non_greedy_choices(
 
     penalised = decoding.penalised
     for at, step in enumerate(steps):
-        if not penalised and all(value <= step.logprob for _, value in step.top):
+        if not penalised and (not step.top or max(step.top, key=_LOGPROB)[1] <= step.logprob):
             continue
         best, token = max(((score(t, value, at), t) for t, value in step.top if t >= 0), default=(None, 0))
         margin = 0 if best is None else best - score(step.id, step.logprob, at)
