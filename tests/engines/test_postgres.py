@@ -19,10 +19,13 @@ from tests.support.toy import picture, saved
 from vlmdiff.errors import StorageError
 
 
-def test_the_storage_tests_pass_on_postgresql():
+@pytest.mark.parametrize(
+    "tests", ["tests/storage", "tests/ui/review/test_team.py tests/ui/batch/test_grid.py"]
+)
+def test_the_same_tests_pass_on_postgresql(tests):
     path = f"{postgres.programs()}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "tests/storage"],
+        [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests.split()],
         cwd=ROOT,
         env=os.environ | {"VLMDIFF_TEST_POSTGRES": "1", "PATH": path},
         capture_output=True,

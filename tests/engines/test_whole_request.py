@@ -7,7 +7,7 @@ import pytest
 from cli.wiring import build_runner, open_store
 from tests.engines.support import configs
 from tests.support.clips import clip
-from tests.support.requests import compare
+from tests.support.requests import ask, compare
 from tests.support.talking_toy import TOOLS, talking_toy
 from tests.support.toy import picture, saved
 from vlmdiff.config.file import Config
@@ -142,3 +142,19 @@ async def test_vllms_two_frames_a_second_are_found_and_proven(runner):
     finding = run.findings[0]
     assert (finding.cause, finding.status) == ("video", "proven"), summaries(run)
     assert finding.summary == "vLLM gave the model 12 frames of the video, and transformers 48."
+
+
+@pytest.mark.parametrize("shape", ["square", "circle"])
+async def test_an_unstreamed_answer_has_the_evidence_and_the_verdict_of_a_stream(runner, shape):
+    request, blobs = ask(saved(picture(shape=shape)), QUESTION)
+    runs = [
+        await runner.finished((await runner.start(request, blobs, streamed=one)).id) for one in (True, False)
+    ]
+    stream, whole = (run.result("vllm") for run in runs)
+    assert "stream" not in whole.raw_request and whole.provenance == stream.provenance
+    for name in ("token_ids", "generated", "prompt", "prompt_token_ids", "pixels", "settings", "verdict"):
+        assert getattr(whole, name) == getattr(stream, name), name
+    assert runs[1].answer(whole) == runs[0].answer(stream) and runs[1].findings == ()
+    assert [step.logprob for step in whole.logprobs] == pytest.approx(
+        [s.logprob for s in stream.logprobs], abs=1e-3
+    )

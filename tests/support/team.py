@@ -29,3 +29,10 @@ async def log_in(page, name):
     await page.get_by_label("Name").fill(name)
     await page.get_by_label("Password").fill(PASSWORD)
     await page.get_by_role("button", name="Log in").click()
+
+
+async def visit(page, app, name, path):
+    """Open a page as that person, with a session of their own."""
+    secret = AccountStore(app.store.database).issue(PASSWORD_REALM, name, "session", 1)
+    await page.context.add_cookies([{"name": "vlmdiff_session", "value": secret, "url": app.url}])
+    await page.goto(f"{app.url}/{path}")

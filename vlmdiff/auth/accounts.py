@@ -98,7 +98,9 @@ def is_named(name: str, typed: str) -> bool:
 def check_account_names(typed: Iterable[str], known: Sequence[str]) -> None:
     for name in map(account_name, typed):
         if name not in known:
-            guess = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1))
+            guess = "".join(
+                f" The nearest is {near!r}." for near in difflib.get_close_matches(name, known, 1)
+            )
             raise InputError(f"There is no account named {name!r}.{guess}")
 
 

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import random
 import secrets
+import statistics
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
@@ -24,6 +26,7 @@ _NOT_SAMPLED = "The other backends were not asked: this request is not in the sa
 _NO_ROOM = "The other backends were not asked, so that no answer would be delayed."
 _NO_ANSWER = "The other backends were not asked, since this one gave no whole answer."
 _CLOSING_SECONDS = 2
+_PAUSES, _PAUSE_SECONDS, _LATE_SECONDS = 7, 0.01, 0.004
 
 
 class Reply:
@@ -162,14 +165,15 @@ class Traffic:
         if self._logging >= self.pool.config.limits.runs_in_flight:
             log.warning("Run %s was not logged: the database is too far behind.", reply.run_id)
             return
+        self._logging += 1
+        idle = await _pause()
         if not alone and len(request.columns) > 1:
-            room = self._has_room(request.columns[0].name)
+            room = idle and self._has_room(request.columns[0].name)
             alone = _NO_ANSWER if reply.generation.status != "ok" else "" if room else _NO_ROOM
         if alone:
             request = request.replace(columns=request.columns[:1])
         else:
             self._comparing.add(reply.run_id)
-        self._logging += 1
         try:
             notes = (*body.notes, *filter(None, [alone]))
             await self.runner.go_on(reply.run_id, request, body.blobs, origin, notes, reply.generation)
@@ -178,6 +182,16 @@ class Traffic:
             log.warning("Run %s was not logged. %s", reply.run_id, error)
         finally:
             self._logging -= 1
+
+
+async def _pause() -> bool:
+    """Let a client's next request go first. Returns whether this process has time to spare."""
+    late = []
+    for _ in range(_PAUSES):
+        began = time.monotonic()
+        await asyncio.sleep(_PAUSE_SECONDS)
+        late.append(time.monotonic() - began - _PAUSE_SECONDS)
+    return statistics.median(late) < _LATE_SECONDS
 
 
 def _reserve(admissions: Sequence[Callable[[], object]]) -> ExitStack:

@@ -1,8 +1,11 @@
 import json
+import resource
 import signal
 import sqlite3
 import subprocess
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -148,3 +151,25 @@ def test_a_quantised_backend_gets_its_cost_and_what_could_not_be_measured(vlmdif
     said = " ".join(vlmdiff(config, "check", "cases.jsonl")[1].split())
     assert "What quantisation costs: b against a" in said and "KL need its logprobs" in said
     assert "Accuracy lost (contains) 100%" in said and "line 2 another answer, no longer right" in said
+
+
+def test_on_a_full_disk_check_exits_with_2_and_can_be_resumed(tmp_path, simulator):
+    app = App(tmp_path, simulator.backend("a", tokens=400) + simulator.backend("b", tokens=400))
+    (tmp_path / "cases.jsonl").write_bytes(jsonl(questions(60)))
+    small = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))
+    full = app.popen("check", "cases.jsonl", stderr=subprocess.PIPE, text=True, preexec_fn=small)
+    said = full.communicate(timeout=120)[1]
+    assert full.returncode == 2 and "Traceback" not in said, said
+    assert "have room. Then go on with: vlmdiff check --resume" in said.splitlines()[-1]
+    resumed = app.command("check", "--resume", said.split()[-1], "--json")
+    assert (resumed.returncode, json.loads(resumed.stdout)["outcomes"]) == (0, {"identical": 60})
+
+
+@pytest.mark.parametrize("flags", [(), ("--stream",)])
+def test_check_shows_its_first_cases_and_times_the_first_token_only_of_a_stream(vlmdiff, simulator, flags):
+    Path("cases.jsonl").write_bytes(jsonl(questions(5, answer="B", topic="pets")))
+    _, out, said = vlmdiff(simulator.backend("a"), "check", "cases.jsonl", "--json", *flags)
+    assert "line 3 is read as user: 'q2'; expected: 'B' (option)" in said and "line 4" not in said
+    report = json.loads(out)
+    assert "not sent on: topic." in said and "topic" in report["notes"][0]
+    assert (report["engines"][0]["latency"]["first_token"] is not None) == bool(flags)

@@ -5,9 +5,11 @@ import sqlalchemy as sa
 
 from storage.runs.deletion import delete_runs
 from storage.schema import runs as tables
+from storage.search.history import SqlHistory
 from tests.support.batches import ended, questions, service, start
 from tests.support.fakes import FakeBackend
 from tests.support.toy import picture, saved, sideways_jpeg
+from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.batches.reports.comparison import compare
 from vlmdiff.batches.reports.junit import junit_xml
 from vlmdiff.batches.reports.summary import every_case, summarise
@@ -15,6 +17,7 @@ from vlmdiff.batches.scoring import Match
 from vlmdiff.batches.store import CaseFilter
 from vlmdiff.errors import EngineError, InputError
 from vlmdiff.runs import runner
+from vlmdiff.runs.history import RunFilter
 from vlmdiff.schema.findings import Drift, Finding, Progress
 from vlmdiff.schema.run import Timings
 
@@ -165,3 +168,29 @@ async def test_a_fall_in_accuracy_is_worse_although_every_verdict_is_the_same(st
     assert (moved.better, moved.worse, moved.gained, moved.lost) == (1, 6, 1, 6)
     assert (moved.accuracy_change.value, moved.p_value) == pytest.approx((-5 / 7, 16 / 128))
     assert [change.credit for change in comparison.changes] == [-1] * 6 + [1]
+
+
+async def test_inferred_causes_are_in_history_and_outlive_the_runs_that_showed_them(store, diagnosed):
+    async with service(store, {"ref": FakeBackend("Red."), "b": FakeBackend(careless)}) as batches:
+        batch = (await ended(batches, await start(batches, CASES, IMAGES, representatives=2))).batch
+    history, wanted = SqlHistory(store.database), RunFilter(cause="image_pixels", backend="b")
+    listed = history.page(LOCAL, wanted).runs
+    assert sorted(run.question for run in listed) == [f"q{number}" for number in range(3, 10)]
+    assert [run.inferred for run in listed].count(("image_pixels",)) == 3
+    assert history.page(LOCAL, wanted.replace(backend="ref")).runs == ()
+    for run in (run for run in listed if not run.inferred):
+        history.delete(LOCAL, run.id)
+    causes = summarise(batch, batches.queries).causes
+    assert [(cause.summary, cause.basis) for cause in causes] == [
+        ("It ignored EXIF.", "2 inferred from like cases"),
+        ("It ignored transparency.", "1 inferred from like cases"),
+    ]
+    left = {run.id for run in history.page(LOCAL, wanted).runs}
+    assert len(left) == 3 and {cause.run_id for cause in causes} <= left
+
+
+async def test_a_summary_has_the_rules_that_scored_it_and_the_mean_anls(store):
+    cases = [{"prompt": "q", "answers": answers} for answers in (["Acme", "Acme Inc"], ["B"], ["Zenith"])]
+    async with service(store, {"a": FakeBackend("acme ink")}) as batches:
+        [engine] = (await ended(batches, await start(batches, cases))).engines
+    assert (engine.rules, engine.anls) == ({"words": 2, "option": 1}, (7 / 8 + 0) / 2)

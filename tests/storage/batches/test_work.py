@@ -248,3 +248,30 @@ async def test_retrying_errors_keeps_a_failed_run_that_someone_has_worked_on(sto
     kept = {run.id: (run.batch_id, len(run.notes)) for run in history.page(LOCAL, RunFilter()).runs}
     assert kept.pop(noted) == (None, 1)
     assert list(kept.values()) == [(batch, 0)] * 2
+
+
+async def test_resuming_under_another_config_is_noted(store):
+    async with service(store, {"a": Held(free=2)}) as batches:
+        batch = await start(batches, questions(4))
+        await until(lambda: batches.store.get(batch).finished == 2)
+        await batches.cancel(batch)
+    async with service(store, {"a": FakeBackend()}, model="another") as batches:
+        await batches.resume(batch)
+        [note] = (await ended(batches, batch)).batch.notes
+    assert "another config after 2 case(s)" in note
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_the_images_of_a_batch_that_was_killed_while_it_was_read_are_dropped(store, cancelled):
+    async with service(store, {"a": FakeBackend()}) as batches:
+        batch = await batches.create("cases", Plan(), "ann")
+        batches.store.add(batch.id, list(uploaded(IMAGES, prompt="What?").entries))
+    if cancelled:
+        batches.store.cancel(batch.id)
+    async with service(another_process(store), {"a": FakeBackend()}):
+        assert len(column(store, sa.select(tables.blobs.c.sha256))) == 1  # its process still lives
+    with store.database.write() as connection:
+        store.owner.leave(connection)
+    async with service(another_process(store), {"a": FakeBackend()}):
+        assert column(store, sa.select(tables.blobs.c.sha256)) == []
+    assert batches.store.get(batch.id).state == "failed"

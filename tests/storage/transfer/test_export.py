@@ -24,6 +24,7 @@ from tests.support.toy import saved
 from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.errors import InputError, NotFoundError
 from vlmdiff.inputs.images import digest
+from vlmdiff.review.decisions import Ruling
 from vlmdiff.runs.history import RunFilter
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.trace import observed
@@ -190,7 +191,7 @@ def test_text_that_a_spreadsheet_would_run_or_rewrite_is_kept_as_text():
     assert cut.endswith("all of it]")
 
 
-def test_pairs_prefer_the_agreed_answer_and_corrections_in_trls_format(store):
+def test_pairs_prefer_the_agreed_answer_and_approved_corrections_in_trls_format(store):
     three = {"hf": "Red.", "prod": "Blue.", "edge": "Red."}
     agreed = keep(store, "Look:", RED, answers=three, history=[("user", "Hi"), ("assistant", "Hello")])
     for question in ("split", "tied", "corrected"):
@@ -204,6 +205,9 @@ def test_pairs_prefer_the_agreed_answer_and_corrections_in_trls_format(store):
     )
     fixing = make_queue(store, source=RunFilter(q="corrected"))
     work_through(desk, person("cy"), fixing, "all_bad", correction="A fox.")
+    assert exported(store, "pairs").count(b"\n") == 1
+    queues = SqlQueues(store.database)
+    queues.decide(LOCAL, fixing.id, queues.votes(fixing.id)[0].run_id, Ruling(correction="A fox."))
     first, *others = map(json.loads, exported(store, "pairs").splitlines())
     assert first == {
         "prompt": [
@@ -249,3 +253,26 @@ async def test_packed_pixels_outlast_another_run_of_the_image_and_leave_as_plain
     delete(second)
     with pytest.raises(NotFoundError):
         store.blobs([name])
+
+
+def test_a_leads_decision_closes_its_run_travels_with_it_and_can_be_taken_back(store, other, annotated):
+    queues = SqlQueues(store.database)
+    queue = queues.listed(LOCAL)[0].queue
+    with pytest.raises(InputError, match="did not give"):
+        queues.decide(LOCAL, queue.id, annotated.id, Ruling(choice="best", best=["hf", "prod"]))
+    queues.decide(LOCAL, queue.id, annotated.id, Ruling(choice="best", best=["prod"]))
+    queues.decide(LOCAL, queue.id, annotated.id, Ruling(correction="A fox."))
+    assert endings(other, data := exported(store)) == ["added", "added"]
+    assert (endings(other, data), exported(other)) == (["present", "present"], data)
+    assert SqlDesk(other.database).hand(person("bo"), queue.id).tokens == ()
+
+    def chosen():
+        return [
+            json.loads(line)["chosen"][0]["content"][0]["text"]
+            for line in exported(store, "pairs").splitlines()
+        ]
+
+    assert chosen() == ["A dog.", "A fox.", "A fox."]
+    queues.decide(LOCAL, queue.id, annotated.id, Ruling(choice=None))
+    assert chosen() == ["A cat.", "A fox.", "A fox."]
+    assert len(SqlDesk(store.database).hand(person("bo"), queue.id).tokens) == 1

@@ -37,14 +37,14 @@ OPEN_TO = {
     "annotator": STRANGERS | ANYONE_LOGGED_IN | {"GET /review", "GET /review/frame", "GET /review/queues"},
     "visitor": STRANGERS
     | ANYONE_LOGGED_IN
-    | {"GET /history", "GET /history/frame", "GET /history/runs", "GET /history/count"},
+    | {"GET /history", "GET /history/frame", "GET /history/runs", "GET /history/count", "GET /v1/models"},
 }
 """Whatever is not listed must refuse. What is listed must still show nothing of anyone else's."""
 
 TAKES_THEIR_OWN_INPUT = {
     "stranger": set(),
     "annotator": {"POST /account/password"},
-    "visitor": {"POST /gradio_api/upload"}
+    "visitor": {"POST /gradio_api/upload", "POST /v1/chat/completions"}
     | {f"POST /gradio_api/call/{version}{{api_name}}" for version in ("", "v2/")},
 }
 """These may get as far as finding fault with the walk's body."""

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import httpx
 import pytest
@@ -6,9 +8,11 @@ from playwright.async_api import expect
 
 from tests.support.batches import jsonl, questions
 from tests.support.case_files import zipped
+from tests.support.paths import ROOT
 from tests.support.server import App, wait_until
 from tests.support.simulated import Simulator
 from tests.support.toy import picture, saved
+from ui.batch.scratch import Scratch, clear_forsaken_uploads
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -45,7 +49,7 @@ async def test_a_table_and_a_zip_become_a_summary_that_leads_to_runs(app, page):
     await expect(page.locator("[data-summary] .vd-error")).to_contain_text(f"line 3: The image 'none{MARKUP}")
     await expect(page.locator("[data-overall]")).to_contain_text("2 identical")
     await expect(page.locator("[data-cases]")).to_contain_text("这是什么")
-    assert await page.locator(".bt img").count() == 0
+    assert await page.locator(".bt img[src=x]").count() == 0
 
     await page.get_by_role("link", name="1 wrong").first.click()
     await expect(page.locator("[data-cases] td a")).to_have_text(["line 4"])
@@ -124,3 +128,13 @@ async def test_a_quantised_backend_shows_its_cost_and_leads_to_the_cases_behind_
     await expect(page.locator("[data-cases] td a")).to_have_text(["line 2"])
     await page.reload()
     await expect(page.locator("[data-cases] td a")).to_have_text(["line 2"])
+
+
+def test_an_upload_that_a_killed_process_left_is_deleted_and_one_in_use_stays(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLMDIFF_HOME", str(tmp_path))
+    killed = "import os; from ui.batch.scratch import Scratch; held = Scratch(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", killed], check=True, cwd=ROOT)
+    in_use = Scratch()
+    assert len(list(in_use.folder.parent.iterdir())) == 2
+    clear_forsaken_uploads()
+    assert list(in_use.folder.parent.iterdir()) == [in_use.folder]

@@ -118,7 +118,9 @@ async def test_two_reviewers_finish_one_queue_at_once_by_keyboard_without_learni
     await expect(page.get_by_role("dialog")).to_contain_text("osprey, proven: Planted chat_template.")
 
     await page.goto(url.replace("desk=", "results="))
-    await expect(page.locator("[data-complete]")).to_have_text("6 of 6 runs have their 2 reviews")
+    await expect(page.locator("[data-complete]")).to_have_text(
+        "6 of 6 runs are settled or have their 2 reviews"
+    )
 
     async def table(name):
         return [row.split("\t") for row in await page.locator(f"[data-{name}] tbody tr").all_inner_texts()]

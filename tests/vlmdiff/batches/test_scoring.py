@@ -1,7 +1,7 @@
 import pytest
 
 from vlmdiff.batches.reports.intervals import paired_test
-from vlmdiff.batches.scoring import Match, match, overlap
+from vlmdiff.batches.scoring import Match, anls, match, overlap
 from vlmdiff.diff.boxes import Box
 
 CASES = {
@@ -58,3 +58,19 @@ def test_overlap_is_intersection_over_union():
 
 def test_the_paired_test_is_the_two_sided_binomial_on_the_cases_that_moved():
     assert [paired_test(0, 6), paired_test(1, 4), paired_test(0, 0)] == pytest.approx([2 / 64, 12 / 32, 1])
+
+
+@pytest.mark.parametrize(
+    ("answer", "accepted", "score"),
+    [
+        ("Coca Cola", ["Coca Cola", "Coca Cola Company"], 1),
+        ("The Coca", ["Coca Cola", "Coca Cola Company"], 0),
+        ("CocaCola", ["Coca Cola", "Coca Cola Company"], 8 / 9),
+        ("Coca cola", ["Coca Cola", "Coca Cola Company"], 1),
+        ("Cola", ["Coca Cola", "Coca Cola Company"], 0),
+        ("Cat", ["Coca Cola", "Coca Cola Company"], 0),
+    ],
+)
+def test_anls_is_one_less_the_distance_to_the_nearest_answer_and_zero_from_a_half(answer, accepted, score):
+    assert anls(answer, *accepted) == pytest.approx(score)
+    assert (anls("abcd", "abxy"), anls("", "")) == (0, 1)

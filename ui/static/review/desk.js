@@ -140,7 +140,7 @@ export class Desk {
 
   #decide(event, decision, words) {
     const { card } = this;
-    if (event.detail > 1) return;
+    if (event.detail > 1 || (event.detail && event.target.closest("[aria-disabled]"))) return;
     if (event.detail) this.#clicked = Date.now();
     return this.#change(async () => {
       await this.#save(card, decision);
@@ -190,8 +190,8 @@ export class Desk {
   #holdVotes(milliseconds) {
     if (milliseconds <= 0) return;
     const buttons = this.card.element.querySelectorAll("[data-votes]");
-    for (const button of buttons) button.disabled = true;
-    setTimeout(() => buttons.forEach((button) => (button.disabled = false)), milliseconds);
+    for (const button of buttons) button.ariaDisabled = "true";
+    setTimeout(() => buttons.forEach((button) => (button.ariaDisabled = null)), milliseconds);
   }
 
   #tick() {

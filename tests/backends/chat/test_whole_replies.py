@@ -1,0 +1,77 @@
+"""An answer that nobody watches is asked for unstreamed, and must read the same."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backends.chat.answer import AnswerReader
+from backends.chat.tokens import TokenReader
+from backends.chat.whole_reply import parse_reply
+from backends.registry import build_pool
+from tests.support.requests import ask
+from tests.support.simulated import FAULTS, Behaviour, Simulator
+from vlmdiff.config.file import parse_config
+from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.runtime.generation import Generation
+from vlmdiff.runtime.scheduler import Priority
+from vlmdiff.schema.job import Job
+
+RIVALS = st.fixed_dictionaries(
+    {
+        "token": st.sampled_from([f"token_id:{n}" for n in range(7)]),
+        "logprob": st.sampled_from([0.0, -0.5, -2, -9.0, -1e9]),
+    }
+)
+
+
+@given(
+    st.lists(st.tuples(st.lists(RIVALS, min_size=1, max_size=7), st.integers(0, 1)), min_size=1, max_size=4)
+)
+def test_the_quick_reading_gives_the_same_steps(rows):
+    entries = [top[-at] | {"top_logprobs": top, "bytes": [97]} for top, at in rows] * 2
+    choice = {"token_ids": [int(one["token"][9:]) for one in entries], "logprobs": {"content": entries}}
+    reply = json.dumps({"choices": [choice]}).encode()
+    plain, quick = (AnswerReader(Decoding(), TokenReader(None)) for _ in range(2))
+    assert quick.read(parse_reply(reply)) == plain.read(json.loads(reply))
+    assert vars(quick.tokens) == vars(plain.tokens)
+
+
+@pytest.fixture(scope="module")
+def simulator():
+    with Simulator() as running:
+        yield running
+
+
+async def answers(table, *streamed):
+    pool, results = build_pool(parse_config(table.encode(), "the test's config")), []
+    request, blobs = ask("Hello")
+    for one in streamed:
+        answer = Generation("a", pool.get("a"))
+        await answer.produce(Job(request.conversation, request.decoding, blobs, streamed=one), Priority.BATCH)
+        results.append(answer.result())
+    await pool.close()
+    return results
+
+
+@pytest.mark.parametrize("engine", ["vllm", "openai"])
+async def test_a_whole_reply_has_the_evidence_of_a_stream(simulator, engine):
+    stream, whole = await answers(simulator.backend("a", engine, tokens=100), True, False)
+    differing = {name for name, value in whole if value != getattr(stream, name)}
+    assert differing == {"raw_request", "raw_response", "timings"} and len(whole.logprobs) == 100
+    assert "stream" not in whole.raw_request and whole.timings.first_token is None
+
+
+async def test_an_answer_that_is_slow_to_come_whole_is_streamed_and_so_are_the_next(simulator):
+    first, second = await answers(
+        simulator.backend("a", settings="timeout = 2", tokens=30, rate=20), False, False
+    )
+    assert first.text == second.text == Behaviour(tokens=30).answer
+    assert "asked for again as a stream" in first.notes[0] and not second.notes and second.timings.first_token
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_a_fault_in_a_whole_reply_is_an_error(simulator, fault):
+    [result] = await answers(simulator.backend("a", settings="timeout = 1", fault=fault), False)
+    assert result.status == "error" and "Unexpected" not in result.error
