@@ -1,12 +1,15 @@
 """Retrying a database write until it succeeds, so that a full disk or a lock loses nothing."""
 
+import asyncio
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_fixed
 
 from vlmdiff.errors import DiskFullError, StorageError
 
+_T = TypeVar("_T")
 RETRY_SECONDS = 1.0
 FULL_DISK_SECONDS, STUCK_SECONDS = 5, 300
 ON_STUCK: ContextVar[Callable[[StorageError], None] | None] = ContextVar("on_stuck", default=None)
@@ -29,3 +32,12 @@ def until_stored(on_failure: Callable[[BaseException | None], None] = lambda _: 
 
     retry = retry_if_exception_type(StorageError)
     return AsyncRetrying(retry=retry, wait=wait_fixed(RETRY_SECONDS), before_sleep=report)
+
+
+async def stored(call: Callable[[], _T], on_failure: Callable[[BaseException | None], None]) -> _T:
+    """The first try is made without tenacity, whose cycles would keep a whole run in memory."""
+    try:
+        return await asyncio.to_thread(call)
+    except StorageError as error:
+        on_failure(error)
+    return await until_stored(on_failure)(asyncio.to_thread, call)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
@@ -29,12 +30,16 @@ _TOO_SLOW = (
     "The answer was slow to come whole, so it was asked for again as a stream. Its times include both."
 )
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.5)
-_CLOSED_WHILE_IDLE = tenacity.retry_if_exception_type((httpx.RemoteProtocolError, httpx.ReadError))
 
 
 def _busy_wait(state: tenacity.RetryCallState) -> float:
     error = state.outcome and state.outcome.exception()
     return max(getattr(error, "retry_after", None) or 0, _BACK_OFF(state))
+
+
+async def _once(body: bytes) -> AsyncGenerator[bytes, None]:
+    """A request that held its body itself would keep it until the next garbage collection."""
+    yield body
 
 
 async def read_at_most(response: httpx.Response, size: int) -> bytes:
@@ -76,7 +81,6 @@ class Exchange:
             self.fields = fallback.applied(self.fields)
         self.fallbacks += more
 
-    @tenacity.retry(retry=_CLOSED_WHILE_IDLE, stop=tenacity.stop_after_attempt(2), reraise=True)
     async def post(self, url: str, **changes: object) -> httpx.Response:
         """The caller closes the response."""
         rest = json.dumps(self.fields | changes, default=str).encode()
@@ -84,14 +88,22 @@ class Exchange:
         headers = {"Content-Type": "application/json", **authorization(self.endpoint)}
         if url.startswith("http:"):  # without TLS, a new connection is cheaper than httpx's pool scan
             headers["Connection"] = "close"
-        request = self.client.build_request("POST", url, content=body, headers=headers)
-        return await self.client.send(request, stream=True)
+        headers["Content-Length"] = str(len(body))
+
+        async def send() -> httpx.Response:
+            request = self.client.build_request("POST", url, content=_once(body), headers=headers)
+            return await self.client.send(request, stream=True)
+
+        with suppress(httpx.RemoteProtocolError, httpx.ReadError):  # the server closed an idle connection
+            return await send()
+        return await send()
 
     async def updates(self, reader: AnswerReader) -> AsyncGenerator[Update | None, None]:
         """None means that the request has changed. Raises ServerError, UnreadableError or httpx's errors."""
+        read = weakref.proxy(reader)  # tenacity's objects are in cycles, which would keep the answer's tokens
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, ServerError) and error.is_transient and not reader.began
+                lambda error: isinstance(error, ServerError) and error.is_transient and not read.began
             ),
             wait=_busy_wait,
             stop=tenacity.stop_before_delay(self.max_wait),

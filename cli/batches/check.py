@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from cli.batches.interpreter import tuned_for_load
 from cli.batches.output import OutputOptions, write_batch
 from cli.batches.terminal import print_preview
 from cli.runs.progress import progress
@@ -49,8 +48,7 @@ def check(config: Config, task: Start | Resume, options: OutputOptions) -> int:
     with open_store(config) as store:
         options.prepare(store)
         try:
-            with tuned_for_load():
-                batch_id = asyncio.run(_run_batch(config, store, task))
+            batch_id = asyncio.run(_run_batch(config, store, task))
         except asyncio.CancelledError:
             raise VlmdiffError("Stopped before the batch ended.") from None
         return EXIT_CODES[write_batch(store, batch_id, options).verdict]

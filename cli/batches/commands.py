@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cli.batches.garbage import collected_by_size
 from cli.batches.tolerance_flags import MaxAccuracyDrop, MaxChanged, MaxKl, MinTopAgreement, tolerances
 from cli.decoding_flags import with_decoding_flags
 from cli.options import AsJson, Assignments, ConfigFile, Model, Servers, TrustRemoteCode
@@ -19,6 +20,7 @@ Against = Annotated[str | None, typer.Option(metavar="BATCH_ID", help="Compare w
 
 @commands.command()
 @with_decoding_flags
+@collected_by_size()
 def check(
     cases: Annotated[
         Path | None,

@@ -37,6 +37,12 @@ class _Diagnosis:
         self._began = time.monotonic()
 
     async def conduct(self, blobs: Blobs, pool: BackendPool, depth: Depth) -> None:
+        try:
+            await self._conduct(blobs, pool, depth)
+        finally:
+            self._columns.clear()  # each refers back to this, and the cycle would keep the run in memory
+
+    async def _conduct(self, blobs: Blobs, pool: BackendPool, depth: Depth) -> None:
         for case, obstacle in await cases(self._run, blobs, pool):
             column = ColumnDiagnosis(Harness(case, pool, self._experiments, self._report), obstacle)
             column.awaits_replay = depth != "static" and column.harness.can("score")

@@ -18,7 +18,7 @@ from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError, V
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.inputs.options import enforce_image_size
 from vlmdiff.inputs.samples import checked_samples
-from vlmdiff.retrying import until_stored
+from vlmdiff.retrying import stored
 from vlmdiff.runs import tile_packing
 from vlmdiff.runs.gpu_quota import NoGpuError, until_refused
 from vlmdiff.runs.live_run import LiveRun
@@ -440,7 +440,7 @@ class Runner:
                 live.publish(live.run.replace(notes=notes))
 
         try:
-            await until_stored(show)(asyncio.to_thread, write, *arguments)
+            await stored(partial(write, *arguments), show)
         except NotFoundError:  # The run was deleted while it ran.
             live.cancel()
         show(None)

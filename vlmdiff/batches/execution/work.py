@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
@@ -220,5 +221,4 @@ def _finished_case(run: Run) -> FinishedCase:
 
 async def _stored(call: Callable[_P, _T], *arguments: _P.args, **options: _P.kwargs) -> _T:
     """Wait out a locked database or a full disk."""
-    retry = retrying.until_stored(lambda error: log.warning("%s", error))
-    return await retry(asyncio.to_thread, call, *arguments, **options)
+    return await retrying.stored(partial(call, *arguments, **options), lambda error: log.warning("%s", error))

@@ -1,22 +1,20 @@
-"""Tuning Python for many answers at once."""
+"""Collecting garbage seldom, while a batch has many answers in memory."""
 
 import gc
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psutil
 
-_LOOKING_SECONDS, _GROWTH_BYTES, _MOST_OBJECTS_BETWEEN = 0.5, 400_000_000, 5_000_000
+_LOOKING_SECONDS, _GROWTH_BYTES, _MOST_OBJECTS_BETWEEN = 0.5, 250_000_000, 5_000_000
 """An answer's logprobs are thousands of objects in no cycle, so collecting by count takes much of the CPU.
 A cycle can hold a request's images, so garbage is collected whenever memory has grown instead."""
 
 
 @contextmanager
-def tuned_for_load() -> Iterator[None]:
-    """Enter it once all is imported."""
-    thresholds, interval, ended = gc.get_threshold(), sys.getswitchinterval(), threading.Event()
+def collected_by_size() -> Iterator[None]:
+    thresholds, ended = gc.get_threshold(), threading.Event()
 
     def collect() -> None:
         process = psutil.Process()
@@ -27,13 +25,10 @@ def tuned_for_load() -> Iterator[None]:
                 gc.collect()
                 least = process.memory_info().rss
 
-    gc.freeze()  # Otherwise each full collection walks every imported module.
     gc.set_threshold(_MOST_OBJECTS_BETWEEN)
-    sys.setswitchinterval(0.001)  # A thread that holds the database's lock waits this long at each call.
     threading.Thread(target=collect, daemon=True).start()
     try:
         yield
     finally:
         ended.set()
         gc.set_threshold(*thresholds)
-        sys.setswitchinterval(interval)
