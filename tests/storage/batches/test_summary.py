@@ -3,8 +3,10 @@ from xml.etree import ElementTree
 import pytest
 import sqlalchemy as sa
 
+from storage.db.migrate import migrate
 from storage.runs.deletion import delete_runs
 from storage.schema import runs as tables
+from storage.schema.batches import diagnoses
 from storage.search.history import SqlHistory
 from tests.support.batches import ended, questions, service, start
 from tests.support.fakes import FakeBackend
@@ -194,3 +196,28 @@ async def test_a_summary_has_the_rules_that_scored_it_and_the_mean_anls(store):
     async with service(store, {"a": FakeBackend("acme ink")}) as batches:
         [engine] = (await ended(batches, await start(batches, cases))).engines
     assert (engine.rules, engine.anls) == ({"words": 2, "option": 1}, (7 / 8 + 0) / 2)
+
+
+async def test_the_migration_infers_for_an_earlier_batch_what_is_inferred_today(
+    store, diagnosed, monkeypatch
+):
+    async with service(store, {"ref": FakeBackend("Red."), "b": FakeBackend(careless)}) as batches:
+        await ended(batches, await start(batches, CASES, IMAGES, representatives=2))
+    today = set(store.database.rows(sa.select(diagnoses)))
+    added = (
+        "review_items DROP decision",
+        "review_items DROP settled",
+        "batch_marks DROP rule",
+        "batch_marks DROP anls",
+    )
+    undo = [
+        "DROP TABLE batch_diagnoses",
+        "DROP INDEX ix_batch_marks_group",
+        *(f"ALTER TABLE {one}" for one in added),
+    ]
+    for statement in (*undo, "UPDATE alembic_version SET version_num = '0006'"):
+        store.database.execute(sa.text(statement))
+    monkeypatch.setenv("VLMDIFF_MIGRATE_WITHOUT_BACKUP", "1")
+    migrate(store.database)
+    assert set(store.database.rows(sa.select(diagnoses))) == today
+    assert {row.inferred for row in today} == {"", "<image_pixels>"}

@@ -1,11 +1,18 @@
 // A queue's results, and the lead's decisions, which change them.
 import { draftOf, keepDraft } from "../drafts.js";
 import { onAction, request } from "../http.js";
+import { placesOf, scrollToPlace } from "./differences.js";
 
 export async function setUpDecisions(view, queue, complain) {
   const part = view.querySelector("[data-decisions]");
   const nameOf = (box) => `${queue}/${box.closest("[data-run]").dataset.run}/${box.name}`;
-  const restore = (root) => root.querySelectorAll("textarea").forEach((box) => (box.value = draftOf(nameOf(box)) ?? box.value));
+
+  function prepare(card) {
+    for (const box of card.querySelectorAll("textarea")) box.value = draftOf(nameOf(box)) ?? box.value;
+    const answers = [...card.querySelectorAll(".review-words")];
+    const [first] = placesOf(answers);
+    if (first) scrollToPlace(answers, first);
+  }
 
   async function rule(button, event, ruling) {
     if (event.detail > 1) return; // by its second click, another button may be under the pointer
@@ -16,7 +23,7 @@ export async function setUpDecisions(view, queue, complain) {
     const count = part.querySelector("[data-waiting-count]");
     count.textContent = Number(count.textContent.replace(/\D/g, "")) + Boolean(fresh?.matches("[data-open]")) - card.matches("[data-open]");
     card.replaceWith(fresh ?? "");
-    restore(part);
+    if (fresh) prepare(fresh);
     complain(null);
     const results = document.createRange().createContextualFragment(await (await request(`${queue}/results`)).text());
     for (const name of ["[data-complete]", "[data-figures]"]) view.querySelector(name).replaceWith(results.querySelector(name));
@@ -29,6 +36,6 @@ export async function setUpDecisions(view, queue, complain) {
   }, complain);
   const page = new URLSearchParams(location.search).get("page");
   part.innerHTML = await (await request(`${queue}/decisions?page=${encodeURIComponent(page ?? 0)}`)).text();
-  restore(part);
+  part.querySelectorAll("[data-run]").forEach(prepare);
   if (page) part.scrollIntoView();
 }
