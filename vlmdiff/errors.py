@@ -30,6 +30,10 @@ class EngineError(VlmdiffError):
     """An engine failed or refused."""
 
 
+class RefusedError(EngineError):
+    """A server found fault with the request itself."""
+
+
 class OutOfMemoryError(EngineError):
     """An engine ran out of memory."""
 

@@ -8,7 +8,7 @@ from backends.chat.refusals import Fallback, Fields, ServerError
 from backends.endpoint import CHECK_SERVER
 from backends.failures import known_cause
 from backends.words import listed as listed_words
-from vlmdiff.errors import EngineError
+from vlmdiff.errors import EngineError, RefusedError
 from vlmdiff.inputs.decoding import Support
 from vlmdiff.redaction import without_secrets
 
@@ -91,4 +91,4 @@ def failure(error: ServerError, key_variable: str | None, listed: list[ServedMod
         case status:
             code = "" if status == 200 else f" with HTTP {status}"
             text = known_cause(said) or f"The server failed{code}: {said}. Read its log."
-    return EngineError(text)
+    return (RefusedError if error.status in (400, 413, 422) else EngineError)(text)

@@ -27,8 +27,12 @@ def decide(connection: sa.Connection, lead: Viewer, queue_id: str, run_id: str, 
         raise InputError("Those columns did not give one of this run's answers.")
     earlier = json.loads(item.decision or "{}")
     given = ruling.model_fields_set | ({"best"} if "choice" in ruling.model_fields_set else set())
-    made = {"by": lead.name, "at": datetime.now(UTC), "answers": answers}
-    fields = earlier | ruling.model_dump(include=given) | made
+    made = {"by": lead.name, "at": datetime.now(UTC)}
+    fields = made | earlier | ruling.model_dump(include=given) | {"answers": answers}
+    if "choice" in given:
+        fields |= made
+    if "correction" in given:
+        fields |= {f"correction_{name}": value for name, value in made.items()}
     write_decision(connection, queue, item.id, Decision.parse(fields, "The decision"))
 
 

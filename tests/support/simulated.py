@@ -119,6 +119,10 @@ async def _whole(writer, behaviour, body, words, ending, more):
 
 async def _stream(writer, behaviour, body):
     question, words = _last_text(body), behaviour.words()
+    if behaviour.fault == "refuse":
+        refusal = b'{"error": {"message": "That is too long."}}'
+        writer.write(b"HTTP/1.1 400 Bad Request\r\ncontent-length: %d\r\n\r\n%s" % (len(refusal), refusal))
+        return
     limit = body.get("max_tokens") or body.get("max_completion_tokens") or len(words)
     words = [question, *words[1:]] if behaviour.echo else words
     prompt = {

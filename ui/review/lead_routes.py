@@ -1,9 +1,8 @@
 """The routes with which a lead settles runs and approves corrections."""
 
 from contextlib import suppress
-from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from ui.identity import viewer_of
@@ -33,16 +32,18 @@ def lead_routes(queues: Queues, store: Store) -> APIRouter:
         return ""
 
     @routes.get("/queues/{queue_id}/decisions")
-    def listed(request: Request, queue_id: str, page: Annotated[int, Query(ge=0, lt=10**6)] = 0) -> str:
+    def listed(request: Request, queue_id: str, after: str = "", waits: bool = True) -> str:
         queue = queues.progress(viewer_of(request, "team"), queue_id).queue
-        runs, start = for_the_lead(queue, queues.votes(queue.id)), page * PAGE_SIZE
+        every = queues.votes(queue.id)
+        runs = for_the_lead(queue, every, after, waits)
+        last = runs[PAGE_SIZE - 1] if len(runs) > PAGE_SIZE else None
         return render(
             "review/decisions.html",
             queue=queue,
-            cards=[card(queue, voted) for voted in runs[start : start + PAGE_SIZE]],
-            waiting=sum(bool(questions_about(queue, voted)) for voted in runs),
-            page=page,
-            more=len(runs) > start + PAGE_SIZE,
+            cards=[card(queue, voted) for voted in runs[:PAGE_SIZE]],
+            waiting=sum(bool(questions_about(queue, voted)) for voted in every),
+            after=after,
+            following=last and {"after": last.run_id, "waits": int(bool(questions_about(queue, last)))},
         )
 
     @routes.put("/queues/{queue_id}/decisions/{run_id}")

@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-from vlmdiff.errors import EngineError
+from vlmdiff.errors import EngineError, InputError
 from vlmdiff.runs.traffic import Reply
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Delta
@@ -27,7 +27,9 @@ class Completion:
             elif update.fields.get("finish_reason") and generation.decoding and generation.decoding.n == 1:
                 return
         if generation.status != "ok":
-            raise EngineError(generation.error or "The answer was cancelled.")
+            raise (InputError if generation.refused else EngineError)(
+                generation.error or "The answer was cancelled."
+            )
 
     async def whole(self) -> Json:
         async for _ in self._deltas():

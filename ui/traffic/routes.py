@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import secrets
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from ui.access.refusals import as_openai_error, status_of
 from ui.identity import allowance_of, viewer_of
 from ui.traffic.completion import Completion
-from vlmdiff.errors import EngineError, InputError, VlmdiffError
+from vlmdiff.errors import EngineError, InputError, NotFoundError, VlmdiffError
 from vlmdiff.inputs.openai_format import ParsedBody, load_json, parse_body
 from vlmdiff.runs.traffic import Reply, Traffic
 
@@ -36,8 +37,15 @@ def traffic_routes(traffic: Traffic) -> APIRouter:
     @routes.get("/models")
     async def models(request: Request) -> dict[str, object]:
         viewer_of(request, "compare")
-        model = {"object": "model", "created": 0, "owned_by": "vlmdiff"}
-        return {"object": "list", "data": [{"id": name, **model} for name in traffic.pool.backends]}
+        return {"object": "list", "data": list(map(_model, traffic.pool.backends))}
+
+    @routes.get("/models/{name:path}")
+    async def model(request: Request, name: str) -> Response:
+        viewer_of(request, "compare")
+        try:
+            return JSONResponse(_model(traffic.backend_for(name).name))
+        except NotFoundError as error:
+            return as_openai_error(404, str(error))
 
     def read(data: bytes, visitor: bool) -> tuple[dict[str, Any], ParsedBody]:
         body = load_json(data)
@@ -47,6 +55,8 @@ def traffic_routes(traffic: Traffic) -> APIRouter:
         if "max_tokens" not in parsed.decoding.model_fields_set:
             most = min(config.traffic.max_tokens, config.access.visitors.max_tokens if visitor else 2**31)
             parsed.decoding = parsed.decoding.replace(max_tokens=most)
+        if "seed" not in parsed.decoding.model_fields_set and not parsed.decoding.greedy:
+            parsed.decoding = parsed.decoding.replace(seed=secrets.randbelow(2**31))  # or it would never vary
         return body, parsed
 
     async def complete(request: Request) -> Response:
@@ -73,6 +83,10 @@ def traffic_routes(traffic: Traffic) -> APIRouter:
     return routes
 
 
+def _model(name: str) -> dict[str, object]:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "vlmdiff"}
+
+
 async def _unless_gone(request: Request, reply: Reply, work: Any) -> Any:
     """A client that gives up must not leave its request in the engine."""
 
@@ -92,7 +106,7 @@ async def _events(first: dict[str, Any], chunks: AsyncIterator[dict[str, Any]]) 
     try:
         async for chunk in chunks:
             yield f"data: {json.dumps(chunk)}\n\n"
-    except EngineError as error:
+    except VlmdiffError as error:
         yield f"data: {bytes(as_openai_error(502, str(error)).body).decode()}\n\n"
     else:
         yield "data: [DONE]\n\n"

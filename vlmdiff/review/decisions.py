@@ -33,6 +33,9 @@ class Ruling(Value):
 class Decision(Ruling):
     by: Label
     at: AwareDatetime
+    """These two are of the choice, once there is one."""
+    correction_by: Label | None = None
+    correction_at: AwareDatetime | None = None
     answers: Shown
     """For each of the run's answers, the columns that gave it."""
 

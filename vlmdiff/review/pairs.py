@@ -25,8 +25,8 @@ def preference_pairs(run: Run, votes: Sequence[Vote], decisions: Sequence[Decisi
     answers = list(dict.fromkeys(run.answer(result).said for result in answered))
     winners = outcome_of(votes, decisions)
     preferred = [run.answer(run.result(min(winners))).said] if isinstance(winners, frozenset) else []
-    # One that repeats an answer would be chosen over the winner, and the winner over it.
-    corrections = (decision.correction or "" for decision in decisions)
-    preferred += [text for text in corrections if text.strip() and not (preferred and text in answers)]
-    for chosen in dict.fromkeys(preferred):
-        yield from (Pair(prompts[0], chosen, rejected) for rejected in answers if rejected != chosen)
+    approved = [text for decision in decisions if (text := decision.correction) and text.strip()]
+    repeated = set(approved) & set(answers)  # such an answer is then the best, however the votes went
+    for chosen in dict.fromkeys(approved if repeated else preferred + approved):
+        worse = (answer for answer in answers if answer != chosen and answer not in repeated)
+        yield from (Pair(prompts[0], chosen, rejected) for rejected in worse)

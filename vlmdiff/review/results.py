@@ -66,17 +66,22 @@ def questions_about(queue: Queue, run: RunVotes) -> list[Literal["disputed", "sk
         questions.append("disputed")
     if not _is_settled(run) and cast < min(queue.reviews, len(run.votes)):
         questions.append("skipped")
-    if any(v.correction.strip() for v in run.votes) and not (
-        run.decision and run.decision.correction is not None
-    ):
+    seen = run.decision.correction_at if run.decision and run.decision.correction is not None else None
+    if any(vote.correction.strip() and not (seen and vote.at <= seen) for vote in run.votes):
         questions.append("corrected")
     return questions
 
 
-def for_the_lead(queue: Queue, runs: Sequence[RunVotes]) -> list[RunVotes]:
-    """Those that wait for a decision, and then those that have a note or a decision."""
-    waiting = [run for run in runs if questions_about(queue, run)]
-    noted = (run for run in runs if run.decision or any(vote.note.strip() for vote in run.votes))
+def for_the_lead(
+    queue: Queue, runs: Sequence[RunVotes], after: str = "", waits: bool = True
+) -> list[RunVotes]:
+    """Those that wait for a decision, and then those that have a note or a decision.
+
+    The list goes on `after` a run in the part where it was seen, since a decision moves it to the other.
+    """
+    later = runs[next((at for at, run in enumerate(runs, 1) if run.run_id == after), 0) :]
+    waiting = [run for run in later if waits and questions_about(queue, run)]
+    noted = (r for r in (runs if waits else later) if r.decision or any(v.note.strip() for v in r.votes))
     return waiting + [run for run in noted if not questions_about(queue, run)]
 
 

@@ -1,11 +1,18 @@
 """The in-memory state of a run that this process is working on."""
 
 import asyncio
-from collections.abc import Coroutine
+import platform
+from collections.abc import Coroutine, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
+import vlmdiff
+from vlmdiff.inputs.images import Blobs
 from vlmdiff.runtime.generation import Generation
-from vlmdiff.schema.run import Run
+from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.runtime.reconstruction import pasted_result
+from vlmdiff.schema.request import Request
+from vlmdiff.schema.run import Origin, Run
 
 
 class LiveRun:
@@ -28,6 +35,10 @@ class LiveRun:
         answers = self.answers
         results = (answers[r.backend].result() if r.backend in answers else r for r in self.run.results)
         return self.run.replace(results=tuple(results))
+
+    def tiles(self) -> dict[str, bytes]:
+        """Those of the columns that are still in `answers`."""
+        return {name: data for answer in self.answers.values() for name, data in answer.builder.blobs.items()}
 
     def publish(self, run: Run) -> None:
         self.run = run
@@ -54,3 +65,39 @@ class LiveRun:
         self.cancelled = True
         for task in self._stoppable:
             task.cancel()
+
+
+def new_run(
+    pool: BackendPool,
+    run_id: str,
+    request: Request,
+    blobs: Blobs,
+    origin: Origin,
+    notes: Sequence[str],
+    *ended: Generation,
+) -> LiveRun:
+    """`ended` are answers that were made before the run."""
+    answers = {c.name: Generation(c.name, pool.get(c.backend)) for c in request.columns if c.backend}
+    answers |= {answer.configured.name: answer for answer in ended}
+    converted = (image.name or "An image" for image in request.conversation.images() if image.original)
+    run = Run(
+        id=run_id,
+        created_at=datetime.now(UTC),
+        origin=origin,
+        request=request,
+        reference=pool.reference_among(request.columns),
+        results=tuple(answers[c.name].result() if c.backend else pasted_result(c) for c in request.columns),
+        notes=(
+            *notes,
+            *(f"{name} was converted from HEIC to PNG for the engines." for name in converted),
+        ),
+        versions=versions(),
+    )
+    live = LiveRun(run, dict(blobs))
+    live.answers = answers
+    live.blobs |= live.tiles()
+    return live
+
+
+def versions() -> dict[str, str]:
+    return {"vlmdiff": vlmdiff.__version__, "python": platform.python_version()}

@@ -2,17 +2,14 @@
 
 import asyncio
 import logging
-import platform
 import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-import vlmdiff
 from vlmdiff.diagnosis import diagnose
 from vlmdiff.errors import BusyError, InputError, NotFoundError, StorageError, VlmdiffError
 from vlmdiff.inputs.images import Blobs
@@ -21,7 +18,7 @@ from vlmdiff.inputs.samples import checked_samples
 from vlmdiff.retrying import stored
 from vlmdiff.runs import tile_packing
 from vlmdiff.runs.gpu_quota import NoGpuError, until_refused
-from vlmdiff.runs.live_run import LiveRun
+from vlmdiff.runs.live_run import LiveRun, new_run, versions
 from vlmdiff.runs.reduction.search import Search
 from vlmdiff.runs.reduction.target import choose_column, target_in
 from vlmdiff.runs.reduction.trials import Trial
@@ -74,7 +71,7 @@ class Runner:
     async def __aexit__(self, *_: object) -> None:
         under_way = [live for live in self._live.values() if live.run.state in ("running", "diagnosing")]
         unfinished = [live.snapshot().interrupted() for live in under_way]
-        blobs = [live.blobs | _tiles(live) for live in under_way]
+        blobs = [live.blobs | live.tiles() for live in under_way]
         tasks = [*self._tasks.values(), *filter(None, [self._heartbeat])]
         for task in tasks:
             task.cancel()
@@ -102,7 +99,7 @@ class Runner:
         origin = origin or Origin()
         request = request.replace(columns=request.columns or self.pool.columns())
         self.check(request)
-        live = self._new(secrets.token_hex(8), request, blobs, origin, notes)
+        live = new_run(self.pool, secrets.token_hex(8), request, blobs, origin, notes)
         live.streamed, run = streamed, live.run
         admissions = [*admissions, *(partial(admit, request, origin) for admit in self.admissions)]
         work = partial(self._compare, depth=depth)
@@ -119,41 +116,9 @@ class Runner:
         first: Generation,
     ) -> None:
         """Store a run that was admitted already, and whose first column has ended. Then ask the others."""
-        live = self._new(run_id, request, blobs, origin, notes, first)
+        live = new_run(self.pool, run_id, request, blobs, origin, notes, first)
         depth: Depth = "replay" if len(request.columns) > 1 else "static"
         await self._launch(False, (), partial(self._create, live), partial(self._compare, depth=depth))
-
-    def _new(
-        self,
-        run_id: str,
-        request: Request,
-        blobs: Blobs,
-        origin: Origin,
-        notes: Sequence[str],
-        *ended: Generation,
-    ) -> LiveRun:
-        answers = {c.name: Generation(c.name, self.pool.get(c.backend)) for c in request.columns if c.backend}
-        answers |= {answer.configured.name: answer for answer in ended}
-        converted = (image.name or "An image" for image in request.conversation.images() if image.original)
-        run = Run(
-            id=run_id,
-            created_at=datetime.now(UTC),
-            origin=origin,
-            request=request,
-            reference=self.pool.reference_among(request.columns),
-            results=tuple(
-                answers[c.name].result() if c.backend else pasted_result(c) for c in request.columns
-            ),
-            notes=(
-                *notes,
-                *(f"{name} was converted from HEIC to PNG for the engines." for name in converted),
-            ),
-            versions=_versions(),
-        )
-        live = LiveRun(run, dict(blobs))
-        live.answers = answers
-        live.blobs |= _tiles(live)
-        return live
 
     def _create(self, live: LiveRun) -> LiveRun:
         self.store.create(live.run, live.blobs)
@@ -411,7 +376,7 @@ class Runner:
         outcome = {"error": "Stopped before the reduction ended."}
         try:
             if await live.unless_cancelled(until_refused(work)):
-                case = found[0].run.replace(origin=origin, versions=_versions())
+                case = found[0].run.replace(origin=origin, versions=versions())
                 await self._write(live, keep, case, found[0].blobs)
                 outcome = {"run_id": case.id}
                 for observer in self.observers:
@@ -461,11 +426,3 @@ def _after_a_stop(live: LiveRun, depth: Depth) -> Depth:
     ended = [result.backend for result in live.run.results if result.status == "ok"]
     live.cancelled = not ended
     return "replay" if depth != "static" and live.run.reference in ended and ended[1:] else "static"
-
-
-def _versions() -> dict[str, str]:
-    return {"vlmdiff": vlmdiff.__version__, "python": platform.python_version()}
-
-
-def _tiles(live: LiveRun) -> dict[str, bytes]:
-    return {name: data for answer in live.answers.values() for name, data in answer.builder.blobs.items()}

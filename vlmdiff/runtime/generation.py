@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
 
-from vlmdiff.errors import VlmdiffError
+from vlmdiff.errors import InputError, RefusedError, VlmdiffError
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.runtime.pool import ConfiguredBackend
 from vlmdiff.runtime.scheduler import Priority
@@ -26,6 +26,8 @@ class Generation:
         self.builder = TraceBuilder()
         self.status: ResultStatus = "running"
         self.error: str | None = None
+        self.refused = False
+        """It failed for a fault in the request."""
         self.decoding: Decoding | None = None
         """What the engine was sent."""
         self.on_update: Callable[[Update], object] = lambda _: None
@@ -86,6 +88,7 @@ class Generation:
                     renewed = now
 
     def fail(self, error: Exception) -> None:
+        self.refused = isinstance(error, RefusedError | InputError)
         if isinstance(error, VlmdiffError):
             self.end("error", str(error))
         else:

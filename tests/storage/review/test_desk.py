@@ -10,7 +10,10 @@ from storage.search.history import SqlHistory
 from tests.support.stored_runs import ballot_for, finished_run, found, keep, make_queue, person, work_through
 from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
+from vlmdiff.review.decisions import Ruling
+from vlmdiff.review.pairs import preference_pairs
 from vlmdiff.review.queues import QueueSettings
+from vlmdiff.review.results import for_the_lead, questions_about
 from vlmdiff.review.votes import Ballot
 from vlmdiff.runs.history import RunFilter
 
@@ -180,3 +183,33 @@ def test_a_run_deleted_in_someones_hands_is_explained_and_the_queue_goes_on(stor
     with pytest.raises(NotFoundError, match="no longer in the queue"):
         desk.save(ANA, task.token, Ballot(choice="tie"))
     assert len(work_through(desk, ANA, queue, "hf")) == 2
+
+
+def test_a_later_correction_waits_again_and_approving_it_keeps_who_settled_the_run(store, desk):
+    queues, queue = SqlQueues(store.database), queue_of(store, 1)
+    work_through(desk, ANA, queue, "prod", correction="Rubbish.")
+    run = store.get(queues.votes(queue.id)[0].run_id)
+    queues.decide(LOCAL, queue.id, run.id, Ruling(correction=""))
+    assert questions_about(queue, queues.votes(queue.id)[0]) == []
+    work_through(desk, BO, queue, "prod", correction="A cat.")
+    assert questions_about(queue, queues.votes(queue.id)[0]) == ["corrected"]
+    queues.decide(person("lea", "member"), queue.id, run.id, Ruling(choice="best", best=["prod"]))
+    queues.decide(LOCAL, queue.id, run.id, Ruling(correction="A cat."))
+    [voted] = queues.votes(queue.id)
+    assert (voted.decision.by, voted.decision.correction_by, questions_about(queue, voted)) == (
+        "lea",
+        "local",
+        [],
+    )
+    pairs = preference_pairs(run, voted.votes, [voted.decision])
+    assert [(pair.chosen, pair.rejected) for pair in pairs] == [("A cat.", "A dog.")]
+
+
+def test_the_leads_list_goes_on_where_it_was_although_its_first_runs_have_been_settled(store, desk):
+    queues, queue = SqlQueues(store.database), queue_of(store, 4)
+    work_through(desk, ANA, queue, "skip")
+    for run in for_the_lead(queue, queues.votes(queue.id))[:2]:
+        queues.decide(LOCAL, queue.id, run.run_id, Ruling(choice="tie"))
+    listed = for_the_lead(queue, queues.votes(queue.id), run.run_id)
+    assert [one.question for one in listed] == ["q2", "q3", "q0", "q1"]
+    assert for_the_lead(queue, queues.votes(queue.id), listed[2].run_id, waits=False) == listed[3:]

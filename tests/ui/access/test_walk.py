@@ -37,7 +37,14 @@ OPEN_TO = {
     "annotator": STRANGERS | ANYONE_LOGGED_IN | {"GET /review", "GET /review/frame", "GET /review/queues"},
     "visitor": STRANGERS
     | ANYONE_LOGGED_IN
-    | {"GET /history", "GET /history/frame", "GET /history/runs", "GET /history/count", "GET /v1/models"},
+    | {
+        "GET /history",
+        "GET /history/frame",
+        "GET /history/runs",
+        "GET /history/count",
+        "GET /v1/models",
+        "GET /v1/models/{name:path}",
+    },
 }
 """Whatever is not listed must refuse. What is listed must still show nothing of anyone else's."""
 

@@ -25,6 +25,7 @@ def app(tmp_path_factory):
     with Simulator() as simulator:
         config = simulator.backend("prod") + simulator.backend("next", variant=1)
         config += simulator.backend("dies", fault="die") + simulator.backend("endless", rate=50, tokens=4000)
+        config += simulator.backend("picky", fault="refuse")
         config += '[backends.off]\nengine = "vllm"\nurl = "http://127.0.0.1:9"\n[limits]\ncolumns = 2\n'
         with App(tmp_path_factory.mktemp("traffic"), config + PUBLIC) as running:
             running.tokens, running.simulator = (
@@ -50,7 +51,15 @@ def logged(app, completion_id):
 
 
 def test_the_chosen_backend_answers_and_the_run_has_the_others_too(app):
-    assert [model.id for model in client(app).models.list()] == ["prod", "next", "dies", "endless", "off"]
+    assert [model.id for model in client(app).models.list()] == [
+        "prod",
+        "next",
+        "dies",
+        "endless",
+        "picky",
+        "off",
+    ]
+    assert client(app).models.retrieve("next").id == "next"
     create = client(app).chat.completions.create
     *chunks, last = create(
         model="next", messages=MESSAGES, stream=True, stream_options={"include_usage": True}
@@ -66,12 +75,19 @@ def test_the_chosen_backend_answers_and_the_run_has_the_others_too(app):
 
     [choice] = create(model="prod", messages=MESSAGES, max_tokens=2).choices
     assert (choice.message.content, choice.finish_reason) == (" the invoice", "length")
+    sampled = [
+        create(model="prod", messages=MESSAGES, temperature=1, **seed) for seed in ({}, {}, {"seed": 0})
+    ]
+    one, other, given = (logged(app, answer.id)["request"]["decoding"]["seed"] for answer in sampled)
+    assert one != other and given == 0
 
 
 def test_a_failure_reaches_the_client_as_one_and_is_logged(app):
     create = client(app).chat.completions.create
     with pytest.raises(openai.InternalServerError, match="Cannot connect"):
         create(model="off", messages=MESSAGES, stream=True)
+    with pytest.raises(openai.BadRequestError, match="too long"):
+        create(model="picky", messages=MESSAGES)
     chunks = []
     with pytest.raises(openai.APIError, match="Lost"):
         for chunk in create(model="dies", messages=MESSAGES, stream=True):

@@ -21,6 +21,51 @@ CASES = {
         ["A circle, so B", "A. is wrong. Answer: B", r"\boxed{B}", "I think B"],
         ["Both", "The answer is C, not B"],
     ),
+    "(A)": (
+        [
+            "The answer is A because it is red.",
+            "Option A shows a cat",
+            "Answer: A because it is",
+            "The answer is a.",
+        ],
+        [
+            "The answer is A or B",
+            "Answer: A, C",
+            "Answer A is wrong. B is correct",
+            "Answer: A circle",
+            "The answer is a cat",
+        ],
+    ),
+    "B.": (
+        ["The correct option is B. Vitamin C", "the answer is b", "Answer: B, A square has corners"],
+        ["Answer: B/C"],
+    ),
+    "A,C": (["Answer: A, C", "C and A"], ["A", "Answer: A, B, C"]),
+    "true": (["It is not false"], ["That isn't true", "True or false, who knows"]),
+    "false": (["It is not true."], ["It is not false", "I have no information on that"]),
+    "5": (
+        [
+            "There are 5 people: 2 men and 3 women.",
+            "2 + 3 = 5",
+            "Not 4 but 5",
+            "In 2019 it was $5.",
+            "5. I counted 2 rows.",
+        ],
+        [
+            "It is not 5.",
+            "3 cats and 5 dogs; so the answer is 3",
+            "twenty-five",
+            "\u22125",
+            "-$5",
+            ".5",
+            "5-6",
+            "5 or 6",
+        ],
+    ),
+    "7": (["1. First count.\n2. Then add.\nTotal: 7"], ["Step 7: add.\nStep 8: it is 2"]),
+    "1": (["One cat"], ["one hundred", "No one is there", "The one on the left"]),
+    "0.5": ([".5"], ["5"]),
+    "1200": (["In 2019, 1,200 units", "one thousand two hundred"], ["1,200,000"]),
     "是": (
         ["是的，这是正方形。", "对，是的", "Yes."],
         ["不是", "不是，这是圆形。", "无法确定是否如此", "这不是正方形", "图中有圆形", "这是圆形"],
@@ -49,6 +94,11 @@ def test_each_rule_credits_the_right_answers_and_no_others(expected):
 def test_any_accepted_answer_counts():
     found = [match(answer, "circle", "disc") for answer in ("Disc.", "It is a disc", "square")]
     assert found == [Match.EXACT, Match.CONTAINS, Match.WRONG]
+    assert [bool(match(answer, "B", "dog")) for answer in ("B", "A dog.", "A. A cat, like a dog")] == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_overlap_is_intersection_over_union():

@@ -34,8 +34,7 @@ export async function setUpDecisions(view, queue, complain) {
     rule: (button, event) => rule(button, event, JSON.parse(button.value)),
     approve: (button, event) => rule(button, event, { correction: button.parentElement.querySelector("textarea").value }),
   }, complain);
-  const page = new URLSearchParams(location.search).get("page");
-  part.innerHTML = await (await request(`${queue}/decisions?page=${encodeURIComponent(page ?? 0)}`)).text();
+  part.innerHTML = await (await request(`${queue}/decisions${location.search}`)).text();
   part.querySelectorAll("[data-run]").forEach(prepare);
-  if (page) part.scrollIntoView();
+  if (new URLSearchParams(location.search).has("after")) part.scrollIntoView();
 }

@@ -111,3 +111,23 @@ def test_parquet_rows_hold_their_images():
     assert read("a.parquet", file.getvalue(), IMAGES) == ["user: [blue]Q", "user: [red]R", "user: S"]
     with pytest.raises(InputError, match="cut short"):
         read("a.parquet", file.getvalue()[:-20])
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "accepted"),
+    [
+        ("choices", "\"['cat', 'dog']\",1", ("B",)),
+        ("choices", "\"['cat', 'dog']\",Dog", ("B", "Dog")),
+        ("choices", "\"['cat', 'dog']\",2", None),
+        ("choices", "\"['1', '2']\",1", None),
+        ("A,B", "cat,dog,a", ("A",)),
+        ("A,B", "4,1,1", ("B", "1")),
+        ("A,B", "cat,dog,1", None),
+    ],
+)
+def test_an_answer_beside_options_becomes_its_letter_or_a_bad_row(columns, cells, accepted):
+    [entry] = uploaded({"c.csv": f"question,{columns},answer\nQ,{cells}\n".encode()}).entries
+    if accepted:
+        assert (entry.case.expected, *entry.case.also_accepted) == accepted
+    else:
+        assert "not clear which option" in entry.problem

@@ -2,7 +2,10 @@
 
 import ast
 import json
+import re
 from contextlib import suppress
+
+from vlmdiff.errors import InputError
 
 _LONGEST_LIST = 100_000
 
@@ -15,6 +18,24 @@ def unprinted(cell: object) -> object:
                 if isinstance(found := read(cell), list) and all(isinstance(one, str) for one in found):
                     return found
     return cell
+
+
+def as_option(expected: object, options: dict[str, object], by_index: bool) -> object:
+    """Its letter, with its text if it was given so. `by_index` is for a list, counted from 0."""
+    if type(expected) not in (str, int, float) or (given := str(expected).strip()) in options:
+        return expected
+    same = [letter for letter, text in options.items() if str(text).strip().casefold() == given.casefold()]
+    whole = re.fullmatch(r"([0-9]{1,2})(\.0)?", given)
+    indexed = dict(enumerate(options)).get(int(whole[1])) if whole and by_index else None
+    if indexed and (type(expected) is int or same in ([], [indexed])):
+        return indexed
+    if len(same) == 1 and not indexed:
+        return [same[0], given]
+    if given.upper() in options and not same:
+        return given.upper()
+    if whole or same:
+        raise InputError(f"It is not clear which option the answer {given[:100]!r} is. Give its letter.")
+    return expected
 
 
 def accepted_answers(expected: object) -> tuple[str, ...]:

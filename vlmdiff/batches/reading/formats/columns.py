@@ -10,7 +10,7 @@ from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
-from vlmdiff.batches.reading.formats.answers import unprinted
+from vlmdiff.batches.reading.formats.answers import as_option, unprinted
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.videos import SUFFIXES as VIDEO_SUFFIXES
 
@@ -66,6 +66,14 @@ class Columns:
         cells = (row[place] for place in self.places.get(role, ()) if place < len(row))
         return [cell for cell in cells if cell is not None and str(cell).strip()]
 
+    def problem(self, row: Sequence[Any]) -> str | None:
+        try:
+            if options := self._options(row):
+                as_option(self._cell("expected", row), options, "choices" in self.places)
+        except InputError as error:
+            return str(error)
+        return self.missed_image(row)
+
     def missed_image(self, row: Sequence[Any]) -> str | None:
         """Report an image under an unknown heading, or the case would run without it and pass."""
         unused = self.unused()
@@ -99,8 +107,8 @@ class Columns:
             record["expected"] = unprinted(record["expected"])
         if record["prompt"] is not None and (options := self._options(row)):
             record["prompt"] = _multiple_choice(self._cell("hint", row), record["prompt"], options)
-            if type(record["expected"]) is int and "choices" in self.places:  # ScienceQA gives its index
-                record["expected"] = dict(enumerate(options)).get(record["expected"], record["expected"])
+            with suppress(InputError):  # `problem` reports it
+                record["expected"] = as_option(record["expected"], options, "choices" in self.places)
         elif record["prompt"] is not None and (hint := self._cell("hint", row)):
             record["prompt"] = f"Hint: {hint}\nQuestion: {record['prompt']}"
         return record | {"images": [path for cell in self.cells("image", row) for path in _paths(cell)]}

@@ -60,7 +60,7 @@ def _from_flat(record: Record, options: ReadingOptions) -> Record:
         keys = ", ".join(map(repr, list(record)[:8])) or "nothing"
         raise InputError(f'It needs "messages", "conversations" or "prompt", and has {keys[:200]}.')
     columns.check()
-    if problem := columns.missed_image(list(record.values())):
+    if problem := columns.problem(list(record.values())):
         raise InputError(problem)
     flat = columns.record(list(record.values()))
     prompt = flat.pop("prompt")

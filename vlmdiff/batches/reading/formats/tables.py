@@ -74,4 +74,4 @@ def _problem(row: Row, header: Header) -> str | None:
     for places in header.columns.places.values():
         for place in (row.unreadable or {}).keys() & places:
             return f"Its {headings[place].strip()} cell {(row.unreadable or {})[place]}."
-    return row.problem or header.columns.missed_image(row.cells)
+    return row.problem or header.columns.problem(row.cells)
