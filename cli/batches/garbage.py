@@ -31,4 +31,5 @@ def collected_by_size() -> Iterator[None]:
         yield
     finally:
         ended.set()
+        gc.freeze()  # or the command would end by walking every imported module
         gc.set_threshold(*thresholds)

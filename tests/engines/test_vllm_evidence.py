@@ -57,8 +57,8 @@ def causes(run):
 
 async def one_uuid_for_all(request):
     """As a gateway that names each upload after its session. vLLM then takes two images for one."""
-    if b'"uuid"' not in request.content:
-        body = request.content.replace(b'"type": "image_url"', b'"uuid": "session", "type": "image_url"')
+    if b'"uuid"' not in await request.aread():
+        body = request.content.replace(b'"type":"image_url"', b'"uuid":"session","type":"image_url"')
         request.stream, request.headers["Content-Length"] = httpx.ByteStream(body), str(len(body))
 
 
