@@ -150,7 +150,9 @@ class Exchange:
                 self._streaming = self.fields, [*self.fallbacks]
                 self.fall_back([Fallback("stream", _BROKE_OFF, lasting=False)])
             except ServerError as error:
-                if reader.began or not await self._changed_for(error):
+                if self.whole and error.needs_a_stream:
+                    self._stream_after_all()
+                elif reader.began or not await self._changed_for(error):
                     raise
             yield None
 
@@ -159,8 +161,11 @@ class Exchange:
         with suppress(TimeoutError):
             async with asyncio.timeout(self.max_wait if self.whole else None):
                 return await self.post(self.url)
-        self.fields, self.whole = self.fields | STREAMING, False
+        self._stream_after_all()
         return None
+
+    def _stream_after_all(self) -> None:
+        self.fields, self.whole = self.fields | STREAMING, False
 
     async def _changed_for(self, error: ServerError) -> bool:
         """Whether there is another request to try. It is then this exchange's."""

@@ -63,6 +63,11 @@ class ServerError(Exception):
     def is_transient(self) -> bool:
         return self.status in (429, 503) and "quota" not in self.message.lower()
 
+    @property
+    def needs_a_stream(self) -> bool:
+        """A gateway gave up waiting, or the server has no other kind of answer."""
+        return self.status in (408, 502, 504, 524) or (self.is_refusal and "stream" in self.message.lower())
+
     def named(self, fields: Fields) -> str | None:
         """The field that the server objects to: the first that it names."""
         if self.param in fields:

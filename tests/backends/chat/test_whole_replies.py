@@ -10,6 +10,7 @@ from backends.chat.answer import AnswerReader
 from backends.chat.tokens import TokenReader
 from backends.chat.whole_reply import parse_reply
 from backends.registry import build_pool
+from tests.backends.chat.scripted import Scripted, hello, refusal
 from tests.support.requests import ask
 from tests.support.simulated import FAULTS, Behaviour, Simulator
 from vlmdiff.config.file import parse_config
@@ -75,3 +76,10 @@ async def test_an_answer_that_is_slow_to_come_whole_is_streamed_and_so_are_the_n
 async def test_a_fault_in_a_whole_reply_is_an_error(simulator, fault):
     [result] = await answers(simulator.backend("a", settings="timeout = 1", fault=fault), False)
     assert result.status == "error" and "Unexpected" not in result.error
+
+
+@pytest.mark.parametrize(("message", "status"), [("Gateway Timeout", 504), ("Only stream mode works.", 400)])
+async def test_a_server_that_cannot_answer_whole_is_asked_for_streams(message, status):
+    server = Scripted(lambda body: hello() if body.get("stream") else refusal(message, status))
+    assert [(await server.answer(job={"streamed": False})).text for _ in range(2)] == ["Hello", "Hello"]
+    assert [body.get("stream") for body in server.bodies] == [None, True, True]
