@@ -90,7 +90,47 @@ def test_an_embedded_image_of_megabytes_comes_through(write):
     assert load_request(write(body).encode()) == body
 
 
+MESSAGES = [{"role": "user", "content": "Hi"}]
+OFFLINE = {
+    "llm.chat(messages, SamplingParams(temperature=0.7, max_tokens=9))": {
+        "temperature": 0.7,
+        "max_tokens": 9,
+    },
+    "p = vllm.SamplingParams(top_k=3)\nllm.chat(messages=messages, sampling_params=p, use_tqdm=False)": {
+        "top_k": 3
+    },
+    "chat = [{'role': 'user', 'content': 'Hi'}]\nllm.chat(chat, chat_template_kwargs={'a': 1})": {
+        "chat_template_kwargs": {"a": 1}
+    },
+    "pipe(messages, gen_config=GenerationConfig(do_sample=True, temperature=0.5, random_seed=4))": {
+        "temperature": 0.5,
+        "seed": 4,
+    },
+    "model.generate(**inputs, max_new_tokens=9, do_sample=False, temperature=0.7, streamer=streamer)": {
+        "max_tokens": 9,
+        "temperature": 0,
+    },
+    "c = GenerationConfig(top_k=3, max_new_tokens=5)\nm.generate(x, generation_config=c, max_new_tokens=9)": {
+        "top_k": 3,
+        "max_tokens": 9,
+    },
+    "model.generate(**inputs, do_sample=True)": {"do_sample": True},
+    "engine.infer([InferRequest(messages=messages)], RequestConfig(max_tokens=9))": {"max_tokens": 9},
+    "model.chat(tokenizer, messages)": {},
+    "model.generate(x, max_new_tokens=9)\ncreate(messages=messages, seed=1)": {"seed": 1},
+}
+
+
+@pytest.mark.parametrize("code", OFFLINE)
+def test_settings_that_stand_apart_from_the_messages_are_read(code):
+    assert load_request(f"messages = {MESSAGES}\n{code}".encode()) == {"messages": MESSAGES} | OFFLINE[code]
+
+
 REFUSED = {
+    "more than one set of decoding settings": "messages = []\nSamplingParams(n=1)\nSamplingParams(n=2)",
+    "SamplingParams comes from a variable": "p = SamplingParams()\np.seed = SECRET\nllm.chat([], p)",
+    "GenerationConfig comes from a variable": "messages = []\nc = GenerationConfig()\nc.top_k = SECRET",
+    "max_tokens comes from a variable": "messages = []\nmodel.generate(max_new_tokens=SECRET)",
     "line 1, column 15": '{"messages": [',
     "not valid JSON: Expecting": '{"messages": [], "stop": "\\/",}',
     "is empty": " \n",

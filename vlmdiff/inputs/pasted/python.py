@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from vlmdiff.errors import InputError
+from vlmdiff.inputs.pasted import offline
 from vlmdiff.inputs.pasted.computed import COMPUTED, settled
 
 LONGEST = 300_000
@@ -64,6 +65,46 @@ class _Literals:
         self._changed = _changed_names(self._nodes)
 
     def request(self) -> Any:
+        body = self._body()
+        body = {"messages": body} if isinstance(body, list) else body
+        if not isinstance(body, dict):
+            return body
+        for name in offline.ARGUMENTS:
+            if isinstance(body.get(name), dict):
+                settings = offline.respelled(body.pop(name))
+                return body | settings
+        return body if any(map(offline.is_setting, body)) else self._settings() | body
+
+    def _settings(self) -> dict[str, Any]:
+        """Those of a `SamplingParams(...)` or its like, and `generate(...)`'s own keywords."""
+        made = [node for node in self._nodes if offline.makes_settings(node)]
+        calls = [n for n in self._nodes if isinstance(n, ast.Call) and offline.called(n) == "generate"]
+        given = [[(word.arg, word.value) for word in call.keywords] for call in calls]
+        keywords = [
+            own for pairs in given if (own := [p for p in pairs if p[0] and offline.is_setting(p[0])])
+        ]
+        if len(made) > 1 or len(keywords) > 1:
+            raise InputError(f"{self._what} has more than one set of decoding settings. Give one.")
+        if made and self._is_changed(made[0]):
+            return {offline.called(made[0]): COMPUTED}
+        settings = self._read(made[0]) if made else {}
+        if not isinstance(settings, dict):
+            return {offline.called(made[0]): COMPUTED}
+        return offline.respelled(settings | {str(k): self._read(v) for own in keywords for k, v in own})
+
+    def _is_changed(self, node: ast.AST) -> bool:
+        return any(value is node and name in self._changed for name, value in self._assigned.items())
+
+    def _name_the_arguments(self) -> None:
+        """vLLM's `llm.chat(messages, params)` takes its first two by position."""
+        for node in self._nodes:
+            if isinstance(node, ast.Call) and offline.called(node) == "chat" and node.args:
+                first = node.args[0]
+                if isinstance(self._assigned.get(getattr(first, "id", ""), first), ast.List):
+                    node.keywords += map(ast.keyword, ("messages", "sampling_params"), node.args)
+
+    def _body(self) -> Any:
+        self._name_the_arguments()
         found = [node for node in self._nodes if _has_messages(node)]
         if not found and "messages" in self._assigned:
             return {"messages": self._read(ast.Name("messages"))}
@@ -76,7 +117,7 @@ class _Literals:
                 'one dict with "messages", or one call with messages=.'
             )
         request = found[0]
-        if any(value is request and name in self._changed for name, value in self._assigned.items()):
+        if self._is_changed(request):
             return COMPUTED
         request = self._merged(request)
         return self._table(_pairs(request)) if isinstance(request, ast.Call) else self._read(request)
@@ -106,6 +147,8 @@ class _Literals:
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return [self._read(item) for item in items]
             case ast.Dict() | ast.Call(func=ast.Name(id="dict"), args=[]):
+                return self._table(_pairs(node))
+            case ast.Call(args=[]) if offline.makes_settings(node):
                 return self._table(_pairs(node))
             case ast.Name(id=name) if name in self._assigned and name not in self._changed:
                 return self._read(self._assigned[name])
