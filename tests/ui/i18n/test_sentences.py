@@ -47,6 +47,8 @@ def test_quoted_text_is_never_translated_or_altered(actual, expected):
 @pytest.mark.parametrize(
     ("english", "shown"),
     [
+        ("line 4", "第 4 行"),
+        ("row 12", "第 12 行"),
         ("noise ignored model and sampling.", "noise 忽略了 model 和 sampling。"),
         (
             "The server refused the request: Log in first. Try again.",
