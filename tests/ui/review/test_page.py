@@ -133,7 +133,9 @@ async def test_two_reviewers_finish_one_queue_at_once_by_keyboard_without_learni
     # 12 votes: 7 kestrel, 3 osprey, 1 tie, 1 all bad. Two runs disagree, which is 4 ordered pairs.
     alpha = 1 - (12 - 1) * 4 / (12**2 - (7**2 + 3**2 + 1 + 1))
     await expect(page.locator("[data-alpha] b")).to_have_text(f"{alpha:.3f}")
-    await expect(page.locator("[data-disputed] a")).to_have_text([f"Case 4 {MARKUP}", f"Case 5 {MARKUP}"])
+    await expect(page.locator("[data-disputed] a.review-title")).to_have_text(
+        [f"Case 4 {MARKUP}", f"Case 5 {MARKUP}"]
+    )
     written = SqlQueues(store.database).votes(url.rpartition("=")[2])[4].votes
     assert {(vote.note, vote.correction) for vote in written} == {("sixty", f"A dog. {MARKUP} Or two.")}
 
