@@ -8,12 +8,12 @@ import gradio as gr
 
 from ui.compare.visibility import run_if_visible
 from ui.i18n import _, translated
-from ui.run.panels import panels_of, render_panel
+from ui.run.panels import panels_of, render_panel, render_pixels
 from ui.run.pictures import tile_pair, tile_pairs
 from vlmdiff.auth.viewer import Viewer
-from vlmdiff.inputs.images import Blobs
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.run import Run
+from vlmdiff.transforms.tile_files import TileReader
 
 OUTPUTS = ("evidence", "panel", "sliding", "tile", "slider")
 
@@ -27,24 +27,27 @@ async def evidence(runner: Runner, viewer: Viewer, given: Mapping[str, Any]) -> 
 
     def draw() -> dict[str, Any]:
         blobs = runner.store.packed_blobs(run.blob_names()) if panels[name].needs_images else {}
-        html = f'<div class="vd vd-stack" data-evidence="{name}" data-of="{run.id}">'
-        return {"evidence": f"{html}{render_panel(name, run, blobs)}</div>"} | (
-            _slider(run, blobs, given["tile"]) if name == "pixels" else {"sliding": gr.update(visible=False)}
-        )
+        if name == "pixels":
+            reader = TileReader(blobs)
+            panel, slider = render_pixels(run, reader), _slider(run, reader, given["tile"])
+        else:
+            panel, slider = render_panel(name, run, blobs), {"sliding": gr.update(visible=False)}
+        html = f'<div class="vd vd-stack" data-evidence="{name}" data-of="{run.id}">{panel}</div>'
+        return {"evidence": html} | slider
 
     choices = [(translated(panel.title), key) for key, panel in panels.items()]
     fallback: dict[str, Any] = {} if name == given["panel"] else {"value": name}
     return await asyncio.to_thread(draw) | {"panel": gr.update(choices=choices, **fallback)}
 
 
-def _slider(run: Run, blobs: Blobs, chosen: object) -> dict[str, Any]:
+def _slider(run: Run, reader: TileReader, chosen: object) -> dict[str, Any]:
     if not (pairs := {f"{at} {name}": (name, at) for name, at in tile_pairs(run)}):
         return {"sliding": gr.update(visible=False)}
     key = next((key for key in pairs if key == chosen), next(iter(pairs)))
     name, at = pairs[key]
     choices = [(_("{name}, tile {number}", name=n, number=i + 1), value) for value, (n, i) in pairs.items()]
     title = _("Left: {reference}. Right: {name}.", reference=run.reference, name=name)
-    pictures = [{"path": "", "url": url} for url in tile_pair(run, name, at, blobs)]
+    pictures = [{"path": "", "url": url} for url in tile_pair(run, name, at, reader)]
     return {
         "sliding": gr.update(visible=True),
         "tile": gr.update(choices=choices, value=key),

@@ -65,8 +65,8 @@ def _settings(run: Run, _: Blobs) -> dict[str, Any]:
     return {"asked": asked, "names": [*SETTINGS, *extra], "differs": differs, "as_json": _json}
 
 
-def _pixels(run: Run, blobs: Blobs) -> dict[str, Any]:
-    reference, reader = run.result(run.reference), TileReader(blobs)
+def _pixels(run: Run, reader: TileReader) -> dict[str, Any]:
+    reference = run.result(run.reference)
     return {"seen": [pictures.tile_view(reference, result, reader) for result in run.results]}
 
 
@@ -79,7 +79,12 @@ PANELS = {
     "prompt_tokens": Panel("Prompt tokens", partial(_tokens, "prompt_tokens")),
     "output_tokens": Panel("Output tokens", partial(_tokens, "output_tokens")),
     "settings": Panel("Settings", _settings),
-    "pixels": Panel("Pixels", _pixels, lambda run: any(run.request.conversation.images()), True),
+    "pixels": Panel(
+        "Pixels",
+        lambda run, blobs: _pixels(run, TileReader(blobs)),
+        lambda run: any(run.request.conversation.images()),
+        True,
+    ),
     "frames": Panel(
         "Frames",
         lambda *given: {"views": frame_views(*given)},
@@ -116,6 +121,11 @@ def panels_of(run: Run, private: bool = False) -> dict[str, Panel]:
 def render_panel(name: str, run: Run, blobs: Blobs, live: bool = True) -> str:
     """`live` adds the buttons, which need the app behind them."""
     return render(f"run/{name}.html", run=run, live=live, **PANELS[name].values(run, blobs))
+
+
+def render_pixels(run: Run, reader: TileReader) -> str:
+    """For a caller that draws the same tiles again, since a large one takes long to decode."""
+    return render("run/pixels.html", run=run, live=True, **_pixels(run, reader))
 
 
 def render_block(name: str, run: Run, column: str, start: int, stop: int) -> str:

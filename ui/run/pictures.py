@@ -41,11 +41,14 @@ def inline(data: bytes, side: int) -> str:
 def _picture(levels: tiles.Levels, side: int = SIDE) -> str:
     picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     picture.thumbnail((side, side))
-    return _data_url(encode(picture, "WEBP", quality=92, method=1, lossless=side > SIDE))
+    if side > SIDE:  # a lossless picture's quality is only the effort spent on it
+        return _data_url(encode(picture, "WEBP", quality=0, method=0, lossless=True))
+    return _data_url(encode(picture, "WEBP", quality=92, method=1))
 
 
 def _tile_picture(pixels: Pixels, tile: Tile, reader: TileReader, scale: Pixels, side: int = SIDE) -> str:
-    small = reader.open(tile.sha256).reduce(max(1, max(tile.width, tile.height) // (2 * side)))
+    small = reader.open(tile.sha256).reduce(max(1, max(tile.width, tile.height) // max(side, 2 * SIDE)))
+    small.thumbnail((side, side))  # before its levels become floats
     return _picture(tiles.rescaled(small, pixels, scale).transpose(1, 2, 0), side)
 
 
@@ -115,8 +118,8 @@ def tile_pairs(run: Run) -> list[tuple[str, int]]:
     return [(name, at) for _same, name, at in sorted(pairs, key=lambda pair: pair[0])]
 
 
-def tile_pair(run: Run, name: str, at: int, blobs: Blobs) -> list[str]:
-    expected, actual, reader = run.result(run.reference).pixels, run.result(name).pixels, TileReader(blobs)
+def tile_pair(run: Run, name: str, at: int, reader: TileReader) -> list[str]:
+    expected, actual = run.result(run.reference).pixels, run.result(name).pixels
     assert expected and actual
     scale = expected if tiles.comparable(expected, actual) else actual
     return [
