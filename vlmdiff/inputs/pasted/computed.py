@@ -6,8 +6,17 @@ from vlmdiff.errors import InputError
 
 COMPUTED = "\ufdd0"
 """Stands for one, alone or inside a text. Unicode keeps this character for a program's own use."""
-_FOR_THE_CLIENT = {"model", "user", "stream", "timeout", "api_key", "base_url", "api_base", "extra_headers"}
-_FOR_THE_CLIENT |= {"use_tqdm"}
+_FOR_THE_CLIENT = {
+    "model",
+    "user",
+    "stream",
+    "timeout",
+    "api_key",
+    "base_url",
+    "api_base",
+    "extra_headers",
+    "use_tqdm",
+}
 
 
 def settled(body: Any, what: str) -> Any:

@@ -32,6 +32,12 @@ def is_setting(name: str) -> bool:
     return name in (*SETTINGS, *_SPELLINGS, "do_sample")
 
 
+def settings_given_to_generate(node: ast.AST) -> dict[str, ast.expr]:
+    """Its other keywords are the model's inputs."""
+    words = node.keywords if isinstance(node, ast.Call) and called(node) == "generate" else []
+    return {word.arg: word.value for word in words if word.arg and is_setting(word.arg)}
+
+
 def respelled(given: dict[str, Any]) -> dict[str, Any]:
     """`do_sample` stays where it asks for a temperature that the code does not give, so that it is listed."""
     settings = {_SPELLINGS.get(name, name): value for name, value in given.items()}

@@ -66,7 +66,6 @@ class _Literals:
 
     def request(self) -> Any:
         body = self._body()
-        body = {"messages": body} if isinstance(body, list) else body
         if not isinstance(body, dict):
             return body
         for name in offline.ARGUMENTS:
@@ -78,19 +77,14 @@ class _Literals:
     def _settings(self) -> dict[str, Any]:
         """Those of a `SamplingParams(...)` or its like, and `generate(...)`'s own keywords."""
         made = [node for node in self._nodes if offline.makes_settings(node)]
-        calls = [n for n in self._nodes if isinstance(n, ast.Call) and offline.called(n) == "generate"]
-        given = [[(word.arg, word.value) for word in call.keywords] for call in calls]
-        keywords = [
-            own for pairs in given if (own := [p for p in pairs if p[0] and offline.is_setting(p[0])])
-        ]
+        keywords = [own for node in self._nodes if (own := offline.settings_given_to_generate(node))]
         if len(made) > 1 or len(keywords) > 1:
             raise InputError(f"{self._what} has more than one set of decoding settings. Give one.")
-        if made and self._is_changed(made[0]):
-            return {offline.called(made[0]): COMPUTED}
         settings = self._read(made[0]) if made else {}
-        if not isinstance(settings, dict):
+        if made and (self._is_changed(made[0]) or settings == COMPUTED):
             return {offline.called(made[0]): COMPUTED}
-        return offline.respelled(settings | {str(k): self._read(v) for own in keywords for k, v in own})
+        overriding = {name: self._read(value) for own in keywords for name, value in own.items()}
+        return offline.respelled(settings | overriding)
 
     def _is_changed(self, node: ast.AST) -> bool:
         return any(value is node and name in self._changed for name, value in self._assigned.items())
@@ -117,6 +111,8 @@ class _Literals:
                 'one dict with "messages", or one call with messages=.'
             )
         request = found[0]
+        if isinstance(request, ast.List):
+            return {"messages": self._read(request)}
         if self._is_changed(request):
             return COMPUTED
         request = self._merged(request)
