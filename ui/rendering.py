@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ui.i18n.language import current
-from ui.i18n.words import described, markup, script_words, translated, worded
+from ui.i18n.words import markup, script_words, translated
 
 STATIC = Path(__file__).with_name("static")
 
@@ -20,8 +20,8 @@ _templates = Environment(
 )
 _templates.globals.update(_=markup, language=current, script_words=script_words)
 _templates.filters["translated"] = translated
-_templates.filters["described"] = described
-_templates.filters["worded"] = worded
+_templates.filters["described"] = lambda experiment: translated(experiment.description)
+_templates.filters["worded"] = translated
 
 
 def macros(template: str) -> Any:

@@ -40,7 +40,7 @@ class Calibration:
     dtypes: tuple[InDtype, ...] = ()
 
 
-async def calibrated(pool: BackendPool, say: Callable[[str], None]) -> Calibration:
+async def calibrated(pool: BackendPool, tell: Callable[[str], None]) -> Calibration:
     reference = pool.get(pool.reference_among(pool.columns()))
     try:
         async with reference.slot(Priority.BATCH):  # an engine that takes turns may not be running
@@ -53,7 +53,7 @@ async def calibrated(pool: BackendPool, say: Callable[[str], None]) -> Calibrati
     for dtype in _dtypes(pool, reference):
         found, not_run = list[Reading](), dict[str, str]()
         for label, (job, tokens) in answers.items():
-            say(f"{reference.name}: calibrating in {dtype}, on the probe {label!r}")
+            tell(f"{reference.name}: calibrating in {dtype}, on the probe {label!r}")
             asked = BackendReference(job, reference.backend.capabilities, partial(_call, reference))
             try:
                 async for one in readings.taken(asked, tokens, dtype):

@@ -1,10 +1,35 @@
 """The pydantic base class of every value that passes between packages."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from vlmdiff.errors import InputError, explain
+from vlmdiff.sentences import Sentence, from_stored, to_stored
+
+STORED = {"sentences": True}
+"""The context of a dump that is read back later. Any other dump has plain English."""
+
+
+def _read(value: Any, as_text: ValidatorFunctionWrapHandler) -> Any:
+    return from_stored(value) if isinstance(value, Sentence | dict) else as_text(value)
+
+
+def _dumped(text: str, info: SerializationInfo) -> Any:
+    return to_stored(text) if info.context == STORED else text
+
+
+Said = Annotated[str, WrapValidator(_read), PlainSerializer(_dumped)]
+"""A field that a page translates. A field of `str` would keep only a sentence's English."""
 
 
 def when_used(default: Any, **rules: Any) -> Any:

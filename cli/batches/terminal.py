@@ -153,7 +153,7 @@ def _remarks(summary: Summary) -> Iterable[str]:
     if rules := next((engine.rules for engine in summary.engines if engine.rules), None):
         yield f"Scored by: {', '.join(f'{rule} ({count:,})' for rule, count in rules.items())}."
     for engine in (one for one in summary.engines if one.scored_by):
-        yield f"Scores of {engine.backend}: {'; '.join(by.sentence.written() for by in engine.scored_by)}."
+        yield f"Scores of {engine.backend}: {'; '.join(by.sentence for by in engine.scored_by)}."
     if any(engine.accuracy and engine.accuracy.unread for engine in summary.engines):
         yield (
             "An unread reply is neither right nor wrong. Settle those on the Batch page, or with: "
@@ -180,7 +180,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     moves = ((e.backend, e.cases, e.better, e.worse, e.answers_changed) for e in comparison.engines)
     console.print(_table(("Backend", "Cases", "Better", "Worse", "Answer changed"), moves))
     for engine in comparison.engines:
-        if said := " ".join([*(one.written() for one in engine.coverage), engine.accuracy_said]).strip():
+        if said := " ".join([*(one for one in engine.coverage), engine.accuracy_said]).strip():
             console.print(plain(f"{engine.backend}: {said}"))
     figures = (
         (f"{engine.backend}, {when}", *_figures(summary))

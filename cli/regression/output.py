@@ -31,7 +31,7 @@ def print_start(timeline: Timeline, cases: int, flags: Sequence[str], resumed: i
 
 
 def print_step(number: int, step: TimelineStep) -> None:
-    said = f"{words.mark(step).written()}. {words.reason(step).written()}"
+    said = f"{words.mark(step)}. {words.reason(step)}"
     _stderr.print(plain(f"Step {number}, {words.label(step)}: {said}".strip()))
     if step.error:
         _stderr.print(plain(f"The logs are in {log_folder()}.", "dim"))
@@ -45,7 +45,7 @@ def write(timeline: Timeline, store: Store, as_json: bool, report: Path | None) 
     if as_json:
         if timeline.run_id and not timeline.has_reference:
             timeline = timeline.replace(findings=store.get(timeline.run_id).findings)
-        summary = " ".join(sentence.written() for sentence in words.conclusion(timeline))
+        summary = " ".join(sentence for sentence in words.conclusion(timeline))
         document = {"verdict": verdict, "summary": summary} | timeline.model_dump(mode="json")
         sys.stdout.buffer.write(json.dumps(document, ensure_ascii=False).encode() + b"\n")
     else:

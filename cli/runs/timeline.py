@@ -17,17 +17,17 @@ def print_timeline(timeline: Timeline, console: Console) -> None:
         table.add_column(title, overflow="fold", min_width=8 if title == "Run" else None)
     for row in words.rows(timeline):
         if row.step:
-            mark = Text(words.mark(row.step).written(), _COLOURS.get(row.step.mark, ""))
-            label, reason = (spelled_out(one) for one in (row.label, words.reason(row.step).written()))
+            mark = Text(words.mark(row.step), _COLOURS.get(row.step.mark, ""))
+            label, reason = (spelled_out(one) for one in (row.label, words.reason(row.step)))
             table.add_row(Text(label), str(row.number), mark, (row.step.run_id or "")[:8], Text(reason))
         else:
             table.add_row(Text(spelled_out(row.label), "dim"), "", Text("not tried", "dim"))
     console.print(table)
     console.print()
     for at, sentence in enumerate(words.conclusion(timeline)):
-        console.print(Text(spelled_out(sentence.written()), "" if at else "bold"), soft_wrap=True)
+        console.print(Text(spelled_out(sentence), "" if at else "bold"), soft_wrap=True)
     for heading, findings in words.findings(timeline):
-        console.print(Text(spelled_out(heading.written())), soft_wrap=True)
+        console.print(Text(spelled_out(heading)), soft_wrap=True)
         for one in findings:
             line = f"  [{one.status}] {one.cause}: {one.summary}{one.about_its_share}"
             line += f"\n    Fix: {one.fix}" if one.fix else ""

@@ -13,6 +13,7 @@ from storage.schema import runs as tables
 from vlmdiff.errors import NotFoundError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.values import STORED
 
 PREVIEW_CHARACTERS = 300
 _LONG = 1_000_000
@@ -69,13 +70,13 @@ def result_columns(result: Result) -> dict[str, object]:
 
 
 def pack_result(result: Result) -> bytes:
-    body = result.model_dump_json().encode()
+    body = result.model_dump_json(context=STORED).encode()
     return zlib.compress(body, 1 if len(body) > _LONG else 3)
 
 
 def pack(run: Run) -> dict[str, bytes]:
     """The run's documents. Call this before taking the write lock."""
-    head = zlib.compress(run.model_dump_json(exclude={"results"}).encode(), 3)
+    head = zlib.compress(run.model_dump_json(exclude={"results"}, context=STORED).encode(), 3)
     return {"": head} | {result.backend: pack_result(result) for result in run.results}
 
 

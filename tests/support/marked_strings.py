@@ -15,12 +15,22 @@ from ui.i18n import catalogue
 ROOT = Path(ui.__file__).parents[1]
 
 
+def literals(*nodes):
+    """A message is a literal, or a choice between literals."""
+    for node in nodes:
+        if isinstance(node, ast.IfExp):
+            yield from literals(node.body, node.orelse)
+        elif isinstance(node, ast.Constant) and node.value:
+            yield node.value
+
+
 def _in_python(source):
+    markers = ("_", "label", "say") if "from vlmdiff.sentences import" in source else ("_", "label")
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("_", "label", "say"):
-            yield from (first.value for first in node.args[:1] if isinstance(first, ast.Constant))
-        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "either":
-            yield from (message.value for message in node.args[1:])
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in markers:
+            yield from literals(*node.args[:1])
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "joined":
+            yield from filter(str.strip, literals(*node.args[1:]))
 
 
 def _in_template(source):
@@ -33,7 +43,7 @@ def _in_script(source):
     return map(json.loads, re.findall(r'(?<![\w`])_\(\s*("(?:[^"\\]|\\.)*")', source))
 
 
-_FOLDERS = ("ui", "vlmdiff/diagnosis", "vlmdiff/batches")
+_FOLDERS = ("ui", "vlmdiff", "backends", "storage", "cli")
 
 
 def marked():

@@ -14,7 +14,6 @@ from vlmdiff.batches.results import DRIFT_EDGES, Outcome
 from vlmdiff.batches.scoring import Match
 from vlmdiff.batches.store import CaseFilter
 from vlmdiff.errors import NotFoundError
-from vlmdiff.schema.sentences import Sentence
 from vlmdiff.values import Value
 
 Count = Annotated[int, Field(ge=0, lt=10**6)]
@@ -108,12 +107,14 @@ def _seconds(value: float) -> str:
     return f"{value * 1000:.0f} ms" if value < 1 else f"{value:,.1f} s"
 
 
-def _said(sentence: Sentence) -> str:
-    return sentence.written(_)
-
-
 def render_batch(template: str, **values: Any) -> str:
-    helpers = {"link": _link, "share": share, "seconds": _seconds, "number": "{:,}".format, "said": _said}
+    helpers = {
+        "link": _link,
+        "share": share,
+        "seconds": _seconds,
+        "number": "{:,}".format,
+        "said": translated,
+    }
     tables = {"edges": DRIFT_EDGES, "cases_behind": _CASES_BEHIND}
     return render(
         f"batch/{template}.html", band_name=band_name, written=written, **tables, **helpers, **values

@@ -1,14 +1,17 @@
 """Text in the current language."""
 
+import re
 from functools import lru_cache
 
 from markupsafe import Markup
 
 from ui.i18n.catalogue import chinese, patterns
 from ui.i18n.language import current
-from ui.i18n.patterns import LONGEST
-from vlmdiff.schema.findings import Experiment
-from vlmdiff.schema.sentences import Sentence
+from vlmdiff.sentences import Sentence, pieces
+
+_PUNCTUATION, _CHINESE = "[\u3000-\u303f\uff00-\uffef]", "[\u3000-\u303f\u4e00-\u9fff\uff00-\uffef]"
+_NEEDLESS_SPACE = re.compile(f"(?<={_CHINESE}) (?={_CHINESE})|(?<={_PUNCTUATION}) (?=.)")
+"""A translation has a space beside a placeholder, which is wanted only if the value is in Latin letters."""
 
 
 def _(english: str, /, **values: object) -> str:
@@ -23,30 +26,27 @@ def markup(english: str, /, **values: object) -> Markup:
     return text.format(**values) if values else text
 
 
-def translated(sentence: str) -> str:
-    """What the domain wrote in English. Whatever the catalogue does not know stays as it is."""
-    if current() == "en" or not sentence or len(sentence) > LONGEST:
-        return sentence
-    return _in_chinese(sentence)
+def translated(text: str) -> str:
+    """What the domain said. Plain text, such as a verdict, is looked up whole, or else stays as it is."""
+    if current() == "en" or not text:
+        return text
+    return _in_chinese(text) if isinstance(text, Sentence) else _plain(text)
 
 
-def described(experiment: Experiment) -> str:
-    if experiment.sentence is None:
-        return translated(experiment.description)
-    return experiment.description if current() == "en" else worded(experiment.sentence)
-
-
-def worded(sentence: Sentence) -> str:
-    return sentence.written() if current() == "en" else sentence.written(_message_in_chinese)
-
-
-def _message_in_chinese(message: str) -> str:
-    """A finding's words and an activity are messages that only the patterns know."""
-    return chinese().get(message) or translated(message)
+def _in_chinese(text: str) -> str:
+    """A value that is plain text is a name or a quotation, and is never looked up."""
+    if not isinstance(text, Sentence):
+        return text
+    parts = [*map(_in_chinese, pieces(chinese().get(text.message) or _plain(text.message), text.values)), ""]
+    for at in range(0, len(parts) - 1, 2):
+        before, after = parts[at - 1][-1:], parts[at + 1][:1]
+        spaced = _NEEDLESS_SPACE.sub("", before + parts[at] + after)
+        parts[at] = spaced[len(before) : len(spaced) - len(after)]
+    return "".join(parts)
 
 
 @lru_cache(4096)
-def _in_chinese(sentence: str) -> str:
+def _plain(sentence: str) -> str:
     """A run is drawn again at each step of its diagnosis, with the same sentences."""
     return patterns().translate(sentence) or chinese().get(sentence, sentence)
 

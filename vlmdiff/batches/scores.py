@@ -7,7 +7,7 @@ from vlmdiff.batches.extraction.text import without_reasoning
 from vlmdiff.batches.scoring import RULES_VERSION, Match, Question, Rule, anls, score
 from vlmdiff.schema.answers import taken_apart
 from vlmdiff.schema.run import Result, Run
-from vlmdiff.schema.sentences import Sentence, say
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.values import Value
 
 Scorer = Literal["rules", "person", "model"]

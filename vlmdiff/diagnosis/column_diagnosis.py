@@ -24,8 +24,8 @@ from vlmdiff.runtime.recorded import NotRecordedError
 from vlmdiff.schema.answers import ENDS_REASONING, MARKERS
 from vlmdiff.schema.findings import Drift, Finding
 from vlmdiff.schema.run import Result
-from vlmdiff.schema.sentences import say
 from vlmdiff.schema.trace import Trace
+from vlmdiff.sentences import say
 
 log = logging.getLogger(__name__)
 _NO_REPLAY = "The answer could not be replayed: see Experiments."

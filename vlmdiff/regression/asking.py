@@ -31,7 +31,7 @@ class Asker:
         self._engine, self._cases, self._blobs, self._at_once = engine, cases, blobs, at_once
         self._text_tokens: list[int | None] = []
 
-    async def rounds(self, number: int, say: Callable[[str], None]) -> list[tuple[Answer, ...]]:
+    async def rounds(self, number: int, tell: Callable[[str], None]) -> list[tuple[Answer, ...]]:
         """One round for each request that is sent at once.
 
         Every second time they go past the caches. A cache would repeat the luck of the first answer, and a
@@ -40,7 +40,7 @@ class Asker:
         changes = (_PAST_CACHES,) if number // self._at_once % 2 else ()
         results = []
         for case in self._cases:
-            say(f"round {number + 1}, {case.label}")
+            tell(f"round {number + 1}, {case.label}")
             copies = (self._ask(case.request, *changes) for _ in range(self._at_once))
             results.append(await asyncio.gather(*copies))
         if not self._text_tokens:

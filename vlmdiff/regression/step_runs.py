@@ -41,10 +41,10 @@ class StepRuns:
         tag: Callable[[str], object],
         origin: Origin,
         blobs: dict[str, bytes],
-        say: Callable[[str], None],
+        tell: Callable[[str], None],
     ) -> None:
         """`tag` takes a run's ID."""
-        self._store, self._tag, self._origin, self._blobs, self._say = store, tag, origin, blobs, say
+        self._store, self._tag, self._origin, self._blobs, self._tell = store, tag, origin, blobs, tell
         self._expected: Result | None = None
 
     async def reference_answer(self, case: Case, pool: BackendPool, name: str) -> Result:
@@ -81,7 +81,7 @@ class StepRuns:
         seen = [one for one in run.findings if one.status != "suspected"]
         measured = [one for one in findings(compared, [symptom]) if one.cause not in {f.cause for f in seen}]
         measured = [one for one in measured if not (explained and one.status == "suspected")]
-        judged = run.results[-1].replace(verdict="mismatch", verdict_reason=WHY_A_MISMATCH.written())
+        judged = run.results[-1].replace(verdict="mismatch", verdict_reason=WHY_A_MISMATCH)
         return await self._stored(
             run.replace(verdict="mismatch", results=(run.results[0], judged), findings=(*measured, *seen))
         )
@@ -100,7 +100,7 @@ class StepRuns:
         )
         async for update in diagnose(run, self._blobs, pool, depth):
             run = update
-            self._say(run.diagnosis.activity or f"{results[-1].backend}: diagnosing")
+            self._tell(run.diagnosis.activity or f"{results[-1].backend}: diagnosing")
         return run.replace(state="done", diagnosis=run.diagnosis.replace(activity=""))
 
     async def _stored(self, run: Run) -> Run:

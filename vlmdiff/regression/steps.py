@@ -43,19 +43,19 @@ class Steps:
         journal: Journal,
         store: Store,
         tag: Callable[[str, str], object],
-        say: Callable[[str], None],
+        tell: Callable[[str], None],
     ) -> None:
         notes, pixels = journal.read() or (Notes(id=secrets.token_hex(4)), {})
         self.id, self.case = notes.id, notes.case
         self.seen = {one.variant: one for one in notes.observations}
         self.ends: tuple[Variant, Variant] | None = None
         """The good end and the bad end, once they are known."""
-        self.task, self.launcher, self._journal, self._say = task, launcher, journal, say
+        self.task, self.launcher, self._journal, self._tell = task, launcher, journal, tell
         self._blobs = {**task.blobs, **pixels}
         self._rulers = cache(partial(Ruler, self._blobs))
         self._judge: Judge | None = None
         self.runs = StepRuns(
-            store, lambda run_id: tag(run_id, tag_of(self.id)), task.origin, self._blobs, say
+            store, lambda run_id: tag(run_id, tag_of(self.id)), task.origin, self._blobs, tell
         )
 
     def judge(self) -> Judge | None:
@@ -96,10 +96,10 @@ class Steps:
                 asker = Asker(engine, self.task.cases, self._blobs, self.task.at_once)
                 while await asyncio.to_thread(self._needs_more, variant):
                     rounds = self.seen[variant].rounds
-                    more = await asker.rounds(len(rounds), lambda what: self._say(f"{variant}: {what}"))
+                    more = await asker.rounds(len(rounds), lambda what: self._tell(f"{variant}: {what}"))
                     self._update(variant, rounds=(*rounds, *more))
                 if self.judge() is None and not self.seen[variant].spreads:
-                    self._say(f"{variant}: measuring what a harmless change does")
+                    self._tell(f"{variant}: measuring what a harmless change does")
                     self._update(variant, spreads=await asker.spreads())
                 await self._log(engine.pool)
         if self.seen[variant].error:
@@ -151,7 +151,7 @@ class Steps:
             results = [observation.rounds[0][self.case or 0].result]
         replayed = reference is not None and results[0].has_answer
         if reference and replayed:
-            self._say("Asking the reference")
+            self._tell("Asking the reference")
             results.insert(0, await self.runs.reference_answer(case, pool, reference))
         elif judge and variant != judge.good.variant:
             results.insert(0, judge.typical(None, judge.good).result)

@@ -370,16 +370,16 @@ class Runner:
     async def _reduce(self, live: LiveRun, column: str | None, origin: Origin, room: Room) -> None:
         found: list[Trial] = []
 
-        def say(activity: str) -> None:
+        def tell(activity: str) -> None:
             live.publish(live.run.replace(reduction=live.run.reduction.replace(activity=activity)))
 
         async def work() -> None:
             if live.run.diagnosis.depth != "full":
-                say("Diagnosing the run first")
+                tell("Diagnosing the run first")
                 async for run in diagnose(live.run, live.blobs, self.pool, "full"):
                     live.publish(run)
             target = target_in(live.run, choose_column(live.run, self.pool, column))
-            found.append(await Search(live.run, live.blobs, target, self.pool, say).smallest())
+            found.append(await Search(live.run, live.blobs, target, self.pool, tell).smallest())
 
         def keep(run: Run, blobs: Blobs) -> None:
             with room(sum(len(data) for name, data in blobs.items() if name not in live.blobs)):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from vlmdiff.values import Value
+from vlmdiff.values import Said, Value
 
 CheckName = Literal[
     "repeats", "stop_strings", "characters", "shared_prefix", "similar_images", "decode", "length", "load"
@@ -22,7 +22,7 @@ class Rate(Value):
 class Check(Value):
     name: CheckName
     status: CheckStatus
-    detail: str
+    detail: Said
     """What was seen, or why the check was not made."""
     gap: float | None = None
     """The mean difference in logprob, in the comparison that is highest against its limit."""

@@ -1,13 +1,14 @@
 """What diagnosis says about a run."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.remedies import Remedy
-from vlmdiff.schema.sentences import Sentence
 from vlmdiff.transforms.overrides import Overrides
-from vlmdiff.values import Value, when_used
+from vlmdiff.values import Said, Value, when_used
 
 Verdict = Literal["identical", "noise", "inconclusive", "mismatch"]
 VERDICTS: tuple[Verdict, ...] = ("identical", "noise", "inconclusive", "mismatch")
@@ -74,10 +75,10 @@ class Finding(Value):
     backend: str
     cause: Cause
     status: Status
-    summary: str
+    summary: Said
     """One plain sentence. It never quotes the conversation or an answer: private reports keep it."""
-    fix: str = ""
-    evidence: tuple[str, ...] = ()
+    fix: Said = ""
+    evidence: tuple[Said, ...] = ()
     """May quote the conversation and answers."""
     repair: Overrides | None = None
     """The fix as a change to the request, where there is one."""
@@ -145,18 +146,25 @@ class Experiment(Value):
     backend: str
     kind: Literal["imitate", "repair", "control"]
     """The reference imitates the engine; the engine's request is repaired; or another input is tried."""
-    description: str
-    """`sentence`, in English."""
-    sentence: Sentence | None = when_used(None)
-    """None in a run of an earlier release."""
+    description: Said
     before: float | None = None
     after: float | None = None
     floor: float | None = None
     text: str | None = None
     """The answer, for an experiment that generated one."""
     explains: bool = False
-    error: str | None = None
+    error: Said | None = None
     seconds: float = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_sentence(cls, data: Any) -> Any:
+        """One release stored the description's message beside it."""
+        if not isinstance(data, dict) or "sentence" not in data:
+            return data
+        fields = dict(data)
+        sentence = fields.pop("sentence")
+        return fields | {"description": sentence} if sentence else fields
 
     @property
     def outcome(self) -> str:
@@ -178,11 +186,11 @@ class Experiment(Value):
 class Progress(Value):
     depth: Depth | None = None
     """The deepest stage that has ended."""
-    activity: str = ""
+    activity: Said = ""
     """What is being tried now; empty when nothing is."""
-    note: str = ""
+    note: Said = ""
     """Why a diagnosis ended early."""
-    conclusion: str = ""
+    conclusion: Said = ""
     """One sentence on what the experiments showed. It never quotes the conversation."""
     seconds: float = 0
     calls: int = 0

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from vlmdiff.schema.findings import Cause
-from vlmdiff.values import Value
+from vlmdiff.values import Said, Value
 
 Leftover = Literal[
     "images",
@@ -29,9 +29,9 @@ class Size(Value):
 class Reduction(Value):
     """On the user's own run: how reducing it is going, or how it went."""
 
-    activity: str = ""
+    activity: Said = ""
     """What is being tried now; empty when nothing is."""
-    error: str = ""
+    error: Said = ""
     """Why the last attempt gave no case."""
     run_id: str | None = None
     """The latest reduced case."""

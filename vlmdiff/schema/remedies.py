@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from vlmdiff.values import Value, when_used
+from vlmdiff.values import Said, Value, when_used
 
 
 class Remedy(Value):
     """A fix that changes the server. One that changes the request is a Finding's `repair`."""
 
-    note: str = when_used("")
+    note: Said = when_used("")
     """What to know first, in whole sentences."""
     program: str = when_used("")
     """The program whose flags `add` and `remove` are."""

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from vlmdiff.schema.steps import Step
-from vlmdiff.values import Value, when_used
+from vlmdiff.values import Said, Value, when_used
 
 UNKNOWN_TOKEN = -1
 
@@ -40,7 +40,7 @@ class Repeats(Value):
     distinct: int
     samples: tuple[Sample, ...] = ()
     """The first is the column's own answer. Each later one has the next seed."""
-    error: str | None = None
+    error: Said | None = None
     test: DistributionTest | None = None
 
     @property

@@ -12,7 +12,7 @@ from vlmdiff.schema.repeats import Repeats
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.timeline import Timeline
 from vlmdiff.schema.trace import Trace
-from vlmdiff.values import Value, when_used
+from vlmdiff.values import Said, Value, when_used
 
 ResultStatus = Literal["running", "ok", "error", "cancelled", "interrupted"]
 RunState = Literal["running", "diagnosing", "done", "interrupted"]
@@ -31,14 +31,14 @@ class Result(Trace):
     backend: str
     """The column's name."""
     status: ResultStatus = "running"
-    error: str | None = None
-    activity: str = ""
+    error: Said | None = None
+    activity: Said = ""
     """What a running column is waiting for."""
     timings: Timings = Timings()
     config: dict[str, Any] = {}
     """The backend's config, without secrets."""
     verdict: Verdict | None = None
-    verdict_reason: str = ""
+    verdict_reason: Said = ""
     drift: Drift | None = None
     repeats: Repeats | None = when_used(None)
     only_quantised: bool = when_used(False)
@@ -71,7 +71,7 @@ class Origin(Value):
     also_accepted: tuple[str, ...] = when_used(())
     """Other answers that count as the expected one."""
     batch_name: str = when_used("")
-    case_label: str = when_used("")
+    case_label: Said = when_used("")
     answered_by: str | None = when_used(None)
     """For a request to /v1/chat/completions: the column whose answer the app was given."""
 
@@ -93,7 +93,7 @@ class Run(Value):
     findings: tuple[Finding, ...] = ()
     experiments: tuple[Experiment, ...] = ()
     diagnosis: Progress = Progress()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Said, ...] = ()
     versions: dict[str, str] = {}
     reduction: Reduction = Reduction()
     """The search for a smaller case of this run. While it goes on, `state` is `diagnosing`."""

@@ -90,7 +90,7 @@ async def test_scoring_again_asks_no_engine_and_keeps_what_a_person_settled(batc
     await Scoring.of("5%", "judge").apply(batches.store, batch.id, batches.runner.pool)
     engine = own(batches, batch)
     assert (engine.accuracy.contains, engine.accuracy.unread) == (3, 0)
-    assert [by.sentence.written() for by in engine.scored_by] == [
+    assert [by.sentence for by in engine.scored_by] == [
         "3 by version 3 of the rules, with numbers within 5%",
         "1 settled by ann",
     ]

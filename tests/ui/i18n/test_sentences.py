@@ -9,10 +9,11 @@ from tests.vlmdiff.diagnosis.conftest import diagnosed, engine, runner_of, worke
 from tests.vlmdiff.diagnosis.test_causes import FAULTS
 from ui.i18n import _, catalogue, patterns, translated
 from ui.i18n.language import speaking
-from ui.i18n.words import described, markup
+from ui.i18n.words import markup
 from ui.report.documents import html_report, markdown_report
 from vlmdiff.schema.findings import Experiment
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
+from vlmdiff.values import STORED
 
 ENGLISH = st.sampled_from(["nothing", "the end", " against ", ". Both answers are the same. ", "{at}", "{"])
 QUOTABLE = st.lists(st.text(max_size=8) | st.sampled_from("'\"\\“”") | ENGLISH, min_size=1).map("".join)
@@ -32,7 +33,7 @@ async def test_all_that_is_said_of_a_planted_fault_is_translated(diagnosed, engi
     assert run.findings[0].summary in said
     assert [english for english in said if catalogue.patterns().translate(english) is None] == []
     with speaking("zh-CN"):
-        shown = [described(experiment) for experiment in run.experiments]
+        shown = [translated(experiment.description) for experiment in run.experiments]
     assert [text for text in shown if re.search(r"(\b[a-z]+ ){3}", text.replace(" prod ", ""))] == []
 
 
@@ -40,11 +41,11 @@ def test_an_experiment_is_translated_by_its_message_and_its_values_stay_text():
     said = say(
         "Asked again, {how}: this failed.", how=say("with images of at most {side} pixels", side="{x}")
     )
-    new = Experiment(backend="b", kind="control", description=said.written(), sentence=said)
-    stored = Experiment.model_validate_json(new.model_dump_json())
-    assert described(stored) == "Asked again, with images of at most {x} pixels: this failed."
+    new = Experiment(backend="b", kind="control", description=said)
+    stored = Experiment.model_validate_json(new.model_dump_json(context=STORED))
+    assert translated(stored.description) == "Asked again, with images of at most {x} pixels: this failed."
     with speaking("zh-CN"):
-        assert described(stored) == "重新请求（把图片缩小到不超过 {x} 像素）：失败。"
+        assert translated(stored.description) == "重新请求（把图片缩小到不超过 {x} 像素）：失败。"
 
 
 async def test_reports_stay_english(diagnosed, engine):  # noqa: F811

@@ -48,7 +48,7 @@ async def test_it_finds_the_first_bad_release_in_six_starts_of_sixteen(bisect, s
 async def test_a_newer_good_end_finds_the_release_that_fixed_it(bisect):
     found = await bisect(plan(fault=range(6)), good="v15", bad="v0")
     assert (found.fixed_in, found.first_bad) == ("v6", "v5")
-    assert conclusion(found)[0].written().startswith("v6 is the release that fixed it")
+    assert conclusion(found)[0].startswith("v6 is the release that fixed it")
 
 
 @pytest.mark.parametrize("harmless", [{"space": 3}, {"space": 13}, {"slight": 3}, {"slight": 3, "space": 3}])
@@ -115,7 +115,7 @@ async def test_the_case_with_a_fault_goes_before_one_with_only_a_harmless_change
 
 async def test_a_change_of_the_inputs_alone_is_said_to_leave_the_answer(bisect):
     found = await bisect(plan(2, space=1), bad="v1")
-    assert found.first_bad == "v1" and "may be harmless" in conclusion(found)[-1].written()
+    assert found.first_bad == "v1" and "may be harmless" in conclusion(found)[-1]
 
 
 async def test_a_release_that_is_always_wrong_is_not_good_for_agreeing_with_itself(bisect):
@@ -162,7 +162,7 @@ async def test_of_several_cases_the_one_that_differs_is_followed(bisect):
 async def test_servers_with_no_logprobs_are_judged_by_text_with_a_caution(bisect):
     found = await bisect(plan(fault=5), logprobs=False, noise=0)
     assert (found.first_bad, found.change.aspect) == ("v5", "text")
-    assert "may be rounding" in conclusion(found)[-1].written()
+    assert "may be rounding" in conclusion(found)[-1]
 
 
 @pytest.mark.parametrize("cure", ["e", "bf"])

@@ -13,7 +13,7 @@ from vlmdiff.batches.results import Outcome
 from vlmdiff.batches.scoring import Match
 from vlmdiff.batches.store import BatchQueries, Latency, Side
 from vlmdiff.errors import InputError
-from vlmdiff.schema.sentences import Sentence, say
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.values import Value
 
 CHANGES_SHOWN = 50

@@ -25,7 +25,7 @@ from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.inputs.images import encode
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
-from vlmdiff.schema.sentences import Sentence, either, say
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.transforms import generated
 from vlmdiff.transforms.overrides import Cache, Overrides
 
@@ -180,11 +180,11 @@ async def _confirm(trials: Trials, faults: Faults, symptom: Symptom, size: tuple
     if not cured and size[1] > size[0]:  # new pictures were read rightly only in an odd shape
         other = await trials.ask(await asyncio.to_thread(requests.second, trials.request, 11))
         same = _same_logprobs(other, await trials.ask(trials.request))
-        description = either(
-            same,
+        description = say(
             "Sent the run's text with another picture of the same size: the very same logprobs, "
-            "so both come from one entry.",
-            "Sent the run's text with another picture of the same size: other logprobs.",
+            "so both come from one entry."
+            if same
+            else "Sent the run's text with another picture of the same size: other logprobs.",
         )
         proof.by_outcome(symptom, harness.record("control", description, explains=same), same)
     if symptom.status == "proven":
@@ -208,10 +208,10 @@ async def _reads_such_files(trials: Trials, faults: Faults, symptom: Symptom, si
     ]
     request = _fresh(requests.with_images(request, made))
     trial = await _run(trials, request, faults, await trials.ask(request))
-    description = either(
-        trial.faulty,
-        "Sent a new picture in the same kind of file: drift stays.",
-        "Sent a new picture in the same kind of file: drift is at the floor.",
+    description = say(
+        "Sent a new picture in the same kind of file: drift stays."
+        if trial.faulty
+        else "Sent a new picture in the same kind of file: drift is at the floor.",
     )
     symptom.experiments += (trials.harness.record("control", description, None, trial.replay),)
     return not trial.faulty

@@ -16,7 +16,7 @@ from vlmdiff.diagnosis.kinds import CAUSES
 from vlmdiff.diagnosis.replay.drift import Replay, pooled
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.sentences import Sentence, say
+from vlmdiff.sentences import say
 
 _Requests = tuple[Callable[[Job], Job], ...]
 _TURNED: _Requests = tuple(
@@ -156,7 +156,7 @@ async def _ranks(trials: Trials, finalists: list[Trial], others: list[Trial]) ->
 
 def _found(trials: Trials, before: Trial, best: _Tested, rivals: list[Trial], partial: bool) -> list[Found]:
     faults, harness = best.own.faults[len(before.faults) :], trials.harness
-    supposed = Sentence(message=f"{harness.case.who} {action(faults[0].difference, 'the reference')}")
+    supposed = say(f"{harness.case.who} {action(faults[0].difference, 'the reference')}")
     said = say("Replayed the answer as if {supposed}.", supposed=supposed)
     if faults[1:]:
         said = say("Replayed the answer with {count} changes together.", count=len(faults))

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from vlmdiff.diagnosis import requests, thresholds
 from vlmdiff.diagnosis.experiments.trials import Trial
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.sentences import Sentence, say
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.transforms.overrides import Overrides
 
 Family = Literal["colours", "values", "geometry", "padding", "compression", "filters", "sizes"]

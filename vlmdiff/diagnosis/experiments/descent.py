@@ -14,7 +14,7 @@ from vlmdiff.diagnosis.explain.sentences import action
 from vlmdiff.diagnosis.faults.fault import Fault, Faults
 from vlmdiff.diagnosis.kinds import CAUSES
 from vlmdiff.errors import EngineError
-from vlmdiff.schema.sentences import either
+from vlmdiff.sentences import say
 
 Choice = Sequence[Faults]
 """Its options exclude each other. An option is one fault, or several that come together."""
@@ -52,10 +52,10 @@ async def descend(
         trials.harness.record(
             "imitate",
             (
-                either(
-                    partial,
-                    "Tried {count} faults on the reference: none brings it closer on every request.",
-                    "Tried {count} faults on the reference: none reaches the floor.",
+                say(
+                    "Tried {count} faults on the reference: none brings it closer on every request."
+                    if partial
+                    else "Tried {count} faults on the reference: none reaches the floor.",
                     count=len(tried),
                 )
             ),

@@ -30,9 +30,9 @@ from vlmdiff.schema.findings import Experiment
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Result
-from vlmdiff.schema.sentences import Sentence, say
 from vlmdiff.schema.steps import Precision, Scored
 from vlmdiff.schema.trace import Trace, TraceBuilder
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.transforms.overrides import Overrides
 
 Outcome = TypeVar("Outcome")
@@ -124,8 +124,7 @@ class Harness:
             Experiment(
                 backend=self.case.candidate.name,
                 kind=kind,
-                description=said.written(),
-                sentence=said,
+                description=said,
                 before=before and before.drift,
                 after=after and after.drift,
                 floor=after and after.floor,
@@ -145,9 +144,7 @@ class Harness:
         try:
             yield
         except EngineError as error:
-            self.record(
-                kind, say("{activity}: this failed.", activity=Sentence(message=activity)), error=error
-            )
+            self.record(kind, say("{activity}: this failed.", activity=say(activity)), error=error)
 
     def _as_request(self, request: Job) -> Request:
         return self.case.run.request.replace(conversation=request.conversation, decoding=request.decoding)

@@ -12,7 +12,7 @@ from vlmdiff.diagnosis.faults.model import ROUNDINGS
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import Replay, disagreement, pooled
 from vlmdiff.schema.differences import Difference
-from vlmdiff.schema.sentences import either, say
+from vlmdiff.sentences import say
 
 
 def share_out(found: Replay, whole: Replay, without: Mapping[Symptom, Replay]) -> None:
@@ -86,10 +86,10 @@ class LeaveOneOut:
         same_answer = own.answer is self.whole.answer
         returns = proof.drift_returns(whole, without, same_answer)
         if len(self.causes) > 1 or not self.whole.clean:
-            said = either(
-                returns,
-                "Removed every cause found but this one: the drift returns.",
-                "Removed every cause found but this one: the drift does not rise.",
+            said = say(
+                "Removed every cause found but this one: the drift returns."
+                if returns
+                else "Removed every cause found but this one: the drift does not rise.",
             )
             symptom.experiments += (self.harness.record("imitate", said, without, whole, explains=returns),)
         if not all(one.provable for one in left):
@@ -111,10 +111,10 @@ class LeaveOneOut:
             if disagreement(trial.answer, again) > thresholds.MOVED * floor:
                 same = False
                 break
-        said = either(
-            same,
-            "Sent the request again in turn, with the repair and without: each gives its answer again.",
-            "Sent the request again in turn, with the repair and without: it disagrees with "
+        said = say(
+            "Sent the request again in turn, with the repair and without: each gives its answer again."
+            if same
+            else "Sent the request again in turn, with the repair and without: it disagrees with "
             "itself, so this is no proof.",
         )
         symptom.experiments += (self.harness.record("control", said, explains=same),)

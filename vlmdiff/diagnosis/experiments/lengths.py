@@ -7,7 +7,7 @@ from vlmdiff.diagnosis.case import Symptom, roots_of
 from vlmdiff.diagnosis.experiments.trials import Trials, excess
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.sentences import either
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _LEFT_OUT = ("dropped_system", "dropped_messages", "dropped_images")
@@ -35,10 +35,10 @@ async def _is_it_the_length(trials: Trials, symptom: Symptom) -> None:
     if await counted(trials.request) >= 0:
         return
     whole = await counted(_one_letter_texts(trials.request)) == 0
-    description = either(
-        whole,
-        "Asked again, with one letter for each text: nothing is left out.",
-        "Asked again, with one letter for each text: it is still left out.",
+    description = say(
+        "Asked again, with one letter for each text: nothing is left out."
+        if whole
+        else "Asked again, with one letter for each text: it is still left out.",
     )
     symptom.experiments += (trials.harness.record("control", description, explains=whole),)
     if whole:
@@ -54,10 +54,10 @@ async def _prove_by_shortening(trials: Trials, symptom: Symptom) -> None:
         if await trials.excess(request, (), await trials.ask(request)) == 0:
             after = (await trials.run(request, ())).replay
             cured = proof.by_drift(symptom, after, before, same_answer=False)
-            description = either(
-                cured,
-                "Asked again, with a prompt short enough to be kept whole: drift is at the floor.",
-                "Asked again, with a prompt short enough to be kept whole: drift stays.",
+            description = say(
+                "Asked again, with a prompt short enough to be kept whole: drift is at the floor."
+                if cured
+                else "Asked again, with a prompt short enough to be kept whole: drift stays.",
             )
             symptom.experiments += (
                 trials.harness.record("repair", description, before, after, explains=cured),

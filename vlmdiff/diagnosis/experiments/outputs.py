@@ -12,7 +12,7 @@ from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import usable_steps
 from vlmdiff.diff.divergence import divergent_token
 from vlmdiff.schema.run import Result
-from vlmdiff.schema.sentences import either, say
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _ONLY_SETTINGS = ("other_setting", "unsupported_setting", "sampled")
@@ -135,10 +135,10 @@ async def _imitate(harness: Harness, symptom: Symptom) -> None:
     with harness.attempt("imitate", "Having the reference imitate the engine"):
         imitated = await harness.ask(reference, symptom.imitation)
         works = imitated.text != reference.result.text and _reproduces(imitated, case.result, symptom)
-        description = either(
-            works,
-            "Had {reference} do the same: it reproduces the answer.",
-            "Had {reference} do the same: it does not give the answer.",
+        description = say(
+            "Had {reference} do the same: it reproduces the answer."
+            if works
+            else "Had {reference} do the same: it does not give the answer.",
             reference=reference.who,
         )
         proof.by_outcome(
@@ -170,10 +170,10 @@ async def _another_seed(harness: Harness, symptom: Symptom) -> None:
             one, other = next((pair for pair in pairs if pair[0].id != pair[1].id), (None, None))
             # Under greedy decoding, rounding can change a choice only by changing which token is on top.
             drawn = bool(one and other and one.top and other.top and one.top[0][0] == other.top[0][0])
-            description = either(
-                drawn,
-                "Asked again with another seed: it chose differently.",
-                "Asked again with another seed: it chose the same way.",
+            description = say(
+                "Asked again with another seed: it chose differently."
+                if drawn
+                else "Asked again with another seed: it chose the same way.",
             )
             proof.by_outcome(
                 symptom, harness.record("control", description, explains=drawn, text=again.text), drawn

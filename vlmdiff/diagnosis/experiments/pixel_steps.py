@@ -18,8 +18,8 @@ from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diff import tiles
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.sentences import either
 from vlmdiff.schema.trace import Pixels
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _UNLIKE = 255.0
@@ -98,10 +98,10 @@ async def _gives(
             request = await asyncio.to_thread(requests.second, harness.request, 11)
             answer = await harness.ask(case.candidate, Overrides(decoding={"max_tokens": 1}), request=request)
             holds = await fits(request, answer.pixels)
-            said = either(
-                holds,
-                "Tried the step on a second, generated picture: it gives the engine's pixels there too.",
-                "Tried the step on a second, generated picture: it does not give the engine's pixels.",
+            said = say(
+                "Tried the step on a second, generated picture: it gives the engine's pixels there too."
+                if holds
+                else "Tried the step on a second, generated picture: it does not give the engine's pixels.",
             )
             harness.record("imitate", said, explains=holds)
             return holds

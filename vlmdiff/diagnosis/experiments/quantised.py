@@ -19,7 +19,7 @@ from vlmdiff.diagnosis.experiments.search import Search
 from vlmdiff.diagnosis.experiments.trials import Trial, Trials
 from vlmdiff.diagnosis.faults import prompt, resize
 from vlmdiff.diagnosis.kinds import difference
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 _PROBE_SEED = 45
 

@@ -12,7 +12,7 @@ from vlmdiff.diagnosis.experiments.trials import Trials
 from vlmdiff.diff import tiles
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.sentences import Sentence, either, say
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.transforms.overrides import Overrides
 
 OWN_SYSTEM = Overrides(system="Answer the question.")
@@ -107,8 +107,8 @@ async def at_a_size_nearby(trials: Trials, request: Job) -> Job | None:
 
 
 def after_the_fix(is_gone: bool) -> Sentence:
-    return either(
-        is_gone,
-        "Made the fix and asked again: this difference is gone.",
-        "Made the fix and asked again: it remains.",
+    return say(
+        "Made the fix and asked again: this difference is gone."
+        if is_gone
+        else "Made the fix and asked again: it remains.",
     )

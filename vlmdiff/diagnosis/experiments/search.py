@@ -19,7 +19,7 @@ from vlmdiff.diagnosis.faults.fault import Fault
 from vlmdiff.diagnosis.replay.drift import pooled
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.differences import Difference
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 _MORE_REQUESTS = (11, 22, 33)
 
@@ -69,7 +69,7 @@ class Search:
         ground = ground or self.before
         if not (self.case.can_ask and ground.replay.by_logprobs):
             return None
-        self.harness.begin(f"Asking again, {control.name.written()}")
+        self.harness.begin(f"Asking again, {control.name}")
         try:
             trial = await self.trials.run(
                 await asyncio.to_thread(control.make, ground.request), ground.faults
@@ -84,7 +84,7 @@ class Search:
         return trial
 
     async def repaired(self, repair: Repair, ground: Trial | None = None) -> Trial | None:
-        with self.harness.attempt("repair", f"Asking again, {repair.name.written()}"):
+        with self.harness.attempt("repair", f"Asking again, {repair.name}"):
             request = await repair.apply((ground or self.before).request)
             return await self.send(Control(repair.name, lambda _: request), ground)
         return None

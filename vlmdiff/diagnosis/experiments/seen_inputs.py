@@ -15,8 +15,8 @@ from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.diff.alignment import prompt_spans
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.sentences import either, say
 from vlmdiff.schema.trace import Trace
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _ONE_TOKEN = Overrides(decoding={"max_tokens": 1})
@@ -74,10 +74,10 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
             root.decisive = decisive or (returns and root.cause == "video")  # slight pixels stay slight
             root.harmless = not returns and _same_answer(whole.unquantised, without)
             if len(groups) > 1:
-                description = either(
-                    returns,
-                    "Imitated every difference but this one: the drift returns.",
-                    "Imitated every difference but this one: the drift does not rise.",
+                description = say(
+                    "Imitated every difference but this one: the drift returns."
+                    if returns
+                    else "Imitated every difference but this one: the drift does not rise.",
                 )
                 root.experiments += (
                     harness.record("imitate", description, without, whole, explains=returns),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from vlmdiff.diagnosis import requests, thresholds
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.replay.drift import Replay, pooled
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 
 async def settled(harness: Harness, replay: Replay) -> Replay:

@@ -29,7 +29,7 @@ from vlmdiff.runtime.deadlines import off_the_clock
 from vlmdiff.runtime.pool import ConfiguredBackend
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
-from vlmdiff.schema.sentences import either, say
+from vlmdiff.sentences import say
 
 _REPEATS, _AT_ONCE, _PLACES = 8, 8, 3
 _LEFT_TO_THE_MODEL = ("other_logprobs", "wrong_token")
@@ -203,10 +203,10 @@ async def _restart(harness: Harness, subject: Subject, outcome: Outcome, symptom
         )
     if symptom.restart in ("cured", "stays"):
         symptom.fix_checked = symptom.restart == "cured"
-        said = either(
-            symptom.fix_checked,
-            "Restarted the engine with the fix: it agrees with itself.",
-            "Restarted the engine with the fix: it still disagrees with itself.",
+        said = say(
+            "Restarted the engine with the fix: it agrees with itself."
+            if symptom.fix_checked
+            else "Restarted the engine with the fix: it still disagrees with itself.",
         )
         symptom.experiments += (harness.record("repair", said, explains=symptom.fix_checked),)
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vlmdiff.schema.findings import Finding
-from vlmdiff.schema.sentences import Sentence, either, say
 from vlmdiff.schema.timeline import Aspect, Change, Timeline, TimelineStep
+from vlmdiff.sentences import Sentence, say
 
 WHY_A_MISMATCH = say("The bisect measured this difference while each version was running.")
-_NOTHING = Sentence(message="")
+_NOTHING = say("")
 _MOST_LISTED = 8
 
 
@@ -89,18 +89,18 @@ def _ending(timeline: Timeline) -> Sentence:
         return sentence
     if timeline.ending == "found":
         found = {"bad": timeline.first_bad or "", "good": timeline.last_good or ""}
-        return either(
-            timeline.finds_a_fix,
-            "{good} is the release that fixed it. The last bad one is {bad}.",
-            "{bad} is the first bad release. The last good one is {good}.",
+        return say(
+            "{good} is the release that fixed it. The last bad one is {bad}."
+            if timeline.finds_a_fix
+            else "{bad} is the first bad release. The last good one is {good}.",
             **found,
         )
     if timeline.ending == "range":
         fixes = (timeline.last_good or "", *timeline.range[:-1])[::-1]
-        return either(
-            timeline.finds_a_fix,
-            "Some releases could not be judged. The one that fixed it is among: {versions}.",
-            "Some releases could not be judged. The first bad one is among: {versions}.",
+        return say(
+            "Some releases could not be judged. The one that fixed it is among: {versions}."
+            if timeline.finds_a_fix
+            else "Some releases could not be judged. The first bad one is among: {versions}.",
             versions=_listed(fixes if timeline.finds_a_fix else timeline.range),
         )
     if timeline.ending == "both_ends":

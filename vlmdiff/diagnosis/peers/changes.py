@@ -12,7 +12,7 @@ from vlmdiff.diagnosis.evidence import prompts
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.peers.spread import ask_each
-from vlmdiff.schema.sentences import either, say
+from vlmdiff.sentences import say
 
 
 def seen(case: Case, symptoms: Sequence[Symptom]) -> list[Symptom]:
@@ -96,8 +96,8 @@ async def _by_text_alone(harness: Harness, pairing: Pairing | None) -> list[Symp
         "Asked both again without the images: they count {first:,} and {second:,} prompt tokens. {logprobs}",
         first=text[0],
         second=text[1],
-        logprobs=either(
-            level == "noise", "Their logprobs agree.", "Their logprobs do not show that they agree."
+        logprobs=say(
+            "Their logprobs agree." if level == "noise" else "Their logprobs do not show that they agree."
         ),
     )
     index = harness.record("control", said, explains=bool(found))

@@ -14,7 +14,7 @@ from vlmdiff.diagnosis.distance import Distance, Pairing, between, pooled
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 
 def at_first_sight(case: Case) -> Pairing | None:

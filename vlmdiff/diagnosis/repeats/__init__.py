@@ -6,7 +6,7 @@ from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.repeats import greedy, sampled
 from vlmdiff.diagnosis.verdict import Repetition
 from vlmdiff.errors import EngineError
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 
 async def examine(harness: Harness, texts_are_whole: bool, replays: bool) -> Repetition:

@@ -37,9 +37,9 @@ class _OutOfTrialsError(Exception):
 
 class Search:
     def __init__(
-        self, run: Run, blobs: Blobs, target: Target, pool: BackendPool, say: Callable[[str], None]
+        self, run: Run, blobs: Blobs, target: Target, pool: BackendPool, tell: Callable[[str], None]
     ) -> None:
-        self._run, self._blobs, self._target, self._pool, self._say = run, dict(blobs), target, pool, say
+        self._run, self._blobs, self._target, self._pool, self._tell = run, dict(blobs), target, pool, tell
         self._screen = self._in_full = _Screen("full", target.shows)
         self._rejected: list[Request] = []
         self._confirmed: Trial | None = None
@@ -90,7 +90,7 @@ class Search:
 
     async def _cheapest_screen(self, request: Request) -> _Screen | None:
         """A server that hides its inputs shows its cause only in full, so a mismatch stands in for it."""
-        self._say("Checking that the fault reproduces")
+        self._tell("Checking that the fault reproduces")
         target, trial = self._target, await self._answered(request)
         diagnosed: dict[Depth, Trial] = {}
         for screen in (
@@ -120,7 +120,7 @@ class Search:
         if self._trials >= most:
             raise _OutOfTrialsError
         self._trials += 1
-        self._say(f"Trial {self._trials} of at most {most}: {describe_size(size_of(request))}")
+        self._tell(f"Trial {self._trials} of at most {most}: {describe_size(size_of(request))}")
         try:
             return await self._test(request, self._screen)
         except EngineError:  # An engine may refuse this one request, and still answer the next.
@@ -129,7 +129,7 @@ class Search:
             return False
 
     async def _confirm(self, request: Request) -> bool:
-        self._say(f"Confirming the cause with a full diagnosis: {describe_size(size_of(request))}")
+        self._tell(f"Confirming the cause with a full diagnosis: {describe_size(size_of(request))}")
         return await self._test(request, self._in_full)
 
     async def _test(self, request: Request, screen: _Screen) -> bool:

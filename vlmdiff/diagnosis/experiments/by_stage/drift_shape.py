@@ -14,7 +14,7 @@ from vlmdiff.diagnosis.experiments.search import Search
 from vlmdiff.diagnosis.experiments.trials import Trial
 from vlmdiff.diagnosis.replay.drift import Replay, reported, usable_steps
 from vlmdiff.schema.findings import Where
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 _SEEDS = (11, 22)
 _MOST_COMPARED = 5

@@ -17,7 +17,7 @@ from vlmdiff.diagnosis.faults.prompt import of_order
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import Replay, disagreement
 from vlmdiff.schema.differences import Difference
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _MOST_SWAPPED = 8
@@ -195,7 +195,7 @@ async def _other_size(search: Search) -> Repair | None:
         changes[f"square:{side}"] = say("with the image as a square of {side:,} pixels", side=side)
     for step, name in changes.items() if search.case.can_ask else ():
         repair = repairs.by_overrides(trials, name, Overrides(images=(step,)))
-        with search.harness.attempt("repair", f"Asking again, {repair.name.written()}"):
+        with search.harness.attempt("repair", f"Asking again, {repair.name}"):
             request = await repair.apply(before.request)
             if await trials.excess(request, before.faults, await trials.ask(request)) == trials.usage_offset:
                 after = await search.repaired(repair)

@@ -17,7 +17,7 @@ from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import coarser
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.findings import Where
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 _REFINED = 2
 """How many of the closest tries get their variants tried."""

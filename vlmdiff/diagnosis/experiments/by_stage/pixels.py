@@ -13,7 +13,7 @@ from vlmdiff.diagnosis.experiments.trials import Trial
 from vlmdiff.diagnosis.faults import pixels, resize
 from vlmdiff.diagnosis.faults.fault import Fault
 from vlmdiff.diagnosis.kinds import difference
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 
 def families(before: Trial) -> dict[Family, Iterable[Fault]]:

@@ -13,7 +13,7 @@ from vlmdiff.diagnosis.experiments.trials import Trial, excess
 from vlmdiff.diagnosis.faults import prompt, prompt_edits
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.errors import EngineError
-from vlmdiff.schema.sentences import either, say
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _FIRST_EDITS = 3
@@ -29,10 +29,10 @@ async def truncation(search: Search) -> Outcome | None:
         with harness.attempt("control", "Asking again, with a longer text"):
             answer = await search.trials.ask(requests.longer(before.request, requests.ASKS_FOR_MORE[0]))
             capped = answer.prompt_token_count == before.answer.prompt_token_count
-            description = either(
-                capped,
-                "Asked again, with a longer text: its count of prompt tokens stays the same.",
-                "Asked again, with a longer text: its count of prompt tokens grows.",
+            description = say(
+                "Asked again, with a longer text: its count of prompt tokens stays the same."
+                if capped
+                else "Asked again, with a longer text: its count of prompt tokens grows.",
             )
             search.experiments += (harness.record("control", description, explains=capped),)
     if capped is False:

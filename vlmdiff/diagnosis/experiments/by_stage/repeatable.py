@@ -5,7 +5,7 @@ from vlmdiff.diagnosis.differences import model
 from vlmdiff.diagnosis.experiments.search import Search
 from vlmdiff.diagnosis.experiments.trials import Trial, Trials
 from vlmdiff.diagnosis.kinds import difference
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 
 async def ask_again(trials: Trials) -> Trial:

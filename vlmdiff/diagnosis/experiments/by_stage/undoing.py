@@ -15,7 +15,7 @@ from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _ORDER = "reverse_images"

@@ -11,7 +11,7 @@ from vlmdiff.diagnosis.experiments.trials import Inputs, Trial
 from vlmdiff.diagnosis.faults import video
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.errors import EngineError
-from vlmdiff.schema.sentences import say
+from vlmdiff.sentences import say
 
 
 def _count(inputs: Inputs) -> int:

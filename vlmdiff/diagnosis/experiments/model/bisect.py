@@ -16,8 +16,8 @@ from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.errors import EngineError
 from vlmdiff.runtime.inside import Bisecting, Forced, Measured
 from vlmdiff.schema.job import Job
-from vlmdiff.schema.sentences import say
 from vlmdiff.schema.steps import Precision, Scored
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _EAGER_PAIRS = 2

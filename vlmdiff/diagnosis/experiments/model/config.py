@@ -10,7 +10,7 @@ from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.differences import Difference
-from vlmdiff.schema.sentences import Sentence, say
+from vlmdiff.sentences import Sentence, say
 
 _MOST_KEYS = 8
 

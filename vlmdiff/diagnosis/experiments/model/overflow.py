@@ -8,9 +8,9 @@ from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
-from vlmdiff.schema.sentences import Sentence, either, say
 from vlmdiff.schema.steps import Precision, Step
 from vlmdiff.schema.trace import LOWEST_LOGPROB
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.transforms.overrides import Overrides
 
 _SEEDS = (11, 22)
@@ -56,10 +56,10 @@ async def examine(harness: Harness, symptom: Symptom) -> None:
 async def _imitated(harness: Harness, request: Job, answer: Result, what: Sentence) -> tuple[int, bool]:
     """The experiment, and whether the reference breaks where the answer does."""
     same = await _breaks_at(harness, request, answer, "float16")
-    description = either(
-        same,
-        "Replayed {what} in float16: the reference breaks at the same token.",
-        "Replayed {what} in float16: the reference does not break at that token.",
+    description = say(
+        "Replayed {what} in float16: the reference breaks at the same token."
+        if same
+        else "Replayed {what} in float16: the reference does not break at that token.",
         what=what,
     )
     return harness.record("imitate", description, explains=same), same

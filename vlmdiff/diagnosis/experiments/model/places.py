@@ -15,7 +15,7 @@ from vlmdiff.diagnosis.replay.drift import Replay
 from vlmdiff.runtime.inside import Block, Loaded, Part
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import BlockError, Where
-from vlmdiff.schema.sentences import either, say
+from vlmdiff.sentences import say
 
 _WHERE: dict[Part, Where | None] = {
     "vision": "vision",
@@ -69,10 +69,10 @@ class Places:
         )
         description = say("{given}: {count} of them are above the floor.", given=given, count=faulty)
         if faulty < 2:
-            description = either(
-                faulty == 1,
-                "{given}: 1 of them is above the floor.",
-                "{given}: none of them is above the floor.",
+            description = say(
+                "{given}: 1 of them is above the floor."
+                if faulty == 1
+                else "{given}: none of them is above the floor.",
                 given=given,
             )
         self.experiments += (self._harness.record("control", description, explains=bool(faulty)),)
@@ -108,7 +108,7 @@ class Places:
         if "swapped" in self._found.scored:
             before, after = self._found.replay(None), self._found.replay("swapped")
             goes = _removes(after, before)
-            outcome = either(after.drift * 2 > before.drift, "the drift stays", "most of the drift goes")
+            outcome = say("the drift stays" if after.drift * 2 > before.drift else "most of the drift goes")
             outcome = say("the cause is before the language model") if goes else outcome
             description = say("Gave the reference the engine's image features: {outcome}.", outcome=outcome)
             self.experiments += (self._harness.record("imitate", description, before, after, explains=goes),)
@@ -140,10 +140,10 @@ class Places:
             )
             returns = whole and _removes(after, without) and proof.by_drift(symptom, after, without)
             if len(parts) > 1:
-                description = either(
-                    returns,
-                    "Imitated all of that but {block}: the drift returns.",
-                    "Imitated all of that but {block}: that settles nothing.",
+                description = say(
+                    "Imitated all of that but {block}: the drift returns."
+                    if returns
+                    else "Imitated all of that but {block}: that settles nothing.",
                     block=symptom.modules[0] if symptom.modules else part,
                 )
                 symptom.experiments = (
