@@ -16,9 +16,9 @@ from PIL import Image, ImageOps
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from benchmarks.real_faults import checkpoint
-from benchmarks.real_faults.checkpoint import LONGEST_EDGE, TILE
 from benchmarks.real_faults.engines import Step
 from benchmarks.real_faults.scenes import Scene
+from examples.small_smolvlm import LONGEST_EDGE, TILE
 
 CAUSES = {
     "space": "chat_template",  # llama.cpp gives the template a string, which then writes "User: <image>"

@@ -1,6 +1,8 @@
-"""Write SmolVLM for llama.cpp: python as_gguf.py FOLDER (model | mmproj) (F32 | Q8_0 | Q4_0) OUT_FILE
+"""Write SmolVLM for llama.cpp: its language model, or its vision model as `mmproj`.
 
-It runs in the tests' gguf environment.
+    python examples/smolvlm_to_gguf.py FOLDER (model | mmproj) (F32 | Q8_0 | Q4_0) OUT_FILE
+
+It needs the packages gguf and safetensors.
 """
 
 import json
