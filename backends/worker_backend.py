@@ -1,4 +1,4 @@
-"""The app's side of the worker protocol, which docs/worker-protocol.md describes."""
+"""The app's side of the worker protocol, which docs/architecture.md describes."""
 
 import asyncio
 import base64

@@ -1,4 +1,4 @@
-"""Where LMDeploy's own code for a family departs from the model's. docs/families.md has the evidence."""
+"""Where LMDeploy's own code for a family departs from the model's. docs/engines.md has the evidence."""
 
 _GEMMA_MARKERS = (
     "With an image, LMDeploy 0.18 leaves out Gemma 3's markers around it, and has no setting for that. Edit "

@@ -1,4 +1,4 @@
-"""Writing what goes into and comes out of each block to a file. docs/worker-protocol.md has the format."""
+"""Writing what goes into and comes out of each block to a file. docs/architecture.md has the format."""
 
 import base64
 import json

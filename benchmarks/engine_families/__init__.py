@@ -1,1 +1,1 @@
-"""Tiny checkpoints of five families in real vLLM, LMDeploy and SGLang. docs/families.md has the table."""
+"""Tiny checkpoints of five families in real vLLM, LMDeploy and SGLang. docs/engines.md has the table."""

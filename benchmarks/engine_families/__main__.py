@@ -1,4 +1,4 @@
-"""Run each family in each engine, and rewrite the tables in docs/families.md.
+"""Run each family in each engine, and rewrite the tables in docs/engines.md.
 
 Exits 1 if a difference is unexplained, or if vlmdiff does not prove a known one and give its fix.
 """
@@ -14,7 +14,7 @@ from benchmarks.engine_families import cells, checkpoints, tables
 from benchmarks.engine_families.engines import CANNOT_RUN, ENGINES
 from tests.support.paths import ROOT
 
-PAGE = ROOT / "docs" / "families.md"
+PAGE = ROOT / "docs" / "engines.md"
 CELLS = [(e, family) for e in ENGINES for family in checkpoints.FAMILIES if (e, family) not in CANNOT_RUN]
 
 

@@ -1,4 +1,4 @@
-"""The generated parts of docs/families.md."""
+"""The generated parts of docs/engines.md."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -20,7 +20,7 @@ _NEEDS_ACCESS = """on {host} other people could reach vlmdiff, so it needs an ac
     VLMDIFF_ACCESS=accounts        (for Docker: -e VLMDIFF_ACCESS=accounts)
 
 and make an account with `vlmdiff users add NAME --role admin`. The other modes are proxy, huggingface and
-public; `--access MODE` or `mode` under [access] in the config does the same. See docs/access.md."""
+public; `--access MODE` or `mode` under [access] in the config does the same. See docs/deploying.md."""
 _EPHEMERAL = "This Space has no bucket, so its runs are lost when it restarts."
 
 

@@ -1,4 +1,4 @@
-"""The app behind a real nginx, under a sub-path, with the block that docs/access.md gives."""
+"""The app behind a real nginx, under a sub-path, with the block that docs/deploying.md gives."""
 
 import asyncio
 import os
@@ -38,7 +38,7 @@ def listens(port):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("nginx"), free_port()
-    (block,) = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs" / "access.md").read_text("utf-8"), re.S)
+    (block,) = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs" / "deploying.md").read_text("utf-8"), re.S)
     with Simulator() as engines:
         config = engines.backend("quick") + engines.backend("stuck", fault="hang") + ACCESS
         with App(folder, config) as app:

@@ -1,1 +1,1 @@
-"""The OpenAI-compatible routes, for an app's own requests. See docs/traffic.md."""
+"""The OpenAI-compatible routes, for an app's own requests. See docs/api.md."""

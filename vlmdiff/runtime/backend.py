@@ -34,7 +34,7 @@ class Capabilities(Value):
     transplant: bool = False
     """Whether it accepts a Job's `prompt`, `prompt_token_ids` and `pixels`."""
     fixes: Fixes = {}
-    """How to correct a fault in this engine, under the keys that docs/fixes.md lists.
+    """How to correct a fault in this engine, under the keys that docs/diagnosis.md lists.
 
     Give a Remedy wherever the change can be stated exactly, and words only where it cannot.
     """

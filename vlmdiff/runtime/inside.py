@@ -1,4 +1,4 @@
-"""What a backend can show of the inside of its model. docs/inside-the-model.md has the method."""
+"""What a backend can show of the inside of its model. docs/diagnosis.md has the method."""
 
 from collections.abc import Sequence
 from typing import IO, Any, Literal, NamedTuple, Protocol

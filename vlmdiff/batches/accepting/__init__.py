@@ -1,1 +1,1 @@
-"""Differences that a team has accepted. docs/golden.md has the format and the rules."""
+"""Differences that a team has accepted. docs/servers.md has the format and the rules."""

@@ -1,1 +1,1 @@
-"""Golden files: the reference's answers, recorded once. docs/golden.md has the format."""
+"""Golden files: the reference's answers, recorded once. docs/servers.md has the format."""

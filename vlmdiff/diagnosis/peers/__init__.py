@@ -1,1 +1,1 @@
-"""Two engines of which neither can replay, such as two servers. docs/two-servers.md has the method."""
+"""Two engines of which neither can replay, such as two servers. docs/servers.md has the method."""

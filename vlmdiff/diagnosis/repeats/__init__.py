@@ -1,4 +1,4 @@
-"""What a column's repeated answers show. docs/repeats.md has the method."""
+"""What a column's repeated answers show. docs/diagnosis.md has the method."""
 
 from dataclasses import replace
 

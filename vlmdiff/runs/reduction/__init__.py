@@ -1,1 +1,1 @@
-"""Reducing a run to the smallest case that still shows its cause. docs/reducing.md has the method."""
+"""Reducing a run to the smallest case that still shows its cause. docs/comparing.md has the method."""

@@ -1,4 +1,4 @@
-"""The passes of one bisect, in order. docs/inside-the-model.md has the method."""
+"""The passes of one bisect, in order. docs/diagnosis.md has the method."""
 
 import tempfile
 from collections import defaultdict

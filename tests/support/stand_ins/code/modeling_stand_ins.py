@@ -1,6 +1,6 @@
 """Tiny models with the interfaces of four families that bring their own code. Checkpoints carry this file.
 
-Each refuses, drops and overwrites what its family's published code does. docs/own-code.md lists those habits.
+Each refuses, drops and overwrites what its family's published code does. docs/engines.md lists those habits.
 """
 
 import jinja2
