@@ -5,8 +5,9 @@ from typing import Any
 
 from vlmdiff.inputs.decoding import EXTRAS, Support
 from vlmdiff.schema.job import Job
+from vlmdiff.sentences import say
 
-_NOT_DECLARED = Support(how="unsupported", note="It cannot take this field, and answered without it.")
+_NOT_DECLARED = Support(how="unsupported", note=say("It cannot take this field, and answered without it."))
 _AS_PROCESSOR = "mm_processor_kwargs"
 """Where it is not declared by that name, it goes with the `processor` options."""
 

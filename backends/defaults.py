@@ -15,15 +15,14 @@ from backends.launch.install.builds import (
     torch_backend,
 )
 from backends.registry import ENGINES
-from backends.words import listed
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
 from vlmdiff.config.turns import TurnGroup
 from vlmdiff.errors import EngineError
+from vlmdiff.sentences import joined, listed, say
 
 SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPU_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
-GPU_MODEL_LICENCE = "the Qwen Research License, which allows non-commercial use only"
 
 
 def with_default_backends(config: Config) -> tuple[Config, str]:
@@ -50,12 +49,12 @@ def with_defaults(config: Config) -> tuple[Config, str]:
         notice,
         *on_versions,
         *on_own_code,
-        *(f"{name} cannot start. {why}" for name, why in obstacles.items() if why),
+        *(joined([say("{name} cannot start.", name=name), why]) for name, why in obstacles.items() if why),
         *_on_the_driver(config),
         *map(_on_turns, config.turns),
         *on_memory,
     ]
-    return config, " ".join(dict.fromkeys(filter(None, remarks)))
+    return config, joined(dict.fromkeys(remarks))
 
 
 def _checkpoints(config: Config) -> dict[str, Checkpoint]:
@@ -68,7 +67,8 @@ def _checkpoints(config: Config) -> dict[str, Checkpoint]:
 
 def _with_last_versions(config: Config, checkpoints: dict[str, Checkpoint]) -> tuple[Config, list[str]]:
     """A model or a driver that an engine has dropped gets the last release for it, unless one is named."""
-    backends, remarks = dict(config.backends), []
+    backends = dict(config.backends)
+    remarks: list[str] = []
     for name, checkpoint in checkpoints.items():
         backend, spec = config.backend(name), ENGINES.get(backends[name].engine)
         if not spec or backend.version or backend.python or backend.command:
@@ -77,21 +77,32 @@ def _with_last_versions(config: Config, checkpoints: dict[str, Checkpoint]) -> t
         if lasts and all(lasts) and not any("model_impl" in key.replace("-", "_") for key in backend.options):
             backends[name] = backends[name].replace(version=lasts[0])
             remarks.append(
-                f"{spec.title} dropped {backend.model} after {lasts[0]}, so that release is used for it. "
-                "Set version to choose another."
+                say(
+                    "{title} dropped {model} after {last}, so that release is used for it. Set version to "
+                    "choose another.",
+                    title=spec.title,
+                    model=backend.model,
+                    last=lasts[0],
+                )
             )
         if older := last_for_the_driver(spec.package, backend.replace(version=backends[name].version)):
             backends[name] = backends[name].replace(version=older)
             remarks.append(
-                f"The NVIDIA driver is older than 580, so {name} gets {spec.title} {older}, which has a "
-                "build for CUDA 12."
+                say(
+                    "The NVIDIA driver is older than 580, so {name} gets {title} {older}, which has a build "
+                    "for CUDA 12.",
+                    name=name,
+                    title=spec.title,
+                    older=older,
+                )
             )
     return config.replace(backends=backends), remarks
 
 
 def _with_versions_for_own_code(config: Config) -> tuple[Config, list[str]]:
     """Under a later major version such code can load and still compute wrongly, so that is not tried."""
-    backends, remarks = dict(config.backends), []
+    backends = dict(config.backends)
+    remarks: list[str] = []
     for name in config.backends:
         backend = config.backend(name)
         chosen = backend.version or backend.python or backend.command
@@ -100,8 +111,12 @@ def _with_versions_for_own_code(config: Config) -> tuple[Config, list[str]]:
         if (code := checkpoint_of(backend).own_code) and code.older_transformers:
             backends[name] = backends[name].replace(version=code.older_transformers)
             remarks.append(
-                f"The code of {backend.model} was written for transformers {code.older_transformers}, so "
-                "that release is used for it. Set version to choose another."
+                say(
+                    "The code of {model} was written for transformers {transformers}, so that release is "
+                    "used for it. Set version to choose another.",
+                    model=backend.model,
+                    transformers=code.older_transformers,
+                )
             )
     return config.replace(backends=backends), remarks
 
@@ -132,16 +147,22 @@ def _on_the_driver(config: Config) -> Iterator[str]:
     for name in config.backends:
         if spec := ENGINES.get((backend := config.backend(name)).engine):
             if problem := fixed_torch_problem(spec.package, backend):
-                yield f"{name} cannot use the GPU. {problem}"
+                yield joined([say("{name} cannot use the GPU.", name=name), problem])
             with suppress(EngineError):  # which is its obstacle
                 if build := torch_backend(backend.engine, spec.package, backend):
-                    yield f"The usual torch cannot use this GPU, so {name} gets torch's {build} build."
+                    yield say(
+                        "The usual torch cannot use this GPU, so {name} gets torch's {build} build.",
+                        name=name,
+                        build=build,
+                    )
 
 
 def _on_turns(group: TurnGroup) -> str:
-    return (
-        f"{listed(group.backends)} do not fit in memory together, so they take turns, {group.at_once} at a "
-        "time: an answer may wait for its engine to load."
+    return say(
+        "{backends} do not fit in memory together, so they take turns, {once} at a time: an answer may wait "
+        "for its engine to load.",
+        backends=listed(group.backends),
+        once=group.at_once,
     )
 
 
@@ -155,9 +176,13 @@ def _on_cpu(config: Config) -> tuple[Config, str]:
         f"hf-{dtype}": BackendConfig(engine="transformers", dtype=dtype, processor=_one_tile(model))
         for dtype in ("float32", "bfloat16")
     }
-    notice = (
-        f"No backends are configured and there is no NVIDIA GPU, so this compares {model} in transformers "
-        f"float32 and bfloat16{', one tile per image' if _one_tile(model) else ''}."
+    notice = say(
+        "No backends are configured and there is no NVIDIA GPU, so this compares {model} in transformers "
+        "float32 and bfloat16, one tile per image."
+        if _one_tile(model)
+        else "No backends are configured and there is no NVIDIA GPU, so this compares {model} in "
+        "transformers float32 and bfloat16.",
+        model=model,
     )
     return config.replace(model=model, backends=backends), notice
 
@@ -173,12 +198,21 @@ def _on_gpus(config: Config) -> tuple[Config, str]:
         backend = backend.replace(version=last_for_the_driver(spec.package, backend))
         # The reference stays whatever its obstacle, since it can be put on the CPU.
         if spec.package.needs_gpu and (why := _obstacle(backend, checkpoint)):
-            left_out.append(f"{spec.title} is left out. {why}")
+            left_out.append(joined([say("{title} is left out.", title=spec.title), why]))
             continue
         titles.append(spec.title)
         for name, options in spec.gpu_defaults.items():
             backends[name] = BackendConfig(engine=engine, options=options)
-    notice = [f"No backends are configured, so this compares {model} in {listed(titles)}.", *left_out]
+    notice = [
+        say(
+            "No backends are configured, so this compares {model} in {titles}.",
+            model=model,
+            titles=listed(titles),
+        ),
+        *left_out,
+    ]
     if model == GPU_MODEL:
-        notice.append(f"The model is under {GPU_MODEL_LICENCE}.")
-    return config.replace(model=model, backends=backends), " ".join(notice)
+        notice.append(
+            say("The model is under the Qwen Research License, which allows non-commercial use only.")
+        )
+    return config.replace(model=model, backends=backends), joined(notice)

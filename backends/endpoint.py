@@ -12,8 +12,9 @@ from vlmdiff.errors import EngineError
 from vlmdiff.runtime.backend import BackendStatus, Capabilities
 from vlmdiff.runtime.relay import AppRequest, Relay
 from vlmdiff.schema.trace import EngineInfo
+from vlmdiff.sentences import joined, say
 
-CHECK_SERVER = "Check that the server is running and that the url is right."
+CHECK_SERVER = say("Check that the server is running and that the url is right.")
 State = Literal["stopped", "installing", "starting", "ready", "failed"]
 Probe = Callable[[], Awaitable[str | None]]
 """A health check. It returns None when the engine is ready, else its progress, or raises EngineError."""
@@ -88,23 +89,32 @@ class Attached:
         try:
             if self._config.api_key_env and not self.key:
                 raise EngineError(
-                    f"Set {self._config.api_key_env}, which api_key_env names, and restart vlmdiff."
+                    say(
+                        "Set {env}, which api_key_env names, and restart vlmdiff.",
+                        env=self._config.api_key_env,
+                    )
                 )
             if (progress := await probe()) is not None:
-                raise EngineError(f"The server at {self.url} is not ready yet ({progress}). Run again soon.")
+                raise EngineError(
+                    say(
+                        "The server at {url} is not ready yet ({progress}). Run again soon.",
+                        url=self.url,
+                        progress=progress,
+                    )
+                )
         except EngineError as error:
             self.state, self.detail = "failed", str(error)
             raise
         self.state, self.detail = "ready", ""
 
     async def lost(self, error: Exception) -> EngineError:
-        what = "Cannot connect to" if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else "Lost"
-        self.state = "failed"
-        self.detail = f"{what} {self.url}. {CHECK_SERVER}"
+        unreached = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        what = say("Cannot connect to {url}." if unreached else "Lost {url}.", url=self.url)
+        self.state, self.detail = "failed", joined([what, CHECK_SERVER])
         return EngineError(self.detail)
 
     async def stalled(self) -> None:
-        self.state, self.detail = "failed", "The last request timed out."
+        self.state, self.detail = "failed", say("The last request timed out.")
 
     def log(self) -> str:
         return ""
@@ -130,7 +140,9 @@ class HttpBackend:
         return BackendStatus(state=self.endpoint.state, detail=self.endpoint.detail, info=self.info)
 
     def relay(self, request: AppRequest) -> Relay:
-        raise EngineError(f"{self.capabilities.title} is no server, so it takes no app's request as it is.")
+        raise EngineError(
+            say("{title} is no server, so it takes no app's request as it is.", title=self.capabilities.title)
+        )
 
     def log(self) -> str:
         return self.endpoint.log()

@@ -5,6 +5,7 @@ from typing import IO, TypeVar
 from pydantic import ValidationError
 
 from vlmdiff.errors import EngineError, explain
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 Inside = TypeVar("Inside", bound=Value)
@@ -14,7 +15,9 @@ def read_inside(kind: type[Inside], data: object) -> Inside:
     try:
         return kind.model_validate(data)
     except ValidationError as error:
-        raise EngineError(f"What the engine says of its model cannot be read: {explain(error)}.") from None
+        raise EngineError(
+            say("What the engine says of its model cannot be read: {error}.", error=explain(error))
+        ) from None
 
 
 def keep_recorded(file: IO[bytes], data: bytes) -> None:
@@ -23,5 +26,8 @@ def keep_recorded(file: IO[bytes], data: bytes) -> None:
         file.flush()
     except OSError as error:
         raise EngineError(
-            f"The recording cannot be kept: {error.strerror}. Set TMPDIR to a larger disk."
+            say(
+                "The recording cannot be kept: {strerror}. Set TMPDIR to a larger disk.",
+                strerror=error.strerror,
+            )
         ) from None

@@ -9,6 +9,7 @@ from vlmdiff.batches.golden.format import ModelFacts, rendering_key
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.conversation import Conversation
 from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.sentences import say
 
 _MOST_GROWTH = 64
 """Times its length that a tokenizer's replacements may make a text."""
@@ -33,9 +34,11 @@ class RecordedVocabulary(Tokens):
             steps = (self._tokenizer.normalizer, self._tokenizer.decoder)
             growth = math.prod(_growth(json.loads(step.__getstate__())) for step in steps if step)
         except BaseException:  # tokenizers raises plain Exception, and its panics are not even that
-            raise InputError("The golden file's tokenizer cannot be read. Record the file again.") from None
+            raise InputError(
+                say("The golden file's tokenizer cannot be read. Record the file again.")
+            ) from None
         if growth > _MOST_GROWTH:
-            raise InputError("The golden file is refused: its tokenizer would blow a text up.")
+            raise InputError(say("The golden file is refused: its tokenizer would blow a text up."))
         self.model_type, self.bos, self.image_processor = facts.model_type, facts.bos, facts.image_processor
         self.image_token_ids, self.end_ids = frozenset(facts.image_token_ids), frozenset(facts.end_ids)
         self.pixel_limits, self._renderings = pixel_limits(facts.image_processor), facts.renderings

@@ -11,6 +11,7 @@ from vlmdiff.config.file import Config
 from vlmdiff.errors import InputError
 from vlmdiff.runtime.backend import Backend, Vocabularies
 from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _FOLDERS = (
@@ -34,7 +35,12 @@ def build_pool(
         backend = config.backend(name).replace(overrides=Overrides(), quantised=None)
         if backend.engine not in engines:
             raise InputError(
-                f"backends.{name}.engine is {backend.engine!r}; use one of: {', '.join(ENGINES)}."
+                say(
+                    "backends.{name}.engine is {engine!r}; use one of: {names}.",
+                    name=name,
+                    engine=backend.engine,
+                    names=", ".join(ENGINES),
+                )
             )
         key = backend.model_dump_json()
         if key not in shared:
@@ -48,7 +54,9 @@ def _taking_turns(config: Config, backends: dict[str, Backend]) -> dict[str, Pro
     for name in (name for group in config.turns for name in group.backends):
         process = endpoint_of(backends[name]) if name in backends else None
         if not isinstance(process, Process):
-            raise InputError(f"turns names {name!r}, which is not a backend that vlmdiff launches.")
+            raise InputError(
+                say("turns names {name!r}, which is not a backend that vlmdiff launches.", name=name)
+            )
         process.take_turns()
         processes[name] = process
     return processes

@@ -13,6 +13,7 @@ from vlmdiff.runtime.deadlines import off_the_clock
 from vlmdiff.runtime.pool import ConfiguredBackend
 from vlmdiff.runtime.scheduler import Priority, Scheduler
 from vlmdiff.schema.remedies import Remedy
+from vlmdiff.sentences import say
 
 
 class Restarts:
@@ -38,7 +39,7 @@ class Restarts:
                 for _ in range(configured.backend.concurrency):
                     await undo.enter_async_context(configured.scheduler.slot(Priority.EXPERIMENT))
                 undo.callback(process.resume)
-                await process.suspend("It is being tried with a switch")
+                await process.suspend(say("It is being tried with a switch"))
                 backend = ENGINES[config.engine](configured.name, config, self._vocabularies)
                 undo.push_async_callback(backend.close)
                 await backend.ready()

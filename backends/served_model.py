@@ -11,8 +11,9 @@ from backends.registry import ENGINES
 from backends.vocabulary import NoFiles
 from vlmdiff.config.file import Config
 from vlmdiff.errors import EngineError, InputError
+from vlmdiff.sentences import joined, say
 
-_ADVICE = "Add --model NAME, with the Hugging Face name or the folder of the model to compare with."
+_ADVICE = say("Add --model NAME, with the Hugging Face name or the folder of the model to compare with.")
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 
 
@@ -22,12 +23,17 @@ def with_served_model(config: Config, servers: Sequence[str]) -> tuple[Config, s
     if config.model or all(backend.model or backend.url for backend in local):
         return config.replace(model=config.model or next((b.model for b in local if b.model), None)), ""
     said = {name: config.backends[name].model or asyncio.run(_ask(config, name)) for name in servers}
-    claims = " ".join(f"{name} says that it runs {model[:200]!r}." for name, model in said.items())
+    claims = joined(
+        say("{name} says that it runs {model!r}.", name=name, model=model[:200])
+        for name, model in said.items()
+    )
     model = said[servers[0]]
     trusting = config.trust_remote_code or any(backend.trust_remote_code for backend in local)
     if len(set(said.values())) > 1 or trusting or not _is_here(model):
-        raise InputError(f"{_ADVICE} {claims}")
-    return config.replace(model=model), f"{claims} That is the reference's model; --model names another."
+        raise InputError(joined([_ADVICE, claims]))
+    return config.replace(model=model), joined(
+        [claims, say("That is the reference's model; --model names another.")]
+    )
 
 
 async def _ask(config: Config, name: str) -> str:
@@ -36,7 +42,9 @@ async def _ask(config: Config, name: str) -> str:
     try:
         await backend.ready()
     except EngineError as error:
-        raise InputError(f"{_ADVICE} {name} did not say what it runs: {error}") from None
+        raise InputError(
+            joined([_ADVICE, say("{name} did not say what it runs: {error}", name=name, error=error)])
+        ) from None
     finally:
         await backend.close()
     return backend.status().info.model or ""

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from vlmdiff.inputs.conversation import Conversation, Message, Part, TextPart
 from vlmdiff.inputs.images import ImagePart
 from vlmdiff.runtime.backend import Vocabulary
+from vlmdiff.sentences import say
 
-WITHOUT_TOOLS = "The template below writes the model's own prompt for text and images, and has no tools."
+WITHOUT_TOOLS = say("The template below writes the model's own prompt for text and images, and has no tools.")
 _MARK = "vlmdiffmark"
 _TEXT = TextPart(text=_MARK)
 _IMAGE = ImagePart(sha256="0" * 64, mime="image/png", width=1, height=1)

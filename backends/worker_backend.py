@@ -31,13 +31,14 @@ from vlmdiff.runtime.inside import Bisection, Forced, Loaded, Measured
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.steps import Precision, Scored, Step
 from vlmdiff.schema.trace import Delta, EngineInfo, Evidence, Update, observed
+from vlmdiff.sentences import say
 
 WORKER_MAIN = Path(__file__).parent / "workers" / "main.py"
 RAW_RESPONSE_LINES = 4000
 _LARGE = 100_000
 """Bytes of JSON. Less is read and written on the event loop, where it takes less time than a thread would."""
 OVERRIDES = ("chat_template", "processor", "ignore_eos")
-BY_REPEATING = Support(how="emulated", note="It is asked once for each answer, with the next seed.")
+BY_REPEATING = Support(how="emulated", note=say("It is asked once for each answer, with the next seed."))
 _SETTINGS = {
     *("model", "revision", "served_name", "script", "trust_remote_code", "weights"),
     *("dtype", "device", "memory_share", "attention", "processor", "options"),
@@ -56,7 +57,7 @@ class WorkerBackend(HttpBackend):
         """A `command` in the config takes the interpreter's place, and is given the worker's file."""
         engine, model = self.config.engine, self.config.model or ""
         if model.startswith((".", "/", "~")) and not Path(model).is_dir():
-            raise EngineError(f"The model folder {model} does not exist.")
+            raise EngineError(say("The model folder {model} does not exist.", model=model))
         python = await interpreter(engine, self.config, process)
         return Launch(
             [*python, str(WORKER_MAIN), engine, "--host", process.host, "--port", str(process.port)],
@@ -86,17 +87,23 @@ class WorkerBackend(HttpBackend):
                 return str(state["detail"])
             info = EngineInfo.model_validate(state["info"])
             if info.engine != self.config.engine:
-                raise EngineError(f'The worker at {url} runs {info.engine}: set engine = "{info.engine}".')
+                raise EngineError(
+                    say(
+                        'The worker at {url} runs {engine}: set engine = "{engine}".',
+                        url=url,
+                        engine=info.engine,
+                    )
+                )
             self.info = await self._quantised.in_a_worker(info)
             self._on_ready(state)
             inside = {name: name in state.get("methods", ()) for name in ("record", "bisect")}
             self.capabilities = self.capabilities.replace(**inside)
         except httpx.HTTPError:
             raise EngineError(
-                f"No vlmdiff worker answers at {url}. Start one with `vlmdiff worker`."
+                say("No vlmdiff worker answers at {url}. Start one with `vlmdiff worker`.", url=url)
             ) from None
         except (ValueError, KeyError, TypeError):
-            raise EngineError(f"The server at {url} is not a vlmdiff worker.") from None
+            raise EngineError(say("The server at {url} is not a vlmdiff worker.", url=url)) from None
         return None
 
     async def stream(self, job: Job) -> AsyncGenerator[Update, None]:
@@ -197,16 +204,18 @@ class WorkerBackend(HttpBackend):
                     if "done" in line:
                         return
                     yield line
-            raise httpx.ReadError("the stream ended early")
+            raise httpx.ReadError(say("the stream ended early"))
         except (httpx.HTTPError, json.JSONDecodeError) as error:
             raise await self.endpoint.lost(error) from None
 
 
 def _check(response: httpx.Response) -> None:
     if response.status_code == httpx.codes.UNAUTHORIZED:
-        raise EngineError("The worker refused the token. Name its variable in api_key_env.")
+        raise EngineError(say("The worker refused the token. Name its variable in api_key_env."))
     if response.is_error:
-        raise EngineError(f"The server answered HTTP {response.status_code}. Is it a vlmdiff worker?")
+        raise EngineError(
+            say("The server answered HTTP {code}. Is it a vlmdiff worker?", code=response.status_code)
+        )
 
 
 async def _body(job: Job) -> dict[str, Any]:
@@ -316,4 +325,6 @@ def read_evidence(fields: dict[str, Any]) -> Evidence:
     try:
         return observed(blobs, **fields)
     except ValidationError as error:
-        raise EngineError(f"The engine's evidence cannot be read: {explain(error)}.") from None
+        raise EngineError(
+            say("The engine's evidence cannot be read: {error}.", error=explain(error))
+        ) from None

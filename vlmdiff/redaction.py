@@ -3,7 +3,11 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from operator import methodcaller
 from typing import Any
+
+from vlmdiff.sentences import edited
 
 HIDDEN = "[hidden]"
 _SECRET_NAME = re.compile(
@@ -32,7 +36,7 @@ def scrub(text: str, secrets: Iterable[str | None]) -> str:
     """Hide each secret in `text`. Servers echo keys in their errors and logs."""
     for secret in secrets:
         if secret:
-            text = text.replace(secret, HIDDEN)
+            text = edited(text, methodcaller("replace", secret, HIDDEN))
     return text
 
 
@@ -54,7 +58,7 @@ def _named_like_keys(options: Mapping[str, Any]) -> Iterator[str]:
 
 
 def without_url_passwords(text: str) -> str:
-    return _URL_PASSWORD.sub(HIDDEN, text)
+    return edited(text, partial(_URL_PASSWORD.sub, HIDDEN))
 
 
 def without_secrets(value: Any) -> Any:

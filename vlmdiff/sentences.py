@@ -4,7 +4,7 @@ A value is kept as the text that it became. So a sentence holds nothing that its
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 PLACEHOLDER = re.compile(r"\{(?P<name>[a-z_]\w*)(?P<quoted>!r)?(?::(?P<spec>[^{}\s]+))?\}")
@@ -38,6 +38,11 @@ def say(message: str, /, **values: object) -> Sentence:
 def joined(parts: Iterable[str | None], between: str = " ") -> Sentence:
     """Sentences, or with `between` the items of a list. Empty ones are left out."""
     return _made(between, [part for part in parts if part])
+
+
+def listed(items: Sequence[str], before_last: str = " and ") -> Sentence:
+    """As in "a, b and c"."""
+    return joined([joined(items[:-1], ", "), *items[-1:]], before_last)
 
 
 def edited(text: str, change: Callable[[str], str]) -> str:

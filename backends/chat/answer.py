@@ -11,8 +11,9 @@ from vlmdiff.errors import EngineError
 from vlmdiff.inputs.decoding import Decoding, Support
 from vlmdiff.schema.steps import Step
 from vlmdiff.schema.trace import Delta, Evidence, Provenance, Update, observed
+from vlmdiff.sentences import say
 
-AFTER_SAMPLING = (
+AFTER_SAMPLING = say(
     "The server takes them after top-k and temperature, so they cannot be compared. Start it with "
     "--logprobs-mode raw_logprobs (in LMDeploy, with --backend pytorch)."
 )
@@ -63,7 +64,7 @@ class AnswerReader:
         try:
             return self._read(reply)
         except (TypeError, ValueError):  # such as a token's bytes that are no bytes
-            raise UnreadableError("it does not have the shape of a chat completion") from None
+            raise UnreadableError(say("it does not have the shape of a chat completion")) from None
 
     def _read(self, reply: Reply) -> list[Update]:
         updates: list[Update] = []
@@ -139,7 +140,9 @@ class AnswerReader:
 
     def _finish(self, choice: Choice) -> None:
         if self.finish_reason in ("abort", "error"):
-            raise EngineError(f"The server gave up on the answer ({self.finish_reason}). Read its log.")
+            raise EngineError(
+                say("The server gave up on the answer ({reason}). Read its log.", reason=self.finish_reason)
+            )
         reason = choice.stop_reason
         if isinstance(reason, str) or type(reason) is int:
             self.stop_reason = storable(reason) if isinstance(reason, str) else token_ids([reason])[0]
@@ -197,7 +200,7 @@ class AnswerReader:
             return {}
         known = self.ids if self.ids_from == "engine" else None
         if (steps := token_checks.with_spaces(self.steps, known, self.text, self.tokens)) is None:
-            why = "The server names its tokens without their spaces, and the text does not settle which."
+            why = say("The server names its tokens without their spaces, and the text does not settle which.")
             return {"token_ids": why, "logprobs": why}
         self.ids, self.steps, self._revised = known or [step.id for step in steps], steps, True
         return {}
@@ -216,29 +219,43 @@ class AnswerReader:
     def _unreliable(self) -> dict[str, str]:
         """Evidence to withhold, and why. Replaying tokens with gaps would score a different answer."""
         if self.ids and self.has_gaps:
-            whole = f"{self.answer_count:,} " if self.answer_count else ""
-            why = f"The server reported only {len(self.ids):,} of its {whole}tokens."
+            why = say(
+                "The server reported only {count:,} of its {whole:,} tokens."
+                if self.answer_count
+                else "The server reported only {count:,} of its tokens.",
+                count=len(self.ids),
+                whole=self.answer_count,
+            )
             return {"token_ids": why, "logprobs": why}
         if self.steps and [step.id for step in self.steps] not in (self.ids, self._before_the_end(self.ids)):
-            return {"logprobs": "The server gave logprobs for only some of its tokens."}
+            return {"logprobs": say("The server gave logprobs for only some of its tokens.")}
         if self.tokens.saw_logits:
-            return {"logprobs": "The server returns logits. Start it with --logprobs-mode raw_logprobs."}
+            return {"logprobs": say("The server returns logits. Start it with --logprobs-mode raw_logprobs.")}
         if self.steps and not self.tokens.saw_uncertainty:
             return {"logprobs": AFTER_SAMPLING}
         return {}
 
     def _fewer_answers(self, given: int) -> dict[str, Support]:
-        note = f"The server gave {given} of the {self.answers_sent} answers."
+        note = say("The server gave {given} of the {sent} answers.", given=given, sent=self.answers_sent)
         return {"n": Support(how="unsupported", note=note)} if given < self.answers_sent else {}
 
     def _length_limit(self) -> dict[str, Support]:
         count, limit = self.answer_count, self.decoding.max_tokens
         if self.overran:
-            return {"max_tokens": Support(how="unsupported", note="The server went on, and was cut off.")}
+            return {
+                "max_tokens": Support(how="unsupported", note=say("The server went on, and was cut off."))
+            }
         if count and count > limit + 1:
-            return {"max_tokens": Support(how="unsupported", note=f"The server went on to {count:,} tokens.")}
+            return {
+                "max_tokens": Support(
+                    how="unsupported", note=say("The server went on to {count:,} tokens.", count=count)
+                )
+            }
         if count and count < limit and self.finish_reason == "length":
-            note = f"The server stopped at {count:,} tokens: it has a cap of its own, or its context is full."
+            note = say(
+                "The server stopped at {count:,} tokens: it has a cap of its own, or its context is full.",
+                count=count,
+            )
             return {"max_tokens": Support(how="different", note=note)}
         return {}
 

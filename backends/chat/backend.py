@@ -35,6 +35,7 @@ from vlmdiff.runtime.relay import AppRequest, Relay
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.steps import Precision, Scored
 from vlmdiff.schema.trace import EVIDENCE, SAYS_IT_RUNS, EngineInfo, Evidence, Quantisation, Update, observed
+from vlmdiff.sentences import say
 
 LONGEST_WAIT = 55
 """Proxies give up after a minute."""
@@ -144,7 +145,9 @@ class ChatBackend(HttpBackend):
     def credentials(self) -> dict[str, str]:
         key = self.endpoint.key or ""
         if not (key.isascii() and key.isprintable()):
-            raise EngineError(f"{self.config.api_key_env} holds characters that no key has. Copy it again.")
+            raise EngineError(
+                say("{env} holds characters that no key has. Copy it again.", env=self.config.api_key_env)
+            )
         return authorization(self.endpoint)
 
     async def get(self, url: str) -> Any:
@@ -278,14 +281,22 @@ class ChatBackend(HttpBackend):
         notes = reports.left_out(exchange.fallbacks, self.extra_fields(), self.capabilities.settings)
         if exchange.plain_system is not None:
             notes.append(
-                "The server fails on a list-form system message, so it was sent as a string. "
-                f"It said: {exchange.plain_system}"
+                say(
+                    "The server fails on a list-form system message, so it was sent as a string. It said: "
+                    "{why}",
+                    why=exchange.plain_system,
+                )
             )
         if not (exchange.streamed or exchange.whole):
-            notes.append("The server did not stream, so the time to first token is the whole answer's.")
+            notes.append(say("The server did not stream, so the time to first token is the whole answer's."))
         adapters = [model for model in self.listed if model.parent]
         if adapters and not (self.config.served_name or self.served().parent):
-            notes.append(f"The base model answered. For an adapter, set served_name: {names(adapters)}.")
+            notes.append(
+                say(
+                    "The base model answered. For an adapter, set served_name: {adapters}.",
+                    adapters=names(adapters),
+                )
+            )
         return tuple(notes)
 
     async def _explained(self, error: Exception) -> Exception:
@@ -293,8 +304,12 @@ class ChatBackend(HttpBackend):
             return await self.endpoint.lost(error)
         if isinstance(error, UnreadableError):
             return EngineError(
-                f"The answer from {self.endpoint.url} cannot be read: {error}. "
-                "Look at the raw response, and check the url and any proxy on the way."
+                say(
+                    "The answer from {url} cannot be read: {error}. Look at the raw response, and check the "
+                    "url and any proxy on the way.",
+                    url=self.endpoint.url,
+                    error=error,
+                )
             )
         if isinstance(error, ServerError):
             self.doubt_its_models()
@@ -302,9 +317,13 @@ class ChatBackend(HttpBackend):
         return error
 
     async def prepare(self, job: Job) -> Evidence:
-        raise EngineError(f"{self.capabilities.title} cannot show a prompt without answering it.")
+        raise EngineError(
+            say("{title} cannot show a prompt without answering it.", title=self.capabilities.title)
+        )
 
     async def score(
         self, job: Job, token_ids: Sequence[int], candidates: Sequence[Sequence[int]], precision: Precision
     ) -> list[Scored]:
-        raise EngineError(f"{self.capabilities.title} cannot replay an answer. Add a transformers backend.")
+        raise EngineError(
+            say("{title} cannot replay an answer. Add a transformers backend.", title=self.capabilities.title)
+        )

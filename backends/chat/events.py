@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 
 from backends.chat.reply import UnreadableError, read_json
+from vlmdiff.sentences import say
 
 DONE = b"[DONE]"
 LONGEST_EVENT = 64_000_000
@@ -32,7 +33,7 @@ class EventSplitter:
         """The payload of each event that `data` completes."""
         self._size += len(data)
         if self._size > LONGEST_EVENT:
-            raise UnreadableError(f"one event is larger than {LONGEST_EVENT // 10**6} MB")
+            raise UnreadableError(say("one event is larger than {event} MB", event=LONGEST_EVENT // 10**6))
         if self.streamed is None:
             self._unread += data
             data = bytes(self._unread.removeprefix(codecs.BOM_UTF8).lstrip())

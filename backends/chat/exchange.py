@@ -21,13 +21,14 @@ from backends.chat.response import ResponseReader, server_error
 from backends.endpoint import Endpoint, authorization
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.trace import ARRIVED, Update, observed
+from vlmdiff.sentences import say
 
 LONGEST_ERROR = 100_000
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 UNSTREAMED = {"stream": False, "stream_options": None}
 ONE_TOKEN = {**UNSTREAMED, "max_tokens": 1}
-_BROKE_OFF = "The stream broke off before it began."
-_TOO_SLOW = (
+_BROKE_OFF = say("The stream broke off before it began.")
+_TOO_SLOW = say(
     "The answer was slow to come whole, so it was asked for again as a stream. Its times include both."
 )
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.5)
@@ -111,7 +112,7 @@ class Exchange:
             reraise=True,
         ):
             if attempt.retry_state.attempt_number > 1:
-                note = "The server was busy at first, and the times include the wait."
+                note = say("The server was busy at first, and the times include the wait.")
                 yield observed(notes=(note,), was_busy=True)
             with attempt:
                 async with aclosing(self._until_accepted(reader)) as updates:
@@ -207,7 +208,9 @@ class Exchange:
         """A route's JSON for the same body as the answer's."""
         async with aclosing(await self.post(url, **changes)) as response:
             if not response.is_success:
-                raise EngineError(f"{httpx.URL(url).path} answered HTTP {response.status_code}.")
+                raise EngineError(
+                    say("{path} answered HTTP {code}.", path=httpx.URL(url).path, code=response.status_code)
+                )
             return read_json(await read_at_most(response, LONGEST_EVENT))
 
     async def prompt_length(self) -> int | None:

@@ -11,9 +11,12 @@ from vlmdiff.errors import EngineError
 from vlmdiff.inputs.decoding import TOP_LOGPROBS, Support
 from vlmdiff.inputs.openai_format import write_decoding
 from vlmdiff.schema.job import Job
+from vlmdiff.sentences import say
 
 LOGPROBS = {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
-SEND_A_PLAIN_PNG = "For the same pixels everywhere, send an upright RGB PNG at the size that the model takes."
+SEND_A_PLAIN_PNG = say(
+    "For the same pixels everywhere, send an upright RGB PNG at the size that the model takes."
+)
 _DECLARED_AS = {"response_format": "json_mode"}
 
 

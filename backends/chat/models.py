@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from backends.chat.events import storable
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
+from vlmdiff.sentences import say
 
 SHOWN = 8
 
@@ -55,8 +56,10 @@ def choose(listed: list[ServedModel], config: BackendConfig) -> ServedModel:
     if config.served_name or (wanted and not listed):
         return ServedModel(str(wanted), str(wanted))
     if not listed:
-        raise EngineError("The server lists no models. Check the url, or name the model in served_name.")
-    raise EngineError(f"The server has several models. Set served_name to one of: {names(listed)}.")
+        raise EngineError(say("The server lists no models. Check the url, or name the model in served_name."))
+    raise EngineError(
+        say("The server has several models. Set served_name to one of: {listed}.", listed=names(listed))
+    )
 
 
 def names(listed: list[ServedModel]) -> str:

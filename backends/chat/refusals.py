@@ -11,6 +11,7 @@ from backends.chat.events import storable
 from backends.failures import known_cause
 from vlmdiff.inputs.decoding import TOP_LOGPROBS
 from vlmdiff.redaction import scrub
+from vlmdiff.sentences import say
 
 Fields = dict[str, Any]
 """A request body, without its model and messages."""
@@ -46,7 +47,7 @@ class ServerError(Exception):
         self.retry_after = float(wait) if re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", wait) else None
         text = scrub(storable(str(details.get("message") or error)), [key])
         if self.status == 401:  # some quote a part of the key, which scrubbing would miss
-            text = "The key was refused."
+            text = say("The key was refused.")
         self.message = " ".join(_ECHO.sub("", text[:10_000]).split())[:LONGEST_MESSAGE]
         super().__init__(self.message)
 

@@ -23,6 +23,7 @@ from vlmdiff.redaction import HIDDEN, scrub
 from vlmdiff.runtime.relay import AppRequest, Head, Headers, ReplyPart, Withheld
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import ARRIVED, EVIDENCE, Evidence, Update, observed
+from vlmdiff.sentences import say
 
 if TYPE_CHECKING:
     from backends.chat.backend import ChatBackend
@@ -39,7 +40,7 @@ _OF_THE_SITE = (
 )
 """The starts of headers that a browser would take for vlmdiff's own."""
 _FOR_A_VISITOR = (b"retry-after", b"retry-after-ms")
-_NOT_ASKED = (
+_NOT_ASKED = say(
     "The app's request was sent as it came, and did not bring this back. Run it again, and vlmdiff asks."
 )
 
@@ -175,10 +176,10 @@ class ChatRelay:
             raise reports.relayed_failure(error) from None
         except UnreadableError as error:
             raise EngineError(
-                f"The app got the reply as it came, but vlmdiff cannot read it: {error}."
+                say("The app got the reply as it came, but vlmdiff cannot read it: {error}.", error=error)
             ) from None
         except httpx.ReadError:
-            raise EngineError("The server's stream ended before the answer did.") from None
+            raise EngineError(say("The server's stream ended before the answer did.")) from None
         finally:
             take(observed(raw_response=self._raw_text(raw)), 0)
         missing = [name for name in EVIDENCE if name not in reader.seen]
@@ -197,7 +198,7 @@ class ChatRelay:
             for update in reading.feed(data):
                 take(update, came)
         if self.size > LONGEST_KEPT:
-            raise UnreadableError(f"it is larger than {LONGEST_KEPT // 10**6} MB")
+            raise UnreadableError(say("it is larger than {megabytes} MB", megabytes=LONGEST_KEPT // 10**6))
         self.ended = self._complete or reading.done  # A client may leave as soon as it has the last event.
         if self.ended:
             if not reading.streamed:

@@ -5,6 +5,8 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from vlmdiff.sentences import say
+
 LARGEST_ID = 2**31 - 1
 TokenId = Annotated[int, msgspec.Meta(ge=-LARGEST_ID, le=LARGEST_ID)]
 Json = dict[str, Any]
@@ -99,9 +101,9 @@ def read_json(payload: bytes) -> Json:
     try:
         event = json.loads(payload.decode("utf-8", "surrogateescape"))
     except (ValueError, RecursionError):
-        raise UnreadableError("it is not JSON") from None
+        raise UnreadableError(say("it is not JSON")) from None
     if not isinstance(event, dict):
-        raise UnreadableError("it is not a JSON object")
+        raise UnreadableError(say("it is not a JSON object"))
     return event
 
 
@@ -109,7 +111,7 @@ def typed(value: object, shape: type[_Shape]) -> _Shape:
     try:
         return msgspec.convert(value, shape)
     except (ValueError, OverflowError, RecursionError, msgspec.ValidationError):
-        raise UnreadableError("it does not have the shape of a chat completion") from None
+        raise UnreadableError(say("it does not have the shape of a chat completion")) from None
 
 
 def token_ids(raw: object) -> tuple[int, ...]:

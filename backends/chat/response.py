@@ -11,6 +11,7 @@ from backends.chat.events import DONE, EventSplitter, RawResponse
 from backends.chat.refusals import ServerError
 from backends.chat.reply import Json, UnreadableError, read_json
 from vlmdiff.schema.trace import Update
+from vlmdiff.sentences import say
 
 
 def is_error(event: Json) -> bool:
@@ -48,9 +49,9 @@ class ResponseReader:
                 raise
         if self._answer.finish_reason is None:
             if self.streamed and self._had_events and not self.done:
-                raise httpx.ReadError("the stream ended early")
+                raise httpx.ReadError(say("the stream ended early"))
             if not self._answer.began:
-                raise UnreadableError("it holds no answer")
+                raise UnreadableError(say("it holds no answer"))
 
     def _read(self, payloads: list[bytes]) -> Iterator[Update]:
         for payload in payloads:

@@ -12,9 +12,12 @@ from backends.chat.answer import AnswerReader
 from backends.chat.exchange import UNSTREAMED, Exchange
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.trace import Evidence, observed, reconstructed
+from vlmdiff.sentences import say
 
 log = logging.getLogger(__name__)
-_READ_AGAIN = "Its stream did not name every token, so they come from a second request with the same answer."
+_READ_AGAIN = say(
+    "Its stream did not name every token, so they come from a second request with the same answer."
+)
 
 
 async def attempt(exchange: Exchange, work: Awaitable[list[Evidence]], *pieces: str) -> list[Evidence]:
@@ -25,12 +28,12 @@ async def attempt(exchange: Exchange, work: Awaitable[list[Evidence]], *pieces: 
     except EngineError as error:
         why = str(error)
     except TimeoutError:
-        why = f"The request for it took more than {exchange.max_wait:g} s."
+        why = say("The request for it took more than {wait:g} s.", wait=exchange.max_wait)
     except httpx.HTTPError:
-        why = "The connection broke during the request for it."
+        why = say("The connection broke during the request for it.")
     except (TypeError, LookupError, AttributeError, ValueError):
         log.info("Cannot read a server's %s", " and ".join(pieces) or "tokens", exc_info=True)
-        why = "vlmdiff cannot read it from this version of the server."
+        why = say("vlmdiff cannot read it from this version of the server.")
     return [observed(withheld=dict.fromkeys(pieces, why))]
 
 
@@ -52,18 +55,24 @@ async def read_again(
 def checked_ids(ids: Sequence[int] | None, reader: AnswerReader) -> tuple[int, ...]:
     """Prompt IDs from another request than the answer's count only if they are as many as it read."""
     if not ids:
-        raise EngineError("This version of the server did not return them. Upgrade it.")
+        raise EngineError(say("This version of the server did not return them. Upgrade it."))
     if reader.prompt_count is None:
-        raise EngineError("The answer came without a count of its prompt tokens to check them against.")
+        raise EngineError(say("The answer came without a count of its prompt tokens to check them against."))
     if len(ids) != reader.prompt_count:
-        raise EngineError(f"The server showed {len(ids):,} IDs, and counted {reader.prompt_count}.")
+        raise EngineError(
+            say(
+                "The server showed {ids:,} IDs, and counted {count}.", ids=len(ids), count=reader.prompt_count
+            )
+        )
     return tuple(ids)
 
 
 def spelled_prompt(ids: Sequence[int], reader: AnswerReader) -> Evidence:
     """The text of a prompt's IDs, with one placeholder for each run of image tokens."""
     if (vocabulary := reader.tokens.vocabulary) is None:
-        return observed(withheld={"prompt": "Spelling its IDs takes the model's files: name it in model."})
+        return observed(
+            withheld={"prompt": say("Spelling its IDs takes the model's files: name it in model.")}
+        )
     runs = itertools.groupby(ids)
     short = ([token] if token in vocabulary.image_token_ids else [*run] for token, run in runs)
     return reconstructed(prompt=vocabulary.decode([*itertools.chain(*short)], False))

@@ -20,12 +20,13 @@ from backends.launch.process import LOOPBACK, NO_TELEMETRY, POLL_SECONDS
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError, InputError
 from vlmdiff.redaction import scrub, secrets_of, without_url_passwords
+from vlmdiff.sentences import say
 
 DEFAULT_URL = f"http://{LOOPBACK}:{{port}}"
 STOP_SECONDS = 30
 """How long a server may outlive its command, as a container does."""
 CLEANUP_SECONDS = 120
-_LEFT_RUNNING = (
+_LEFT_RUNNING = say(
     "A server still listens at {url} after the command for {version} has ended, so its answers may not be "
     "that version's, and no other version can start. Stop it. Keep the server in the command's foreground, "
     "or give --cleanup a command that stops it."
@@ -60,8 +61,12 @@ async def serving(
     url = BackendConfig.parse({"engine": config.engine, "url": command.url}, "--url").url or ""
     if await _listens(url):
         raise InputError(
-            f"A server already listens at {url}, and would be taken for {version}. Stop it, or put {{port}} "
-            "in --command and --url."
+            say(
+                "A server already listens at {url}, and would be taken for {version}. Stop it, or put "
+                "{port} in --command and --url.",
+                url=url,
+                version=version,
+            )
         )
     env = {**os.environ, "PYTHONUNBUFFERED": "1", **NO_TELEMETRY, **config.env}
     log_file, config = logs.log_file_for(name), config.replace(url=url)
@@ -93,7 +98,12 @@ async def _wait_for_start(
                 said, deadline = log, time.monotonic() + config.start_timeout
             report(f"starting. {said.strip().rpartition(chr(10))[2][:100]}")
             if time.monotonic() > deadline:
-                raise EngineError(f"It made no progress in starting for {config.start_timeout:.0f} s.")
+                raise EngineError(
+                    say(
+                        "It made no progress in starting for {start_timeout:.0f} s.",
+                        start_timeout=config.start_timeout,
+                    )
+                )
             await asyncio.sleep(POLL_SECONDS)
     log = _log(log_file, child.log_start, config)
     why = explain_exit(child.exit_code, log) if child.exit_code else "The command ended, and served nothing."

@@ -21,6 +21,7 @@ from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError, VlmdiffError
 from vlmdiff.redaction import scrub, secrets_of, without_url_passwords
 from vlmdiff.runtime.scheduler import Priority
+from vlmdiff.sentences import joined, say
 
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
 POLL_SECONDS = 0.2
@@ -31,7 +32,7 @@ FIRST_BACK_OFF, LONGEST_BACK_OFF = 5, 300
 MOST_FAILURES = 3
 """After so many in a row, only a request starts the engine again."""
 LOOPBACK = "127.0.0.1"
-_OTHER_TURNS = (
+_OTHER_TURNS = say(
     "The running server has this engine take turns, and this command does not: name it under [[turns]] in "
     "the config, or stop the server."
 )
@@ -91,10 +92,10 @@ class Process:
         if self._supervisor is None or self._given_up_until is not None:
             self._given_up_until = None
             self._probe = probe
-            self._set_starting("Starting the engine")
+            self._set_starting(say("Starting the engine"))
             self._supervisor = asyncio.create_task(self._supervise(probe))
         if self.state == "ready" and not self._alive():
-            self._set_starting("Starting the engine again")
+            self._set_starting(say("Starting the engine again"))
         while not self._has_outcome.is_set():
             await self._has_outcome.wait()
         if self.state != "ready" and not self._suspended:
@@ -107,7 +108,7 @@ class Process:
 
     def take_turns(self) -> None:
         self.takes_turns = self._suspended = True
-        self.detail = "It takes turns in memory with other engines, and starts when its turn comes"
+        self.detail = say("It takes turns in memory with other engines, and starts when its turn comes")
 
     async def suspend(self, why: str) -> None:
         async with self._changing:
@@ -137,7 +138,7 @@ class Process:
             finally:
                 self._turns_at_server -= 1
                 if not self._turns_at_server:  # or it would launch its own, out of turn, when the server ends
-                    await self.suspend("It uses the running server's engine, in that one's turns")
+                    await self.suspend(say("It uses the running server's engine, in that one's turns"))
 
     async def _supervise(self, probe: Probe) -> None:
         if self.may_use_shared:
@@ -154,8 +155,10 @@ class Process:
                 problem, lasting = str(error), isinstance(error, LastingError)
             except Exception as error:
                 log.exception("Backend %s could not be supervised", self._name)
-                problem = f"Unexpected {type(error).__name__}. The details are in vlmdiff's own log."
-            self._set_starting("Starting the engine again")
+                problem = say(
+                    "Unexpected {name}. The details are in vlmdiff's own log.", name=type(error).__name__
+                )
+            self._set_starting(say("Starting the engine again"))
             await self._stop()
             pause = min(FIRST_BACK_OFF * 2 ** min(self._failures, 16), LONGEST_BACK_OFF)
             self._failures += 1
@@ -182,7 +185,10 @@ class Process:
             changed, self.shared, self.port, self.key = shared != self.shared, shared, shared.port, shared.key
             if changed or self.state != "ready":
                 self._set_starting(
-                    f"Waiting for the running server's engine: {shared.detail or 'connecting'}"
+                    say(
+                        "Waiting for the running server's engine: {detail}",
+                        detail=shared.detail or "connecting",
+                    )
                 )
                 if shared.state == "ready" and await _is_healthy(probe):
                     self._set_outcome("ready", "")
@@ -202,7 +208,7 @@ class Process:
         self._has_outcome.clear()
 
     async def _start(self, probe: Probe) -> None:
-        self._set_starting("Starting the engine")
+        self._set_starting(say("Starting the engine"))
         self.log_file.parent.mkdir(parents=True, exist_ok=True)
         logs.prune(self.log_file.parent)
         gpu_env = gpus.environment_for(self._config.gpus)
@@ -213,10 +219,10 @@ class Process:
                 self.port = placeholder.getsockname()[1]
             launch = await self._launcher(self)
             async with AsyncExitStack() as gpu_locks:
-                self._set_starting("Waiting for another engine to finish starting on the same GPU")
+                self._set_starting(say("Waiting for another engine to finish starting on the same GPU"))
                 for gpu in sorted(filter(None, gpu_env.get(gpus.VISIBLE, "").split(","))):
                     await gpu_locks.enter_async_context(locked(sharing.folder() / f"gpu-{gpu}.lock"))
-                self._set_starting("Starting the engine")
+                self._set_starting(say("Starting the engine"))
                 placeholder.close()
                 env = self._environment(launch, gpu_env)
                 self._child = Child(launch.command, env, self.log_file)
@@ -245,8 +251,11 @@ class Process:
                 self.detail, deadline = detail, time.monotonic() + timeout
             if time.monotonic() > deadline:
                 raise EngineError(
-                    f"The engine made no progress in starting for {timeout:g} s: "
-                    "read its log, or raise start_timeout."
+                    say(
+                        "The engine made no progress in starting for {timeout:g} s: read its log, or raise "
+                        "start_timeout.",
+                        timeout=timeout,
+                    )
                 )
             await asyncio.sleep(POLL_SECONDS)
         raise exit_error(child.exit_code, self.log(child.log_start))
@@ -262,7 +271,7 @@ class Process:
             unresponsive.cancel()
         if child.exit_code:
             return self._why_it_ended(child)
-        return "The engine keeps ending or hanging: read its log on the Backends page."
+        return say("The engine keeps ending or hanging: read its log on the Backends page.")
 
     async def _until_unresponsive(self, probe: Probe) -> None:
         """A busy engine can be slow to answer, so it has as long as a request would, and three tries."""
@@ -283,19 +292,21 @@ class Process:
 
     async def lost(self, error: Exception) -> EngineError:
         if self.shared:
-            return EngineError("The running server's engine stopped. It is being started again: run again.")
+            return EngineError(
+                say("The running server's engine stopped. It is being started again: run again.")
+            )
         child = self._child
         if child is None or (self.state != "ready" and not child.exit_code):
-            return EngineError("The engine stopped. It is being started again: run again in a moment.")
+            return EngineError(say("The engine stopped. It is being started again: run again in a moment."))
         for _ in range(10):
             if child.exit_code is not None:
-                return EngineError(f"{self._why_it_ended(child)} It is being started again.")
+                return EngineError(joined([self._why_it_ended(child), say("It is being started again.")]))
             await asyncio.sleep(POLL_SECONDS)
-        return EngineError("The connection to the engine broke. Read its log on the Backends page.")
+        return EngineError(say("The connection to the engine broke. Read its log on the Backends page."))
 
     async def stalled(self) -> None:
         if self.state == "ready" and self._child:  # a shared engine may just be busy with the server's work
-            self._set_starting("Restarting after a timeout")
+            self._set_starting(say("Restarting after a timeout"))
             self._child.release()
 
     async def restart(self) -> None:
@@ -309,7 +320,7 @@ class Process:
         if self._supervisor:
             self._supervisor.cancel()
             await asyncio.gather(self._supervisor, return_exceptions=True)
-        self._set_starting("Stopping the engine")
+        self._set_starting(say("Stopping the engine"))
         await self._stop()
 
     async def _stop(self) -> None:
@@ -326,7 +337,7 @@ class Process:
         async with self._changing:
             self._suspended = False
             await self._halt()
-            self._set_outcome("stopped", "vlmdiff is stopping.")
+            self._set_outcome("stopped", say("vlmdiff is stopping."))
 
 
 async def _is_healthy(probe: Probe) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from vlmdiff.sentences import say
+
 RECENT_SECONDS = 60
 _BAR = re.compile(r"([A-Za-z][\w ,()-]{2,60}): +(\d{1,3})%")
 
@@ -21,7 +23,7 @@ def downloading(model: str | None, env: Mapping[str, str]) -> str | None:
         abandoned = {name for name in partial if time.time() - files[name].st_mtime > RECENT_SECONDS}
         if partial - abandoned:
             size = sum(stat.st_size for name, stat in files.items() if name not in abandoned)
-            return f"Downloading {model}: {size / 1e6:,.0f} MB so far"
+            return say("Downloading {model}: {size:,.0f} MB so far", model=model, size=size / 1000000.0)
     return None
 
 

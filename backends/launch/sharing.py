@@ -16,7 +16,7 @@ import vlmdiff
 from backends.endpoint import State
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import home
-from vlmdiff.values import Value
+from vlmdiff.values import STORED, Said, Value
 
 _NOT_IN_IDENTITY = {"overrides", "timeout", "start_timeout", "concurrency", "gpus", "memory_share"}
 
@@ -28,7 +28,7 @@ class SharedEngine(Value):
     port: int
     key: str | None
     state: State
-    detail: str
+    detail: Said
     log_file: Path
     takes_turns: bool = False
 
@@ -58,7 +58,7 @@ def publish(engine: str, shared: SharedEngine) -> Path:
     folder().mkdir(parents=True, exist_ok=True)
     handle, scratch = tempfile.mkstemp(dir=folder())  # mode 0600
     with open(handle, "w", encoding="utf-8") as record:
-        record.write(shared.model_dump_json())
+        record.write(shared.model_dump_json(context=STORED))
     return Path(scratch).replace(folder() / f"{engine}-{shared.pid}.json")
 
 

@@ -19,11 +19,14 @@ from vlmdiff.inputs.decoding import SETTINGS, Support
 from vlmdiff.runtime.backend import Capabilities
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EngineInfo, Evidence, observed
+from vlmdiff.sentences import say
 
 _USUAL_MARKER = r"<__media_\w*_>"
-_WINDOW = different("llama.cpp counts the last 64 tokens (--repeat-last-n), the prompt's among them.")
-_NO_IMAGE_OPTIONS = unsupported("Only the server's --image-min-tokens and --image-max-tokens set it.")
-_IDS_OF_TEXT_ONLY = "llama.cpp does not show the tokens of an image, so only a prompt without one has IDs."
+_WINDOW = different(say("llama.cpp counts the last 64 tokens (--repeat-last-n), the prompt's among them."))
+_NO_IMAGE_OPTIONS = unsupported(say("Only the server's --image-min-tokens and --image-max-tokens set it."))
+_IDS_OF_TEXT_ONLY = say(
+    "llama.cpp does not show the tokens of an image, so only a prompt without one has IDs."
+)
 
 
 class LlamaCppBackend(KnownServerBackend):
@@ -31,26 +34,26 @@ class LlamaCppBackend(KnownServerBackend):
         title="llama.cpp",
         evidence={
             "prompt": "",
-            "prompt_token_ids": "for a prompt without images",
-            "settings": "if /slots is on, and still holds the request",
-            "token_ids": "if it lists every token: it leaves out one that ends inside a character",
-            "logprobs": "if it lists every token: it leaves out one that ends inside a character",
+            "prompt_token_ids": say("for a prompt without images"),
+            "settings": say("if /slots is on, and still holds the request"),
+            "token_ids": say("if it lists every token: it leaves out one that ends inside a character"),
+            "logprobs": say("if it lists every token: it leaves out one that ends inside a character"),
         },
         settings=dict.fromkeys(SETTINGS, Support())
         | dict.fromkeys(("repetition_penalty", "presence_penalty", "frequency_penalty"), _WINDOW)
         | {
-            "json_mode": Support(note="Some builds ignore it, and keep only to a json_schema."),
-            "stop_token_ids": unsupported("llama.cpp stops only at the GGUF's own end tokens."),
-            "skip_special_tokens": unsupported("Only the server's --special shows them."),
-            "chat_template": unsupported("Only the server's --chat-template-file sets it."),
+            "json_mode": Support(note=say("Some builds ignore it, and keep only to a json_schema.")),
+            "stop_token_ids": unsupported(say("llama.cpp stops only at the GGUF's own end tokens.")),
+            "skip_special_tokens": unsupported(say("Only the server's --special shows them.")),
+            "chat_template": unsupported(say("Only the server's --chat-template-file sets it.")),
             "processor": _NO_IMAGE_OPTIONS,
-            "ignore_eos": different("llama.cpp bans the end tokens instead of passing them."),
-            "tools": Support(note="If the server has --jinja. The answer is then not streamed."),
-            "tool_choice": Support(note="If the server has --jinja. It cannot name one function."),
+            "ignore_eos": different(say("llama.cpp bans the end tokens instead of passing them.")),
+            "tools": Support(note=say("If the server has --jinja. The answer is then not streamed.")),
+            "tool_choice": Support(note=say("If the server has --jinja. It cannot name one function.")),
             "chat_template_kwargs": Support(),
             "mm_processor_kwargs": _NO_IMAGE_OPTIONS,
             "logit_bias": Support(),
-            "n": Support(note="Up to the server's --parallel."),
+            "n": Support(note=say("Up to the server's --parallel.")),
         },
         fixes=fixes.FOR_ANY_BUILD,
         switches=SWITCHES,
@@ -59,9 +62,9 @@ class LlamaCppBackend(KnownServerBackend):
     )
     withheld = {
         "prompt_token_ids": _IDS_OF_TEXT_ONLY,
-        "pixels": "llama.cpp does not return pixels.",
-        "token_ids": "This llama.cpp gave no logprobs, which name the tokens. Upgrade it.",
-        "logprobs": "This llama.cpp gave no logprobs. Upgrade it.",
+        "pixels": say("llama.cpp does not return pixels."),
+        "token_ids": say("This llama.cpp gave no logprobs, which name the tokens. Upgrade it."),
+        "logprobs": say("This llama.cpp gave no logprobs. Upgrade it."),
     }
     continuing = {}  # it always does, and add_generation_prompt would change its prompt
     _marker = _USUAL_MARKER
@@ -136,7 +139,7 @@ class LlamaCppBackend(KnownServerBackend):
     async def _settings(self, exchange: Exchange, reader: AnswerReader) -> list[Evidence]:
         listed = await self.get(self.root + self._of_the_model("/slots"))
         if not isinstance(listed, list):
-            raise EngineError("The server has no /slots. Start it with --slots.")
+            raise EngineError(say("The server has no /slots. Start it with --slots."))
         return [slots.settings_used(listed, exchange.fields, reader.answer_count)]
 
     async def _prompt(self, exchange: Exchange) -> list[Evidence]:

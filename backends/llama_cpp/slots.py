@@ -6,6 +6,7 @@ from typing import Any
 from backends.chat.refusals import Fields
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.trace import Evidence, observed
+from vlmdiff.sentences import say
 
 _SHOWN = (
     *("temperature", "top_k", "top_p", "min_p", "repeat_penalty"),
@@ -35,7 +36,7 @@ def settings_used(slots: list[Any], sent: Fields, answer_count: int | None) -> E
 
     if not (ours := [*filter(is_ours, slots)]):
         raise EngineError(
-            "No slot in /slots has this request's settings: the server is busy, or changed one."
+            say("No slot in /slots has this request's settings: the server is busy, or changed one.")
         )
     used = max(ours, key=lambda slot: slot.get("id_task", 0))["params"]
     settings = {name: round(used[name], 6) for name in _SHOWN}
@@ -43,4 +44,7 @@ def settings_used(slots: list[Any], sent: Fields, answer_count: int | None) -> E
     added = [
         f"{name}={used[name]:g}" for name, off in _OFF.items() if used.get(name, off) != sent.get(name, off)
     ]
-    return observed(settings=settings, notes=(f"The server's flags add {', '.join(added)}.",) * bool(added))
+    return observed(
+        settings=settings,
+        notes=(say("The server's flags add {added}.", added=", ".join(added)),) * bool(added),
+    )

@@ -2,12 +2,15 @@
 
 from vlmdiff.schema.findings import When
 from vlmdiff.schema.remedies import Remedy
+from vlmdiff.sentences import say
 
 _FLAGS = Remedy(program="llama-server")
 SWITCHES: dict[When, str | Remedy] = {
     "load": _FLAGS.replace(add=("--parallel 1",)),
     "intermittent": _FLAGS.replace(add=("--parallel 1",)),
-    "long_prompt": "Start llama-server with --batch-size and --ubatch-size as large as the longest prompt.",
+    "long_prompt": say(
+        "Start llama-server with --batch-size and --ubatch-size as large as the longest prompt."
+    ),
     "decode": _FLAGS.replace(remove=("--model-draft", "--spec-type", "--cache-type-k", "--cache-type-v")),
 }
 FLAGS = (

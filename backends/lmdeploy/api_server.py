@@ -20,6 +20,7 @@ from vlmdiff.inputs.openai_format import write_decoding
 from vlmdiff.runtime.backend import Capabilities, Vocabulary
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import Delta, Evidence, observed
+from vlmdiff.sentences import joined, say
 
 _EVIDENCE_FIELDS = {
     "logprobs": True,
@@ -30,63 +31,77 @@ _EVIDENCE_FIELDS = {
 }
 _NOT_SENT = ("stop", "stop_token_ids", "presence_penalty", "frequency_penalty")
 _IMAGE_OPTIONS = ("min_pixels", "max_pixels", "max_dynamic_patch")
-_LAUNCH = "Remove url, and vlmdiff launches LMDeploy and reads it there."
+_LAUNCH = say("Remove url, and vlmdiff launches LMDeploy and reads it there.")
 _FIXES = {
-    "chat_template": "Pass --chat-template with the model's own: otherwise the folder's name can select a "
-    "built-in one. Send system and assistant content as strings, not lists.",
-    "image_order": "Send the images first and one text part after them, or put <IMAGE_TOKEN> in the text "
-    "where each belongs.",
-    "image_size": "Set {value} in each image_url part, or under image in mm_processor_kwargs.",
-    "image_pixels": "LMDeploy ignores EXIF orientation and drops transparency. Send an upright RGB PNG: "
-    "ImageOps.exif_transpose(image), pasted on white.",
-    "tokenizer": "Serve the same model and --revision, with the same version of transformers.",
-    "truncation": "Raise --session-len.",
-    "stale_cache": "Start the server without --enable-prefix-caching, and send no session_id.",
-    "model": "Try --quant-policy 0, and the other --backend.",
-    "only_compiled:": "Start the server with --eager-mode.",
-    "no_adapter": "Start the server with --backend pytorch --adapters NAME=FOLDER, and send NAME as the "
-    "request's model (served_name in vlmdiff.toml).",
-    "coarse_cache": "Start the server with --quant-policy 0.",
-    "sampling": "Send top_k=1.",
-    "decoding": "Set {value} in generation_config.json, and check that no proxy drops the field.",
-    "stop_tokens": "Add {value} to eos_token_id in generation_config.json, or send the token's text in stop. "
-    "The chat route ignores stop_token_ids.",
-    "structured_output": "Drop response_format and ask for JSON in the prompt.",
-    "detokenization": "Check that no proxy drops {value}, which is not one of OpenAI's fields.",
+    "chat_template": say(
+        "Pass --chat-template with the model's own: otherwise the folder's name can select a built-in one. "
+        "Send system and assistant content as strings, not lists."
+    ),
+    "image_order": say(
+        "Send the images first and one text part after them, or put <IMAGE_TOKEN> in the text where each "
+        "belongs."
+    ),
+    "image_size": say("Set {value} in each image_url part, or under image in mm_processor_kwargs."),
+    "image_pixels": say(
+        "LMDeploy ignores EXIF orientation and drops transparency. Send an upright RGB PNG: "
+        "ImageOps.exif_transpose(image), pasted on white."
+    ),
+    "tokenizer": say("Serve the same model and --revision, with the same version of transformers."),
+    "truncation": say("Raise --session-len."),
+    "stale_cache": say("Start the server without --enable-prefix-caching, and send no session_id."),
+    "model": say("Try --quant-policy 0, and the other --backend."),
+    "only_compiled:": say("Start the server with --eager-mode."),
+    "no_adapter": say(
+        "Start the server with --backend pytorch --adapters NAME=FOLDER, and send NAME as the request's "
+        "model (served_name in vlmdiff.toml)."
+    ),
+    "coarse_cache": say("Start the server with --quant-policy 0."),
+    "sampling": say("Send top_k=1."),
+    "decoding": say("Set {value} in generation_config.json, and check that no proxy drops the field."),
+    "stop_tokens": say(
+        "Add {value} to eos_token_id in generation_config.json, or send the token's text in stop. The chat "
+        "route ignores stop_token_ids."
+    ),
+    "structured_output": say("Drop response_format and ask for JSON in the prompt."),
+    "detokenization": say("Check that no proxy drops {value}, which is not one of OpenAI's fields."),
 }
 
 
 class LMDeployServerBackend(ChatBackend):
     capabilities = Capabilities(
         title="LMDeploy",
-        evidence={"token_ids": "", "logprobs": "if the server has --logprobs-mode raw_logprobs"},
+        evidence={"token_ids": "", "logprobs": say("if the server has --logprobs-mode raw_logprobs")},
         settings=LMDeployWorkerBackend.capabilities.settings
         | {
             "stop_token_ids": Support(
-                how="emulated", note="The chat route ignores it, so vlmdiff cuts the stream."
+                how="emulated", note=say("The chat route ignores it, so vlmdiff cuts the stream.")
             ),
             "processor": Support(
                 how="different",
-                note="Sent, but unconfirmed: LMDeploy reads only min_pixels with max_pixels, or "
-                "max_dynamic_patch, and only for some models.",
+                note=say(
+                    "Sent, but unconfirmed: LMDeploy reads only min_pixels with max_pixels, or "
+                    "max_dynamic_patch, and only for some models."
+                ),
             ),
-            "chat_template": Support(how="unsupported", note="Only the server's --chat-template sets it."),
-            "tools": Support(note="If the server has a --tool-call-parser."),
-            "tool_choice": Support(note="If the server has a --tool-call-parser."),
-            "logit_bias": Support(note="With the PyTorch backend only."),
-            "n": Support(note="If the server's release has it."),
+            "chat_template": Support(
+                how="unsupported", note=say("Only the server's --chat-template sets it.")
+            ),
+            "tools": Support(note=say("If the server has a --tool-call-parser.")),
+            "tool_choice": Support(note=say("If the server has a --tool-call-parser.")),
+            "logit_bias": Support(note=say("With the PyTorch backend only.")),
+            "n": Support(note=say("If the server's release has it.")),
         },
         fixes=_FIXES,
         switches=SWITCHES,
         model_fixes=MODEL_FIXES,
     )
     withheld = {
-        "prompt": f"An api_server does not return its prompt. {_LAUNCH}",
-        "prompt_token_ids": f"An api_server returns only the prompt's length. {_LAUNCH}",
-        "pixels": f"An api_server does not return pixels. {_LAUNCH}",
-        "settings": f"An api_server does not return the settings it used. {_LAUNCH}",
-        "token_ids": "This LMDeploy does not know return_token_ids. Upgrade it.",
-        "logprobs": "The server gave no logprobs. Start it with --logprobs-mode raw_logprobs.",
+        "prompt": joined([say("An api_server does not return its prompt."), _LAUNCH]),
+        "prompt_token_ids": joined([say("An api_server returns only the prompt's length."), _LAUNCH]),
+        "pixels": joined([say("An api_server does not return pixels."), _LAUNCH]),
+        "settings": joined([say("An api_server does not return the settings it used."), _LAUNCH]),
+        "token_ids": say("This LMDeploy does not know return_token_ids. Upgrade it."),
+        "logprobs": say("The server gave no logprobs. Start it with --logprobs-mode raw_logprobs."),
     }
     _pytorch: bool | None = None
 

@@ -1,15 +1,17 @@
 """Where LMDeploy's own code for a family departs from the model's. docs/engines.md has the evidence."""
 
-_GEMMA_MARKERS = (
+from vlmdiff.sentences import say
+
+_GEMMA_MARKERS = say(
     "With an image, LMDeploy 0.18 leaves out Gemma 3's markers around it, and has no setting for that. Edit "
     "the chat template to write each <IMAGE_TOKEN> in a message between <start_of_image> and <end_of_image>."
 )
-_GEMMA_ATTENTION = (
+_GEMMA_ATTENTION = say(
     "LMDeploy 0.18 has faults of its own in Gemma 3's attention, which may be the cause. With an image it "
     "drops attention weights at random, and lets an image see later ones. Its sliding window is one token "
     "too long. No setting changes these: serve Gemma 3 with another engine."
 )
-_RECURRENT_STATE = (
+_RECURRENT_STATE = say(
     "LMDeploy keeps Qwen3.5's recurrent state in 16 bits, where transformers has float32, which may be the "
     "cause. Start it with LMDEPLOY_FP32_MAMBA_SSM_DTYPE=1 in its environment."
 )

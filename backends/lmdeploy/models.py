@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from vlmdiff.sentences import say
+
 _ARCHITECTURES = """
     CogVLMForCausalLM Gemma3ForConditionalGeneration Glm4vForConditionalGeneration
     InternS1ForConditionalGeneration InternS1ProForConditionalGeneration InternS1_1_ForConditionalGeneration
@@ -27,9 +29,9 @@ def obstacle(config: dict[str, Any]) -> str | None:
     method = (config.get("quantization_config") or {}).get("quant_method")
     # DeepSeek-VL2 is known by its language model.
     if architecture and architecture not in ARCHITECTURES and "language_config" not in config:
-        return f"it has no image model of the architecture {architecture}"
+        return say("it has no image model of the architecture {architecture}", architecture=architecture)
     if architecture == "MiniCPMV" and str(config.get("version")) not in _MINICPM_VERSIONS:
-        return "of MiniCPM-V it has only the versions 2.5 and 2.6"
+        return say("of MiniCPM-V it has only the versions 2.5 and 2.6")
     if method and method not in _QUANT_METHODS:
-        return f"it does not load weights that are quantised with {method}"
+        return say("it does not load weights that are quantised with {method}", method=method)
     return None

@@ -18,14 +18,17 @@ from vlmdiff.inputs.decoding import SETTINGS, Support
 from vlmdiff.runtime.backend import Capabilities
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EngineInfo, Evidence, observed
+from vlmdiff.sentences import say
 
 _MARKER = re.compile(r"\[img-\d+\]|<__media_\w*_>")
-_IN_MODELFILE = unsupported("Ollama's OpenAI route ignores it. Only a PARAMETER in the Modelfile sets it.")
-_BY_RUNNER = different("Sent, but unconfirmed: for some models, Ollama's own sampler ignores it.")
-_NO_FIELD = unsupported("Ollama has no such field.")
-_SPLITS_PARTS = (
-    "Ollama makes a message of each part, and then joins those of one role with a blank line. "
-    "Its own /api/chat takes a message's images and text together."
+_IN_MODELFILE = unsupported(
+    say("Ollama's OpenAI route ignores it. Only a PARAMETER in the Modelfile sets it.")
+)
+_BY_RUNNER = different(say("Sent, but unconfirmed: for some models, Ollama's own sampler ignores it."))
+_NO_FIELD = unsupported(say("Ollama has no such field."))
+_SPLITS_PARTS = say(
+    "Ollama makes a message of each part, and then joins those of one role with a blank line. Its own "
+    "/api/chat takes a message's images and text together."
 )
 
 
@@ -34,8 +37,8 @@ class OllamaBackend(KnownServerBackend):
         title="Ollama",
         evidence={
             "prompt": "",
-            "token_ids": "reconstructed, from the names in its logprobs",
-            "logprobs": "if it lists every token: its parsers leave some out",
+            "token_ids": say("reconstructed, from the names in its logprobs"),
+            "logprobs": say("if it lists every token: its parsers leave some out"),
         },
         settings=dict.fromkeys(SETTINGS, Support())
         | dict.fromkeys(("top_k", "min_p", "repetition_penalty"), _IN_MODELFILE)
@@ -43,9 +46,9 @@ class OllamaBackend(KnownServerBackend):
         | dict.fromkeys(("stop_token_ids", "processor", "ignore_eos", "tool_choice"), _NO_FIELD)
         | dict.fromkeys(("chat_template_kwargs", "mm_processor_kwargs", "logit_bias", "n"), _NO_FIELD)
         | {
-            "skip_special_tokens": different("Ollama has no such field, and may keep them in the text."),
-            "chat_template": unsupported("Only TEMPLATE in the Modelfile sets it."),
-            "tools": Support(note="If the model's template has them."),
+            "skip_special_tokens": different(say("Ollama has no such field, and may keep them in the text.")),
+            "chat_template": unsupported(say("Only TEMPLATE in the Modelfile sets it.")),
+            "tools": Support(note=say("If the model's template has them.")),
         },
         fixes=fixes.FOR_ANY_MODEL,
         switches=SWITCHES,
@@ -53,11 +56,11 @@ class OllamaBackend(KnownServerBackend):
         roundings=ggml.ROUNDINGS,
     )
     withheld = {
-        "prompt_token_ids": "Ollama returns only the prompt's text and its length.",
-        "pixels": "Ollama does not return pixels.",
-        "settings": "Ollama does not return the settings it used. `ollama show` lists the model's own.",
-        "token_ids": "This Ollama gave no logprobs, which name the tokens. Upgrade it.",
-        "logprobs": "This Ollama gave no logprobs. Upgrade it.",
+        "prompt_token_ids": say("Ollama returns only the prompt's text and its length."),
+        "pixels": say("Ollama does not return pixels."),
+        "settings": say("Ollama does not return the settings it used. `ollama show` lists the model's own."),
+        "token_ids": say("This Ollama gave no logprobs, which name the tokens. Upgrade it."),
+        "logprobs": say("This Ollama gave no logprobs. Upgrade it."),
     }
     _shown = Shown()
 
@@ -85,6 +88,6 @@ class OllamaBackend(KnownServerBackend):
         """A release that does not know the field answers instead, so it is allowed one token."""
         reply = await exchange.reply(exchange.url, **ONE_TOKEN, _debug_render_only=True)
         if not (shown := reply.get("_debug_info")):
-            raise EngineError("This Ollama does not know _debug_render_only. Upgrade it.")
+            raise EngineError(say("This Ollama does not know _debug_render_only. Upgrade it."))
         prompt = storable(shown["rendered_template"])
         return [observed(prompt=prompt, image_markers=_MARKER.findall(prompt))]

@@ -16,51 +16,57 @@ from vlmdiff.inputs.openai_format import write_decoding
 from vlmdiff.runtime.backend import Capabilities, Vocabularies
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import Delta, Update
+from vlmdiff.sentences import joined, say
 
 _NOT_OPENAIS = ("top_k", "min_p", "repetition_penalty", "stop_token_ids", "skip_special_tokens", "ignore_eos")
 _ASK_FOR_IDS = {"return_token_ids": True, "return_tokens_as_token_ids": True, "return_prompt_text": True}
 _UNCONFIRMED = Support(
-    how="different", note="Sent, but unconfirmed: OpenAI's API lacks it, and a server may ignore it silently."
+    how="different",
+    note=say("Sent, but unconfirmed: OpenAI's API lacks it, and a server may ignore it silently."),
 )
-_NO_FIELD = Support(how="unsupported", note="OpenAI's API has no such field. Set it on the server.")
-_OTHER_ENGINE = "If a proxy hides which server it is, name that in engine to get more."
+_NO_FIELD = Support(how="unsupported", note=say("OpenAI's API has no such field. Set it on the server."))
+_OTHER_ENGINE = say("If a proxy hides which server it is, name that in engine to get more.")
 
 
 class OpenAIBackend(ChatBackend):
     capabilities = Capabilities(
-        title="the OpenAI-compatible server",
+        title=say("the OpenAI-compatible server"),
         evidence={
-            "prompt": "if the server returns it",
-            "prompt_token_ids": "if the server returns it",
-            "token_ids": "if the server returns them, or logprobs to reconstruct them from",
-            "logprobs": "if the server returns it",
+            "prompt": say("if the server returns it"),
+            "prompt_token_ids": say("if the server returns it"),
+            "token_ids": say("if the server returns them, or logprobs to reconstruct them from"),
+            "logprobs": say("if the server returns it"),
         },
         settings=dict.fromkeys((*SETTINGS, *EXTRAS), Support())
         | dict.fromkeys((*_NOT_OPENAIS, "chat_template_kwargs", "mm_processor_kwargs"), _UNCONFIRMED)
         | {"chat_template": _NO_FIELD, "processor": _NO_FIELD},
         fixes={
-            "chat_template": "Give the server the model's own chat template.",
-            "image_order": "The server moves or drops parts: send images before the text, in one message.",
-            "image_size": "Give the server's image processor {value}.",
-            "image_pixels": "Load the image as the reference does.",
-            "tokenizer": "Serve the tokenizer of the same model and revision.",
-            "truncation": "Raise the server's context length.",
-            "stale_cache": "Turn off the server's prompt cache.",
-            "model": "The server does not say how it runs the model, so no setting can be named.",
-            "sampling": "Remove the temperature that it forces, or send top_k=1.",
-            "decoding": "Set {value} on the server.",
-            "stop_tokens": "Send stop_token_ids={value}, or the token's text in stop.",
-            "structured_output": "Drop response_format and ask for JSON in the prompt.",
-            "detokenization": "Set {value} on the server.",
+            "chat_template": say("Give the server the model's own chat template."),
+            "image_order": say(
+                "The server moves or drops parts: send images before the text, in one message."
+            ),
+            "image_size": say("Give the server's image processor {value}."),
+            "image_pixels": say("Load the image as the reference does."),
+            "tokenizer": say("Serve the tokenizer of the same model and revision."),
+            "truncation": say("Raise the server's context length."),
+            "stale_cache": say("Turn off the server's prompt cache."),
+            "model": say("The server does not say how it runs the model, so no setting can be named."),
+            "sampling": say("Remove the temperature that it forces, or send top_k=1."),
+            "decoding": say("Set {value} on the server."),
+            "stop_tokens": say("Send stop_token_ids={value}, or the token's text in stop."),
+            "structured_output": say("Drop response_format and ask for JSON in the prompt."),
+            "detokenization": say("Set {value} on the server."),
         },
     )
     withheld = {
-        "prompt": f"The server does not return its prompt. {_OTHER_ENGINE}",
-        "prompt_token_ids": f"The server does not return its prompt's IDs. {_OTHER_ENGINE}",
-        "pixels": f"OpenAI's API does not return pixels. {_OTHER_ENGINE}",
-        "settings": f"OpenAI's API does not return the settings it used. {_OTHER_ENGINE}",
-        "token_ids": "The server returns neither token IDs nor logprobs. Turn logprobs on there, if it can.",
-        "logprobs": "The server refuses or ignores logprobs. Turn them on there, if it can.",
+        "prompt": joined([say("The server does not return its prompt."), _OTHER_ENGINE]),
+        "prompt_token_ids": joined([say("The server does not return its prompt's IDs."), _OTHER_ENGINE]),
+        "pixels": joined([say("OpenAI's API does not return pixels."), _OTHER_ENGINE]),
+        "settings": joined([say("OpenAI's API does not return the settings it used."), _OTHER_ENGINE]),
+        "token_ids": say(
+            "The server returns neither token IDs nor logprobs. Turn logprobs on there, if it can."
+        ),
+        "logprobs": say("The server refuses or ignores logprobs. Turn them on there, if it can."),
     }
     optional_fields = frozenset((*_NOT_OPENAIS, *_ASK_FOR_IDS, "repeat_penalty", "stream_options"))
     usual_concurrency = 16
@@ -103,13 +109,25 @@ class OpenAIBackend(ChatBackend):
             except OtherProviderError as other:
                 if pinned or began:
                     raise EngineError(
-                        f"{other} answered in place of {self._pin.name}, so the answers cannot be compared. "
-                        "Name one provider in options.provider, or set allow_fallbacks = true there."
+                        say(
+                            "{other} answered in place of {pinned}, so the answers cannot be compared. Name "
+                            "one provider in options.provider, or set allow_fallbacks = true there.",
+                            other=other,
+                            pinned=self._pin.name,
+                        )
                     ) from None
             except EngineError as error:
                 if not pinned or isinstance(error, RefusedError):
                     raise
                 raise EngineError(
-                    f"{error} It was sent only to {pinned}, which answered first: name another in "
-                    "options.provider."
+                    joined(
+                        [
+                            str(error),
+                            say(
+                                "It was sent only to {pinned}, which answered first: name another in "
+                                "options.provider.",
+                                pinned=pinned,
+                            ),
+                        ]
+                    )
                 ) from None

@@ -10,32 +10,41 @@ from vlmdiff.config.backend import BackendConfig
 from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, Support
 from vlmdiff.runtime.backend import Capabilities, Vocabularies
 from vlmdiff.schema.trace import EVIDENCE
+from vlmdiff.sentences import say
 
-_UNDECLARED = Support(how="unsupported", note="Not in the script's SETTINGS.")
-_UNREAD = Support(how="unsupported", note="Unknown until the script loads.")
+_UNDECLARED = Support(how="unsupported", note=say("Not in the script's SETTINGS."))
+_UNREAD = Support(how="unsupported", note=say("Unknown until the script loads."))
 _DECLARABLE = (*SETTINGS, *OVERRIDES, *(name for name in EXTRAS if name not in ("mm_processor_kwargs", "n")))
 
 
 class ScriptBackend(WorkerBackend):
     capabilities = Capabilities(
-        title="the script",
-        evidence=dict.fromkeys(EVIDENCE, "if the script gives it"),
+        title=say("the script"),
+        evidence=dict.fromkeys(EVIDENCE, say("if the script gives it")),
         settings=dict.fromkeys(_DECLARABLE, _UNREAD) | {"n": BY_REPEATING},
         fixes={
-            "chat_template": "Build the script's prompt with the model's own template, from every message.",
-            "image_order": "Keep each image at its place among the message's parts in the script.",
-            "image_size": "Give the script's processor the same size options: {value}.",
-            "image_pixels": "Load images in the script as the reference does: orientation, alpha, RGB order.",
-            "tokenizer": "Load the script's tokenizer from the same model, and check add_special_tokens.",
-            "truncation": "Do not truncate the prompt in the script.",
-            "stale_cache": "Turn off any prefix cache in the script, or the engine that it calls. "
-            "Key any cache in the script by the image's bytes, not its path or the text.",
-            "model": "Look at how the script loads the model and calls it.",
-            "sampling": "Decode greedily in the script when the temperature is 0.",
-            "decoding": "Pass it on to the script's engine: {value}.",
-            "stop_tokens": "Have the script stop at the token IDs {value}.",
-            "structured_output": "Drop the script's JSON constraint, and ask for JSON in the prompt.",
-            "detokenization": "Decode the whole answer at once in the script, with {value}.",
+            "chat_template": say(
+                "Build the script's prompt with the model's own template, from every message."
+            ),
+            "image_order": say("Keep each image at its place among the message's parts in the script."),
+            "image_size": say("Give the script's processor the same size options: {value}."),
+            "image_pixels": say(
+                "Load images in the script as the reference does: orientation, alpha, RGB order."
+            ),
+            "tokenizer": say(
+                "Load the script's tokenizer from the same model, and check add_special_tokens."
+            ),
+            "truncation": say("Do not truncate the prompt in the script."),
+            "stale_cache": say(
+                "Turn off any prefix cache in the script, or the engine that it calls. Key any cache in the "
+                "script by the image's bytes, not its path or the text."
+            ),
+            "model": say("Look at how the script loads the model and calls it."),
+            "sampling": say("Decode greedily in the script when the temperature is 0."),
+            "decoding": say("Pass it on to the script's engine: {value}."),
+            "stop_tokens": say("Have the script stop at the token IDs {value}."),
+            "structured_output": say("Drop the script's JSON constraint, and ask for JSON in the prompt."),
+            "detokenization": say("Decode the whole answer at once in the script, with {value}."),
         },
     )
 

@@ -14,79 +14,101 @@ from vlmdiff.inputs.decoding import SETTINGS, Support
 from vlmdiff.runtime.backend import Capabilities
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EngineInfo, Evidence, Setup, Update, observed
+from vlmdiff.sentences import say
 
 _DTYPES = {"half": "float16", "float": "float32"} | {one: one for one in ("float16", "bfloat16", "float32")}
 _FACTS = ("quantization", "kv_cache_dtype", "attention_backend")
-_IF_NEW = different("Sent, but unconfirmed: older releases read only --mm-process-config.")
+_IF_NEW = different(say("Sent, but unconfirmed: older releases read only --mm-process-config."))
 _FIXES = {
-    "chat_template": "Start SGLang with the model's own Jinja file in --chat-template: otherwise the "
-    "model's name can select a built-in one.",
-    "image_order": "Start SGLang with the model's own Jinja file in --chat-template.",
-    "image_size": "Set {value} under image in the JSON of --mm-process-config.",
+    "chat_template": say(
+        "Start SGLang with the model's own Jinja file in --chat-template: otherwise the model's name can "
+        "select a built-in one."
+    ),
+    "image_order": say("Start SGLang with the model's own Jinja file in --chat-template."),
+    "image_size": say("Set {value} under image in the JSON of --mm-process-config."),
     "image_pixels": SEND_A_PLAIN_PNG,
-    "file_decoding:JPEG": "On CUDA, SGLang decodes a JPEG with nvJPEG for most models, which may be the "
-    "cause. No flag turns that off. Decode the file yourself, and send it as an RGB PNG.",
-    "tokenizer": "Check --tokenizer-path, --tokenizer-mode and --revision.",
-    "truncation": "Raise --context-length, and remove --allow-auto-truncate.",
-    "stale_cache": "Start SGLang with --disable-radix-cache.",
-    "model": "Try another --attention-backend.",
-    "no_adapter": "Load the adapter with --lora-paths, and set served_name to BASE:ADAPTER.",
-    "causal_throughout": "Start SGLang with --attention-backend triton --chunked-prefill-size -1. On CUDA, "
-    "its other backends give Gemma 3's image tokens a causal mask. In SGLang 1.0, that backend's "
-    "sliding window is one token too short.",
-    "sampling": "Remove temperature from --preferred-sampling-params, and from any proxy in front of SGLang.",
-    "decoding": "Start SGLang with --sampling-defaults openai and no --preferred-sampling-params, and check "
-    "that no proxy replaces {value}.",
-    "stop_tokens": "Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json.",
-    "structured_output": "Drop response_format, or pass --constrained-json-disable-any-whitespace.",
-    "detokenization": "Check that no proxy or --reasoning-parser replaces {value}.",
+    "file_decoding:JPEG": say(
+        "On CUDA, SGLang decodes a JPEG with nvJPEG for most models, which may be the cause. No flag turns "
+        "that off. Decode the file yourself, and send it as an RGB PNG."
+    ),
+    "tokenizer": say("Check --tokenizer-path, --tokenizer-mode and --revision."),
+    "truncation": say("Raise --context-length, and remove --allow-auto-truncate."),
+    "stale_cache": say("Start SGLang with --disable-radix-cache."),
+    "model": say("Try another --attention-backend."),
+    "no_adapter": say("Load the adapter with --lora-paths, and set served_name to BASE:ADAPTER."),
+    "causal_throughout": say(
+        "Start SGLang with --attention-backend triton --chunked-prefill-size -1. On CUDA, its other "
+        "backends give Gemma 3's image tokens a causal mask. In SGLang 1.0, that backend's sliding window "
+        "is one token too short."
+    ),
+    "sampling": say(
+        "Remove temperature from --preferred-sampling-params, and from any proxy in front of SGLang."
+    ),
+    "decoding": say(
+        "Start SGLang with --sampling-defaults openai and no --preferred-sampling-params, and check that no "
+        "proxy replaces {value}."
+    ),
+    "stop_tokens": say("Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json."),
+    "structured_output": say("Drop response_format, or pass --constrained-json-disable-any-whitespace."),
+    "detokenization": say("Check that no proxy or --reasoning-parser replaces {value}."),
 }
-_NO_ANTIALIASING = (
+_NO_ANTIALIASING = say(
     "SGLang 1.0 resizes InternVL's tiles without antialiasing, which may be the cause. No setting changes "
     "that. For the reference's pixels, serve InternVL with another engine."
 )
 _INTERNVL_FIXES = {
-    "chat_template": "Start SGLang with --chat-template and a Jinja file that writes <image> for each image. "
-    "For InternVL, its built-in template adds a system prompt, and can leave a stray placeholder in the "
-    "prompt.",
-    "image_size": "For InternVL, SGLang 1.0 takes the largest grid of tiles that has the image's shape, even "
-    "for a small image, and no flag changes that. Send max_dynamic_patch with the reference's number of "
-    "tiles, not counting the thumbnail.",
+    "chat_template": say(
+        "Start SGLang with --chat-template and a Jinja file that writes <image> for each image. For "
+        "InternVL, its built-in template adds a system prompt, and can leave a stray placeholder in the "
+        "prompt."
+    ),
+    "image_size": say(
+        "For InternVL, SGLang 1.0 takes the largest grid of tiles that has the image's shape, even for a "
+        "small image, and no flag changes that. Send max_dynamic_patch with the reference's number of "
+        "tiles, not counting the thumbnail."
+    ),
     **dict.fromkeys(("no_antialiasing:", "resize_filter:", "resizing:", "hidden_pixels:"), _NO_ANTIALIASING),
-    "file_decoding:JPEG": "Decode the file yourself, and send it as an RGB PNG.",
+    "file_decoding:JPEG": say("Decode the file yourself, and send it as an RGB PNG."),
 }
 _GEMMA_FIXES = {
-    "mechanism:vision_activation": "SGLang 1.0 has QuickGELU in Gemma 3's vision tower, whatever config.json "
-    "says. No setting changes that: serve Gemma 3 with another engine.",
-    "other_logprobs:images_only_unseen": "SGLang 1.0 has QuickGELU in Gemma 3's vision tower and, without "
-    "--attention-backend triton, a causal mask on its image tokens. Either may be the cause. No setting "
-    "changes the first.",
+    "mechanism:vision_activation": say(
+        "SGLang 1.0 has QuickGELU in Gemma 3's vision tower, whatever config.json says. No setting changes "
+        "that: serve Gemma 3 with another engine."
+    ),
+    "other_logprobs:images_only_unseen": say(
+        "SGLang 1.0 has QuickGELU in Gemma 3's vision tower and, without --attention-backend triton, a "
+        "causal mask on its image tokens. Either may be the cause. No setting changes the first."
+    ),
 }
 _LLAVA_FIXES = {
-    "image_order": "For LLaVA, SGLang 1.0 reads only the first image unless each image_url part has "
-    '"modalities": "multi-images". It then pads each image to a square, so crop them to squares first.',
+    "image_order": say(
+        'For LLaVA, SGLang 1.0 reads only the first image unless each image_url part has "modalities": '
+        '"multi-images". It then pads each image to a square, so crop them to squares first.'
+    ),
     "file_decoding:JPEG": _INTERNVL_FIXES["file_decoding:JPEG"],
 }
-_UNEXPANDED = "For this model, SGLang returns them with one token in place of each image."
+_UNEXPANDED = say("For this model, SGLang returns them with one token in place of each image.")
 
 
 class SglangBackend(UnstreamedIdsBackend):
     capabilities = Capabilities(
         title="SGLang",
         evidence={
-            "prompt": "reconstructed, as its IDs spell it",
-            "prompt_token_ids": "if its release has return_prompt_token_ids",
-            "token_ids": "if its release returns them; else they are reconstructed",
+            "prompt": say("reconstructed, as its IDs spell it"),
+            "prompt_token_ids": say("if its release has return_prompt_token_ids"),
+            "token_ids": say("if its release returns them; else they are reconstructed"),
             "logprobs": "",
         },
         settings=dict.fromkeys((*SETTINGS, "ignore_eos"), Support())
         | dict.fromkeys(("tool_choice", "chat_template_kwargs", "logit_bias", "n"), Support())
         | dict.fromkeys(("processor", "mm_processor_kwargs"), _IF_NEW)
         | {
-            "repetition_penalty": different("SGLang penalises the answer's tokens only, not the prompt's."),
-            "seed": Support(note="Older releases need --enable-deterministic-inference."),
-            "chat_template": unsupported("Only the server's --chat-template sets it."),
-            "tools": Support(note="Calls are parsed if the server has a --tool-call-parser."),
+            "repetition_penalty": different(
+                say("SGLang penalises the answer's tokens only, not the prompt's.")
+            ),
+            "seed": Support(note=say("Older releases need --enable-deterministic-inference.")),
+            "chat_template": unsupported(say("Only the server's --chat-template sets it.")),
+            "tools": Support(note=say("Calls are parsed if the server has a --tool-call-parser.")),
         },
         fixes=_FIXES,
         switches=SWITCHES,
@@ -94,10 +116,10 @@ class SglangBackend(UnstreamedIdsBackend):
         | dict.fromkeys(("internvl", "internvl_chat"), _INTERNVL_FIXES),
     )
     withheld = {
-        "pixels": "SGLang does not return pixels.",
-        "settings": "SGLang does not return the settings it used.",
-        "token_ids": "The server gave neither token IDs nor logprobs. Upgrade it.",
-        "logprobs": "The server gave no logprobs. Try it without --speculative-algorithm.",
+        "pixels": say("SGLang does not return pixels."),
+        "settings": say("SGLang does not return the settings it used."),
+        "token_ids": say("The server gave neither token IDs nor logprobs. Upgrade it."),
+        "logprobs": say("The server gave no logprobs. Try it without --speculative-algorithm."),
     }
     evidence_fields = LOGPROBS | {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True}
     id_fields = {"return_prompt_token_ids": True, "return_token_ids": True}

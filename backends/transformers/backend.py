@@ -12,11 +12,12 @@ from vlmdiff.runtime.backend import Capabilities, Vocabularies
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.steps import Precision, Scored
 from vlmdiff.schema.trace import EVIDENCE
+from vlmdiff.sentences import say
 
 _BY_PROCESSOR = Support(
-    how="emulated", note="transformers has no such penalty; a logits processor applies it."
+    how="emulated", note=say("transformers has no such penalty; a logits processor applies it.")
 )
-_BY_GRAMMAR = Support(how="emulated", note="transformers has no JSON mode; llguidance masks the logits.")
+_BY_GRAMMAR = Support(how="emulated", note=say("transformers has no JSON mode; llguidance masks the logits."))
 _OF_THE_INPUTS = ("chat_template", "processor", "tools", "chat_template_kwargs")
 
 
@@ -30,9 +31,11 @@ class TransformersBackend(WorkerBackend):
             "frequency_penalty": _BY_PROCESSOR,
             "json_mode": _BY_GRAMMAR,
             "json_schema": _BY_GRAMMAR,
-            "stop": Support(how="emulated", note="Matched in the text and cut from it, as servers do."),
+            "stop": Support(how="emulated", note=say("Matched in the text and cut from it, as servers do.")),
             "tools": Support(),
-            "tool_choice": Support(how="unsupported", note="transformers neither forces nor forbids a call."),
+            "tool_choice": Support(
+                how="unsupported", note=say("transformers neither forces nor forbids a call.")
+            ),
             "chat_template_kwargs": Support(),
             "logit_bias": Support(),
             "n": BY_REPEATING,
@@ -41,18 +44,22 @@ class TransformersBackend(WorkerBackend):
         score=True,
         transplant=True,
         fixes={
-            "chat_template": "Pass the intended template to apply_chat_template(chat_template=...).",
-            "image_order": "Keep the parts in order in the messages given to apply_chat_template.",
-            "image_size": "Pass the same size options to the processor: processor(..., {value}).",
-            "tokenizer": "Load the processor from the same model and revision, and check add_special_tokens.",
-            "truncation": "Do not pass truncation or max_length to the processor.",
-            "decoding": "Pass it explicitly: model.generate(..., {value}).",
-            "sampling": "Pass do_sample=False to model.generate.",
-            "stop_tokens": "Pass eos_token_id={value} to generate, or add it to generation_config.json.",
-            "detokenization": "Decode the whole answer at once: tokenizer.decode(ids, {value}).",
-            "structured_output": "Drop the JSON constraint and ask for JSON in the prompt.",
-            "no_adapter": "Give it the adapter's folder as its model, or call model.load_adapter(FOLDER).",
-            "model": "Try another attn_implementation in from_pretrained.",
+            "chat_template": say("Pass the intended template to apply_chat_template(chat_template=...)."),
+            "image_order": say("Keep the parts in order in the messages given to apply_chat_template."),
+            "image_size": say("Pass the same size options to the processor: processor(..., {value})."),
+            "tokenizer": say(
+                "Load the processor from the same model and revision, and check add_special_tokens."
+            ),
+            "truncation": say("Do not pass truncation or max_length to the processor."),
+            "decoding": say("Pass it explicitly: model.generate(..., {value})."),
+            "sampling": say("Pass do_sample=False to model.generate."),
+            "stop_tokens": say("Pass eos_token_id={value} to generate, or add it to generation_config.json."),
+            "detokenization": say("Decode the whole answer at once: tokenizer.decode(ids, {value})."),
+            "structured_output": say("Drop the JSON constraint and ask for JSON in the prompt."),
+            "no_adapter": say(
+                "Give it the adapter's folder as its model, or call model.load_adapter(FOLDER)."
+            ),
+            "model": say("Try another attn_implementation in from_pretrained."),
         },
     )
 

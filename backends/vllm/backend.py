@@ -31,6 +31,7 @@ from vlmdiff.inputs.openai_format import write_decoding
 from vlmdiff.runtime.backend import Capabilities, Vocabularies
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EVIDENCE, EngineInfo, Evidence, Setup, observed
+from vlmdiff.sentences import say
 
 log = logging.getLogger(__name__)
 
@@ -44,22 +45,24 @@ _EVIDENCE_FIELDS = {
     "spaces_between_special_tokens": False,  # as the tokenizer itself decodes
 }
 _CACHE_TYPE = re.compile(r'^vllm:cache_config_info.*[{,]cache_dtype="(\w{1,40})"', re.MULTILINE)
-_NO_RENDER = "The server has no render route. Start it with --enable-scale-out, or let vlmdiff launch vLLM."
-_WITH_A_PARSER = "If the server has --enable-auto-tool-choice and a --tool-call-parser."
+_NO_RENDER = say(
+    "The server has no render route. Start it with --enable-scale-out, or let vlmdiff launch vLLM."
+)
+_WITH_A_PARSER = say("If the server has --enable-auto-tool-choice and a --tool-call-parser.")
 
 
 class VllmBackend(ChatBackend):
     capabilities = Capabilities(
         title="vLLM",
         evidence=dict.fromkeys(EVIDENCE, "")
-        | dict.fromkeys(("pixels", "settings"), "if the server has --enable-scale-out"),
+        | dict.fromkeys(("pixels", "settings"), say("if the server has --enable-scale-out")),
         settings=dict.fromkeys((*SETTINGS, "ignore_eos", "chat_template_kwargs", "logit_bias"), Support())
         | {
-            "chat_template": Support(note="If the server has --trust-request-chat-template."),
-            "processor": Support(note="If the server has --trust-request-mm-kwargs."),
+            "chat_template": Support(note=say("If the server has --trust-request-chat-template.")),
+            "processor": Support(note=say("If the server has --trust-request-mm-kwargs.")),
             "tools": Support(note=_WITH_A_PARSER),
             "tool_choice": Support(note=_WITH_A_PARSER),
-            "n": Support(note="If the temperature is above 0."),
+            "n": Support(note=say("If the temperature is above 0.")),
         },
         fixes=fixes.FOR_ANY_MODEL,
         model_fixes=fixes.BY_MODEL,
@@ -68,10 +71,13 @@ class VllmBackend(ChatBackend):
     )
     answers_whole = True
     withheld = {
-        "prompt": "This vLLM does not know return_prompt_text. Upgrade it, or remove url.",
-        "prompt_token_ids": "This vLLM does not know return_token_ids. Upgrade it, or remove url.",
-        "token_ids": "This vLLM does not know return_token_ids. Upgrade it, or remove url.",
-        "logprobs": f"The server gave no logprobs. Start it with --max-logprobs {TOP_LOGPROBS + 1} or more.",
+        "prompt": say("This vLLM does not know return_prompt_text. Upgrade it, or remove url."),
+        "prompt_token_ids": say("This vLLM does not know return_token_ids. Upgrade it, or remove url."),
+        "token_ids": say("This vLLM does not know return_token_ids. Upgrade it, or remove url."),
+        "logprobs": say(
+            "The server gave no logprobs. Start it with --max-logprobs {logprobs} or more.",
+            logprobs=TOP_LOGPROBS + 1,
+        ),
     }
 
     def __init__(self, name: str, config: BackendConfig, vocabularies: Vocabularies) -> None:
@@ -124,7 +130,7 @@ class VllmBackend(ChatBackend):
     ) -> list[Evidence]:
         try:
             if not checkable:
-                raise EngineError("Without the answer's prompt IDs, the render route cannot be checked.")
+                raise EngineError(say("Without the answer's prompt IDs, the render route cannot be checked."))
             async with asyncio.timeout(exchange.max_wait):
                 rendered = await self.render(exchange)
                 prompt = _rendered_prompt(token_ids(rendered["token_ids"]), reader)
@@ -136,10 +142,10 @@ class VllmBackend(ChatBackend):
         except EngineError as error:
             why = str(error)
         except TimeoutError:
-            why = f"The render route took more than {exchange.max_wait:g} s."
+            why = say("The render route took more than {wait:g} s.", wait=exchange.max_wait)
         except Exception:  # a change to this route in a new release must not lose the answer
             log.warning("Cannot read vLLM's render route", exc_info=True)
-            why = "vlmdiff cannot read this version's render route."
+            why = say("vlmdiff cannot read this version's render route.")
         return [
             observed(
                 withheld={"pixels": why, "settings": why}
@@ -155,15 +161,18 @@ class VllmBackend(ChatBackend):
             async with aclosing(await exchange.post(f"{exchange.url}/render")) as response:
                 data = await read_at_most(response, LARGEST_RENDER)
         except httpx.HTTPError:
-            raise EngineError("The connection to the render route broke.") from None
+            raise EngineError(say("The connection to the render route broke.")) from None
         if response.status_code in (403, 404, 405):
             self._no_render_until = time.monotonic() + REMEMBER_SECONDS
             raise EngineError(_NO_RENDER)
         if response.is_error:
-            raise EngineError(f"The render route answered HTTP {response.status_code}.")
+            raise EngineError(say("The render route answered HTTP {code}.", code=response.status_code))
         if len(data) > LARGEST_RENDER:
             raise EngineError(
-                f"The pixel tensor is over {LARGEST_RENDER // 10**6} MB. Use fewer or smaller images."
+                say(
+                    "The pixel tensor is over {render} MB. Use fewer or smaller images.",
+                    render=LARGEST_RENDER // 10**6,
+                )
             )
         rendered: Json = await asyncio.to_thread(json.loads, data)
         return rendered
@@ -185,15 +194,20 @@ class VllmBackend(ChatBackend):
         if ends is not None:
             settings["stop_token_ids"] = list(dict.fromkeys((*ends, *stops)))
         added = [token for token in stops if token not in job.decoding.stop_token_ids]
-        return observed(settings=settings, notes=(f"The server adds the stop tokens {added}.",) * bool(added))
+        return observed(
+            settings=settings,
+            notes=(say("The server adds the stop tokens {added}.", added=added),) * bool(added),
+        )
 
     async def _explained(self, error: Exception) -> Exception:
         explained = await super()._explained(error)
         if "At most 0 video" not in str(explained) or self.config.url:
             return explained
         return EngineError(
-            "vlmdiff launches vLLM with no memory set aside for videos. To send one, start with "
-            "--set backends.NAME.options.limit_mm_per_prompt.video=1, or set that in the config."
+            say(
+                "vlmdiff launches vLLM with no memory set aside for videos. To send one, start with --set "
+                "backends.NAME.options.limit_mm_per_prompt.video=1, or set that in the config."
+            )
         )
 
     async def _frames(self, job: Job, rendered: Json) -> Evidence:
@@ -206,7 +220,9 @@ class VllmBackend(ChatBackend):
         if not any(job.conversation.images()):
             return observed()
         if (facts := await self.facts()) is None:
-            return observed(withheld={"pixels": "Reading them takes the model's files: name it in model."})
+            return observed(
+                withheld={"pixels": say("Reading them takes the model's files: name it in model.")}
+            )
         asked = exchange.fields.get("mm_processor_kwargs", {})
         processor = facts.image_processor | ({} if self.config.url else self.config.processor)
         try:
@@ -214,7 +230,10 @@ class VllmBackend(ChatBackend):
         except NoPixelsError as error:
             return observed(withheld={"pixels": str(error)})
         if on_device and (ignored := sorted(SCALING & asked.keys())):
-            note = f"vLLM normalises this model's images on the device, and ignores {', '.join(ignored)}."
+            note = say(
+                "vLLM normalises this model's images on the device, and ignores {ignored}.",
+                ignored=", ".join(ignored),
+            )
             return Evidence(
                 pixels.fields | {"support": {"processor": Support(how="different", note=note)}}, pixels.blobs
             )
@@ -225,7 +244,7 @@ def _rendered_prompt(ids: tuple[int, ...], reader: AnswerReader) -> list[Evidenc
     """It is checked against the answer's IDs, or else their count. It is new only where those are missing."""
     same = ids == reader.prompt_ids if reader.prompt_ids else reader.prompt_count in (None, len(ids))
     if not same:
-        raise EngineError("The render route gave another prompt than the one that was answered.")
+        raise EngineError(say("The render route gave another prompt than the one that was answered."))
     if reader.prompt_ids:
         return []
     spelled = [] if "prompt" in reader.seen else [second_requests.spelled_prompt(ids, reader)]

@@ -17,6 +17,7 @@ from backends.launch.process import Launch, Process
 from backends.vllm.backend import VllmBackend
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
+from vlmdiff.sentences import say
 
 EVIDENCE_FLAGS = ("enable_scale_out", "trust_request_mm_kwargs", "trust_request_chat_template")
 _RESERVED = ("host", "port", "uds", "api_key", "model")
@@ -62,9 +63,9 @@ def launch(
     checkpoint: Checkpoint | None = None,
 ) -> Launch:
     if not config.model:
-        raise EngineError("Name the model to launch: set model in the config, or pass --model.")
+        raise EngineError(say("Name the model to launch: set model in the config, or pass --model."))
     if config.model.startswith((".", "/", "~")) and not os.path.exists(config.model):
-        raise EngineError(f"The model folder {config.model} does not exist.")
+        raise EngineError(say("The model folder {model} does not exist.", model=config.model))
     options = _options(config, installed, checkpoint or Checkpoint())
     options |= {"host": process.host, "port": process.port}
     arguments = [word for name, value in options.items() for word in _flag(name, value)]
@@ -85,7 +86,9 @@ def given_options(config: BackendConfig) -> dict[str, Any]:
 def _options(config: BackendConfig, installed: Installation, checkpoint: Checkpoint) -> dict[str, Any]:
     given = given_options(config)
     if taken := [name for name in _RESERVED if name in given]:
-        raise EngineError(f"Remove {taken[0]} from options: vlmdiff sets it for a server that it launches.")
+        raise EngineError(
+            say("Remove {taken} from options: vlmdiff sets it for a server that it launches.", taken=taken[0])
+        )
     gpu_count = len(config.gpus or ())
     adapters = bool(given.get("lora_modules"))
     defaults = {

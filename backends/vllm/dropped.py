@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from vlmdiff.sentences import say
+
 _BY_VERSION = {
     "0.10.2": "MllamaForConditionalGeneration",
     "0.12.0": "Phi4MultimodalForCausalLM",
@@ -23,8 +25,8 @@ def obstacle(config: dict[str, Any]) -> str | None:
     """An architecture that vLLM does not list is no obstacle, since it may run transformers' own code."""
     architectures = config.get("architectures") or ()
     if moved := next((name for name in architectures if name in IN_PLUGINS), None):
-        return f"it has the architecture {moved} only through a plugin"
+        return say("it has the architecture {moved} only through a plugin", moved=moved)
     method = (config.get("quantization_config") or {}).get("quant_method")
     if method in ABSENT_QUANT_METHODS and not any(name in LAST_VERSIONS for name in architectures):
-        return f"it does not load weights that are quantised with {method}"
+        return say("it does not load weights that are quantised with {method}", method=method)
     return None

@@ -4,6 +4,7 @@ import re
 
 from vlmdiff.runtime.backend import Fixes
 from vlmdiff.schema.remedies import Remedy
+from vlmdiff.sentences import joined, say
 
 _FLAGS = Remedy(program="vLLM")
 _SINCE = {
@@ -15,51 +16,67 @@ _SINCE = {
 }
 """From the newest: a release that has each flag which 0.8.5 lacks."""
 _CACHE_SIZE_SINCE = "0.10.1"
-_INTERNLM_TOKENS = (
+_INTERNLM_TOKENS = say(
     "With an image, vLLM decodes the prompt and encodes it again, and InternLM2's own tokenizer then adds "
     "spaces. If this model has that one, save a fast copy with TokenizersBackend.from_pretrained(MODEL, "
     "auto_map={}).save_pretrained(FOLDER), and pass --tokenizer FOLDER."
 )
 FOR_ANY_MODEL: Fixes = {
     "chat_template": _FLAGS.replace(
-        note="vLLM uses the model's own template unless it is given another. If it flattens the parts or "
-        "adds a newline after an image, add --chat-template-content-format openai.",
+        note=say(
+            "vLLM uses the model's own template unless it is given another. If it flattens the parts or "
+            "adds a newline after an image, add --chat-template-content-format openai."
+        ),
         remove=("--chat-template",),
     ),
-    "image_order": "Start vLLM with --chat-template-content-format openai, or with --interleave-mm-strings "
-    "if the template takes only strings.",
+    "image_order": say(
+        "Start vLLM with --chat-template-content-format openai, or with --interleave-mm-strings if the "
+        "template takes only strings."
+    ),
     "image_size": _FLAGS.replace(add=("--mm-processor-kwargs {json}",)),
     "own_size": _FLAGS.replace(remove=("--mm-processor-kwargs",)),
-    "image_pixels": "vLLM applies EXIF orientation and puts transparency on white (rgba_background_color in "
-    "--media-io-kwargs). For the same pixels everywhere, send an upright RGB PNG.",
-    "video": "vLLM takes 2 frames a second for Qwen-VL, and 32 frames for a model with no loader of its own. "
-    "Set video.fps or video.num_frames in --media-io-kwargs, and the frames' size in --mm-processor-kwargs.",
+    "image_pixels": say(
+        "vLLM applies EXIF orientation and puts transparency on white (rgba_background_color in "
+        "--media-io-kwargs). For the same pixels everywhere, send an upright RGB PNG."
+    ),
+    "video": say(
+        "vLLM takes 2 frames a second for Qwen-VL, and 32 frames for a model with no loader of its own. Set "
+        "video.fps or video.num_frames in --media-io-kwargs, and the frames' size in --mm-processor-kwargs."
+    ),
     "tokenizer": _FLAGS.replace(remove=("--tokenizer", "--tokenizer-revision")),
-    "truncation": "Raise --max-model-len, and send no truncate_prompt_tokens.",
+    "truncation": say("Raise --max-model-len, and send no truncate_prompt_tokens."),
     "stale_cache": _FLAGS.replace(add=("--no-enable-prefix-caching", "--mm-processor-cache-gb 0")),
     "model": _FLAGS.replace(
-        note="It does not say which flags it has.", remove=("--quantization", "--hf-overrides")
+        note=say("It does not say which flags it has."), remove=("--quantization", "--hf-overrides")
     ),
-    "other_model": "Serve the reference's model.",
+    "other_model": say("Serve the reference's model."),
     "only_compiled:": _FLAGS.replace(add=("--enforce-eager",)),
-    "no_adapter": "Start vLLM with --enable-lora --lora-modules NAME=FOLDER, and send NAME as the request's "
-    "model (served_name in vlmdiff.toml): the base model's name gets the base model. If that is so already, "
-    "check that the adapter's keys match vLLM's modules, and add --enable-tower-connector-lora for those in "
-    "the vision tower.",
-    "no_vision_adapter": "Start vLLM with --enable-tower-connector-lora, which some models support.",
+    "no_adapter": say(
+        "Start vLLM with --enable-lora --lora-modules NAME=FOLDER, and send NAME as the request's model "
+        "(served_name in vlmdiff.toml): the base model's name gets the base model. If that is so already, "
+        "check that the adapter's keys match vLLM's modules, and add --enable-tower-connector-lora for "
+        "those in the vision tower."
+    ),
+    "no_vision_adapter": say("Start vLLM with --enable-tower-connector-lora, which some models support."),
     "coarse_cache": _FLAGS.replace(add=("--kv-cache-dtype auto",)),
-    "coarse_weights": "Serve an unquantised checkpoint, with no --quantization, if this costs too much.",
-    "chunk_restarts": "Start vLLM with --disable-chunked-mm-input, or raise --max-num-batched-tokens.",
-    "causal_throughout": "On a CPU, no setting gives vLLM the model's own mask. On CUDA, "
-    "--attention-backend TRITON_ATTN has it.",
-    "tied_head": "Start vLLM with --hf-overrides '{\"tie_word_embeddings\": false}', and set that for the "
-    "text model in config.json too.",
+    "coarse_weights": say("Serve an unquantised checkpoint, with no --quantization, if this costs too much."),
+    "chunk_restarts": say("Start vLLM with --disable-chunked-mm-input, or raise --max-num-batched-tokens."),
+    "causal_throughout": say(
+        "On a CPU, no setting gives vLLM the model's own mask. On CUDA, --attention-backend TRITON_ATTN has "
+        "it."
+    ),
+    "tied_head": say(
+        "Start vLLM with --hf-overrides '{\"tie_word_embeddings\": false}', and set that for the text model "
+        "in config.json too."
+    ),
     "sampling": _FLAGS.replace(remove=("--override-generation-config",)),
     "decoding": _FLAGS.replace(add=("--generation-config vllm",), remove=("--override-generation-config",)),
-    "stop_tokens": "Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json.",
-    "structured_output": "Drop response_format, or set disable_any_whitespace to true, with the backend "
-    "xgrammar, in --structured-outputs-config.",
-    "detokenization": "Check that no proxy or --reasoning-parser replaces {value}.",
+    "stop_tokens": say("Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json."),
+    "structured_output": say(
+        "Drop response_format, or set disable_any_whitespace to true, with the backend xgrammar, in "
+        "--structured-outputs-config."
+    ),
+    "detokenization": say("Check that no proxy or --reasoning-parser replaces {value}."),
 }
 BY_MODEL: dict[str, Fixes] = {"internvl_chat": {"other_tokens:": _INTERNLM_TOKENS}}
 
@@ -77,7 +94,16 @@ def for_release(version: str | None) -> Fixes:
     for key, fix in FOR_ANY_MODEL.items():
         lacking = [flag for flag, since in _SINCE.items() if is_before(since) and flag in str(fix)]
         if lacking and isinstance(fix, str):
-            fixes[key] = f"{fix} For {lacking[0]}, upgrade to vLLM {_SINCE[lacking[0]]} or later."
+            fixes[key] = joined(
+                [
+                    fix,
+                    say(
+                        "For {flag}, upgrade to vLLM {release} or later.",
+                        flag=lacking[0],
+                        release=_SINCE[lacking[0]],
+                    ),
+                ]
+            )
     return fixes
 
 

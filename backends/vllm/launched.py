@@ -27,6 +27,7 @@ from vlmdiff.runtime.backend import Vocabularies
 from vlmdiff.runtime.inside import Loaded
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EVIDENCE, EngineInfo, Evidence, Update
+from vlmdiff.sentences import joined, say
 
 _OTHER_END_TOKENS = {"tokenizer", "generation_config", "override_generation_config", "hf_overrides"}
 
@@ -84,9 +85,11 @@ class LaunchedVllmBackend(VllmBackend):
         return context if fitted and context and context < (self._checkpoint.context or 0) else None
 
     def _on_the_context(self, context: int) -> str:
-        return (
-            f"vLLM shrank the context to {context:,} of the model's {self._checkpoint.context:,} tokens, to "
-            "fit in its GPU memory. For more, give it more with gpus and memory_share."
+        return say(
+            "vLLM shrank the context to {context:,} of the model's {whole:,} tokens, to fit in its GPU "
+            "memory. For more, give it more with gpus and memory_share.",
+            context=context,
+            whole=self._checkpoint.context,
         )
 
     def _notes(self, exchange: Exchange) -> tuple[str, ...]:
@@ -99,7 +102,7 @@ class LaunchedVllmBackend(VllmBackend):
     async def _explained(self, error: Exception) -> Exception:
         explained, context = await super()._explained(error), self._shrunk_context()
         if context and isinstance(explained, RefusedError) and str(context) in str(explained):
-            return RefusedError(f"{explained} {self._on_the_context(context)}")
+            return RefusedError(joined([str(explained), self._on_the_context(context)]))
         return explained
 
     async def exchange(self, job: Job) -> Exchange:
@@ -130,7 +133,11 @@ class LaunchedVllmBackend(VllmBackend):
                 if response.is_error:
                     said = (await response.aread()).decode(errors="replace")[:300]
                     raise EngineError(
-                        f"vlmdiff's plugin in vLLM answered HTTP {response.status_code}: {said}"
+                        say(
+                            "vlmdiff's plugin in vLLM answered HTTP {code}: {said}",
+                            code=response.status_code,
+                            said=said,
+                        )
                     )
                 async for chunk in response.aiter_bytes(2**20):
                     yield chunk

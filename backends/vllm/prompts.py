@@ -6,8 +6,9 @@ from backends.chat.exchange import ONE_TOKEN, Exchange
 from backends.chat.reply import token_ids
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.trace import Evidence, observed, reconstructed
+from vlmdiff.sentences import say
 
-_BY_TOKENIZE = (
+_BY_TOKENIZE = say(
     "Its prompt is from /tokenize, which is not the answer's path. options.prompt_logprobs = 0 gets the IDs "
     "that the model read, but can crash a server whose GPU is full."
 )
@@ -35,7 +36,9 @@ async def _tokenized(root: str, exchange: Exchange, reader: AnswerReader) -> lis
     prompt = second_requests.spelled_prompt(ids, reader)
     if len(ids) == reader.prompt_count:
         return [reconstructed(prompt_token_ids=ids, notes=(_BY_TOKENIZE,)), prompt]
-    why = f"/tokenize gave {len(ids):,} IDs, and the answer counted {reader.prompt_count}."
+    why = say(
+        "/tokenize gave {ids:,} IDs, and the answer counted {count}.", ids=len(ids), count=reader.prompt_count
+    )
     vocabulary = reader.tokens.vocabulary
     # Older releases leave an image as one placeholder there.
     if vocabulary and vocabulary.image_token_ids & {*ids} and len(ids) < (reader.prompt_count or 0):

@@ -15,6 +15,7 @@ from backends.workers.layouts import COMPANIONS, Array
 from backends.workers.pixels import encode_pixels
 from vlmdiff.runtime.backend import Vocabulary
 from vlmdiff.schema.trace import Evidence
+from vlmdiff.sentences import say
 
 Json = dict[str, Any]
 # SamplingParams leaves out a field that has its default.
@@ -76,11 +77,11 @@ def read_pixels(rendered: Json, processor: Mapping[str, Any]) -> tuple[Evidence,
     """The pixels, and whether they came as 8-bit levels, which vLLM normalises later on the device."""
     encoded = ((rendered.get("features") or {}).get("kwargs_data") or {}).get("image") or [None]
     if None in encoded:
-        raise NoPixelsError("The server's render route returned no pixel tensor.")
+        raise NoPixelsError(say("The server's render route returned no pixel tensor."))
     items = [msgpack.unpackb(base64.b64decode(item), strict_map_key=False) for item in encoded]
     name = next((key for key in items[0] if key.startswith("pixel_values")), None)
     if name is None:
-        raise NoPixelsError("This model's image input is not a pixel tensor.")
+        raise NoPixelsError(say("This model's image input is not a pixel tensor."))
     dtypes, tensors = zip(
         *(tensor for item in items for tensor in tensors_in(item[name]["data"])), strict=True
     )
@@ -102,13 +103,17 @@ def _scale(processor: Mapping[str, Any], channels: int) -> dict[str, list[float]
     """The values that levels 0 and 255 become."""
     normalised = processor.get("do_normalize", True)
     if normalised and not ("image_mean" in processor and "image_std" in processor):
-        raise NoPixelsError("vLLM normalises on the device, by values that the model's files do not state.")
+        raise NoPixelsError(
+            say("vLLM normalises on the device, by values that the model's files do not state.")
+        )
     mean, std = (
         np.broadcast_to(processor[key] if normalised else neutral, 3)
         for key, neutral in (("image_mean", 0.0), ("image_std", 1.0))
     )
     if channels != 3 and (np.ptp(mean) or np.ptp(std)):
-        raise NoPixelsError("vLLM normalises on the device, and this model's channels cannot be told apart.")
+        raise NoPixelsError(
+            say("vLLM normalises on the device, and this model's channels cannot be told apart.")
+        )
     white = 255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1)
     ends = {"low": -mean / std, "high": (white - mean) / std}
     return {side: values.astype(np.float32)[:channels].tolist() for side, values in ends.items()}

@@ -13,6 +13,7 @@ from storage.schema import runs as tables
 from vlmdiff.errors import NotFoundError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import edited
 from vlmdiff.values import STORED
 
 PREVIEW_CHARACTERS = 300
@@ -22,7 +23,7 @@ _LONG = 1_000_000
 
 def without_nul(text: str) -> str:
     """PostgreSQL's text cannot hold a NUL. The document keeps the original."""
-    return text.replace("\0", "\ufffd")
+    return edited(text, lambda words: words.replace("\0", "\ufffd"))
 
 
 def day_of(timestamp: float) -> int:

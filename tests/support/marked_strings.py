@@ -29,7 +29,7 @@ def _in_python(source):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in markers:
             yield from literals(*node.args[:1])
-        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "joined":
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("joined", "listed"):
             yield from filter(str.strip, literals(*node.args[1:]))
 
 
@@ -56,11 +56,21 @@ def marked():
     return found
 
 
+def constants():
+    """Plain text that a page may look up whole: a verdict, a role, or what a worker says."""
+    paths = (path for folder in _FOLDERS for path in (ROOT / folder).rglob("*.py"))
+    found = (node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8"))))
+    return {node.value for node in found if isinstance(node, ast.Constant)}
+
+
 def update():
     """Prints what has no translation. The patterns, which have a context, are left alone."""
     entries, wanted = catalogue.entries(), marked()
+    plain = constants()
     for entry in [entry for entry in entries if entry.id and not entry.context and entry.id not in wanted]:
-        entries.delete(entry.id)
+        entry.locations = []
+        if entry.id not in plain:
+            entries.delete(entry.id)
     for english, paths in wanted.items():
         entry = entries.get(english) or entries.add(english)
         entry.locations = [(path, None) for path in sorted(paths)]

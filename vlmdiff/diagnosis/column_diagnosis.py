@@ -25,11 +25,11 @@ from vlmdiff.schema.answers import ENDS_REASONING, MARKERS
 from vlmdiff.schema.findings import Drift, Finding
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Trace
-from vlmdiff.sentences import say
+from vlmdiff.sentences import joined, say
 
 log = logging.getLogger(__name__)
-_NO_REPLAY = "The answer could not be replayed: see Experiments."
-_PENDING = "The replay has not ended."
+_NO_REPLAY = say("The answer could not be replayed: see Experiments.")
+_PENDING = say("The replay has not ended.")
 
 
 class ColumnDiagnosis:
@@ -61,7 +61,7 @@ class ColumnDiagnosis:
     async def _weigh_against_its_peer(self) -> None:
         case = self.case
         if case.pairing and not any(symptom.decisive and symptom.part for symptom in self.symptoms):
-            with self.harness.attempt("control", "Measuring what a harmless change does"):
+            with self.harness.attempt("control", say("Measuring what a harmless change does")):
                 case.pairing = await spread.measured(self.harness, case.pairing)
                 case.pairing = await continuing.to_the_end(self.harness, case.pairing)
             await asyncio.to_thread(self.observe)
@@ -82,22 +82,22 @@ class ColumnDiagnosis:
                 and harness.can("score")
                 and not self._may_hide_reasoning()
             ):
-                harness.begin("Replaying the answer on the reference")
+                harness.begin(say("Replaying the answer on the reference"))
                 case.pasted_text = await pasted.chances(harness)
             elif not usable_steps(candidate.result) and (
                 not decoding.greedy or decoding.penalised or decoding.constrained
             ):
-                self.obstacle = (
+                self.obstacle = say(
                     "It has no logprobs, and a text alone can be judged only under plain greedy decoding."
                 )
             elif candidate.result.parsed and not usable_steps(candidate.result):
-                self.obstacle = "Its parser took the answer apart, and it shows no tokens to replay."
+                self.obstacle = say("Its parser took the answer apart, and it shows no tokens to replay.")
             elif self._may_hide_reasoning():
-                self.obstacle = (
+                self.obstacle = say(
                     "The reference reasons before it answers, and it shows no reasoning to replay."
                 )
             elif harness.can("score") and candidate.result.has_answer:
-                harness.begin("Replaying the answer on the reference")
+                harness.begin(say("Replaying the answer on the reference"))
                 case.replay = await harness.replay(await harness.job(), candidate.result)
                 if not any(symptom.decisive for symptom in self.symptoms):
                     case.replay = await short_answers.settled(harness, case.replay)
@@ -191,22 +191,33 @@ class ColumnDiagnosis:
                 if await look_beneath(self.harness, self.symptoms):
                     investigation.left = None
         except TimeoutError:
-            note = f"The experiments on {name} ran out of time. Raise diagnosis.seconds to go further."
+            note = say(
+                "The experiments on {name} ran out of time. Raise diagnosis.seconds to go further.", name=name
+            )
         except BudgetSpentError:
-            note = f"The experiments on {name} used their budget. Raise diagnosis.experiments to go further."
+            note = say(
+                "The experiments on {name} used their budget. Raise diagnosis.experiments to go further.",
+                name=name,
+            )
         except Exception:  # the other columns still get their experiments
             log.exception("The experiments on %s failed", name)
-            note = f"The experiments on {name} failed. The traceback is on vlmdiff's standard error."
+            note = say(
+                "The experiments on {name} failed. The traceback is on vlmdiff's standard error.", name=name
+            )
         left, before = investigation.left, self.case.replay
         suspects = any(s.status == "suspected" and s.experiments for s in self.symptoms)
         if left and before and left.by_logprobs and left.level == "fault" and not (suspects or note):
-            self._remark = " No experiment accounted for it."
+            self._remark = say("No experiment accounted for it.")
             if left.drift < before.drift * thresholds.GAIN:
-                self._remark = f" After what was found, {left.floors:.1f} floors are left unexplained."
+                self._remark = say(
+                    "After what was found, {floors:.1f} floors are left unexplained.", floors=left.floors
+                )
         if tokens := self.harness.tokens_judged:
-            self._remark += (
-                f" The search judged the first {tokens:,} tokens, so its figures differ from this."
+            judged = say(
+                "The search judged the first {tokens:,} tokens, so its figures differ from this.",
+                tokens=tokens,
             )
+            self._remark = joined([self._remark, judged])
         return note
 
     @property
@@ -219,15 +230,15 @@ class ColumnDiagnosis:
         if (self.awaits_replay or self.awaits_repeats) and verdict != "mismatch":
             verdict, reason = "inconclusive", _PENDING
         if self._failed and self.obstacle not in reason:
-            reason = f"{reason} {self.obstacle}"
+            reason = joined([reason, self.obstacle])
         judged: dict[str, object] = {
             "verdict": verdict,
-            "verdict_reason": reason + self._remark,
+            "verdict_reason": joined([reason, self._remark]),
             "drift": self._drift(replay) if replay and replay.by_logprobs else None,
             "only_quantised": verdict == "inconclusive" and may_be_quantisation(case, self._all_symptoms),
         }
         if case.candidate.name == case.run.reference:
-            reason = f"{self._repetition.sentence} {self.obstacle}".strip()
+            reason = joined([self._repetition.sentence, self.obstacle])
             judged = {"verdict": None, "verdict_reason": reason, "drift": None}
         if case.result.repeats:
             judged["repeats"] = case.result.repeats.replace(test=self._repetition.test)

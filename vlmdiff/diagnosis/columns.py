@@ -13,10 +13,11 @@ from vlmdiff.runtime.backend import Fixes, Vocabulary
 from vlmdiff.runtime.pool import BackendPool, ConfiguredBackend
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import say
 
-_ALONE = (
-    "With one column, only its own prompt, stopping and decoding are checked. "
-    "A transformers backend beside it would compare inputs, and replay the answer."
+_ALONE = say(
+    "With one column, only its own prompt, stopping and decoding are checked. A transformers backend beside "
+    "it would compare inputs, and replay the answer."
 )
 
 
@@ -47,14 +48,14 @@ def _is_a_peer(run: Run, pool: BackendPool) -> bool:
 
 def _obstacle(run: Run, reference: ColumnEvidence, candidate: ColumnEvidence) -> str:
     if candidate.result.status != "ok":
-        return "It did not finish its answer."
+        return say("It did not finish its answer.")
     if reference.result.status != "ok":
-        return "The reference did not finish its answer, so there is nothing to compare with."
+        return say("The reference did not finish its answer, so there is nothing to compare with.")
     if not same_model(reference.result, candidate.result):
-        return "It is another model, so the answers are compared as text only."
+        return say("It is another model, so the answers are compared as text only.")
     conversation = run.request.conversation
     if conversation.for_column(candidate.name) != conversation.for_column(reference.name):
-        return "It follows its own history, so the answers are compared as text only."
+        return say("It follows its own history, so the answers are compared as text only.")
     return ""
 
 

@@ -12,6 +12,7 @@ from vlmdiff.inputs.images import Blobs
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.findings import Depth, Experiment, Progress, Verdict, worst
 from vlmdiff.schema.run import Run
+from vlmdiff.sentences import joined
 
 
 async def diagnose(run: Run, blobs: Blobs, pool: BackendPool, depth: Depth) -> AsyncIterator[Run]:
@@ -75,7 +76,7 @@ class _Diagnosis:
         verdicts += ["mismatch" for column in examined if column.is_decisive]
         # The reference's own faults come last: the first finding is about an engine under test.
         ordered = sorted(examined, key=lambda column: column.case.candidate.name == run.reference)
-        note, seconds = " ".join(filter(None, self._notes)), time.monotonic() - self._began
+        note, seconds = joined(self._notes), time.monotonic() - self._began
         found = tuple(finding for column in ordered for finding in column.findings())
         calls = sum(column.harness.calls for column in examined)
         progress = Progress(depth=self._depth, activity=activity, note=note, seconds=seconds, calls=calls)

@@ -16,42 +16,55 @@ from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.findings import Verdict
 from vlmdiff.schema.repeats import DistributionTest
 from vlmdiff.schema.trace import EVIDENCE
+from vlmdiff.sentences import Sentence, joined, say
 
-_ADD_A_REFERENCE = (
+_ADD_A_REFERENCE = say(
     "A transformers backend as the reference would replay the answer and tell noise from a fault."
 )
-NO_MEMORY = (
-    "The reference ran out of memory in the replay: give it more with gpus and memory_share, "
-    "or use a smaller image."
+NO_MEMORY = say(
+    "The reference ran out of memory in the replay: give it more with gpus and memory_share, or use a "
+    "smaller image."
 )
-_STATE_ROUNDED = (
+_STATE_ROUNDED = say(
     "That floor allows for a recurrent state in 16 bits, whose rounding builds up. The engine may have a "
     "setting to keep it in float32."
 )
-_FAULTS = {"mirror": "a mirrored image", "bgr": "a swap of red and blue", "rotate:90": "a rotated image"}
-_SETTLED = "The answer is short, so it was judged together with a longer one, and they are at the floor."
-_MAY_HIDE = "A fault that moves logprobs no more than that can hide in it."
-_MAY_BE_THE_PIXELS = "But other pixels fit its answer better, and quantisation can hide a fault in those."
+_FAULTS = {
+    "mirror": say("a mirrored image"),
+    "bgr": say("a swap of red and blue"),
+    "rotate:90": say("a rotated image"),
+}
+_SETTLED = say("The answer is short, so it was judged together with a longer one, and they are at the floor.")
+_MAY_HIDE = say("A fault that moves logprobs no more than that can hide in it.")
+_MAY_BE_THE_PIXELS = say(
+    "But other pixels fit its answer better, and quantisation can hide a fault in those."
+)
 _PASTED_TEXTS: dict[PastedText, tuple[Verdict, str]] = {
     "cut_short": (
         "mismatch",
-        "This model could have begun that way, but would not stop there. The text was cut short, by a length "
-        "limit, by a stop, or in copying.",
+        say(
+            "This model could have begun that way, but would not stop there. The text was cut short, by a "
+            "length limit, by a stop, or in copying."
+        ),
     ),
     "unlikely": (
         "mismatch",
-        "Sampling from this model at that temperature would give so unlikely a text less than once in 10,000 "
-        "answers. An input, the model or the decoding differs, or the text was edited.",
+        say(
+            "Sampling from this model at that temperature would give so unlikely a text less than once in "
+            "10,000 answers. An input, the model or the decoding differs, or the text was edited."
+        ),
     ),
     "likely": (
         "inconclusive",
-        "Sampling from this model could have given it. To learn more, paste an answer that was made at "
-        "temperature 0.",
+        say(
+            "Sampling from this model could have given it. To learn more, paste an answer that was made at "
+            "temperature 0."
+        ),
     ),
 }
-_WEIGHTS_WOULD_ADD = (
-    "With weights, the reference would replay the answer, prove causes, find what a server hides, "
-    "and check the model and the decoding."
+_WEIGHTS_WOULD_ADD = say(
+    "With weights, the reference would replay the answer, prove causes, find what a server hides, and check "
+    "the model and the decoding."
 )
 
 
@@ -75,33 +88,44 @@ def judge(
     """`obstacle` says why there is no replay, or no comparison."""
     repetition = repetition or Repetition()
     verdict, reason = _with_repeats(case, *_judge(case, symptoms, obstacle), repetition)
-    remarks = []
+    remarks: list[str] = []
     if (counts := prompt_counts(case)) and not symptoms:
-        remarks.append(f"It counted {counts[1]:,} prompt tokens and the reference {counts[0]:,}.")
+        remarks.append(
+            say(
+                "It counted {count:,} prompt tokens and the reference {expected:,}.",
+                count=counts[1],
+                expected=counts[0],
+            )
+        )
         if case.replay and case.replay.by_logprobs and case.replay.unquantised.level == "noise":
-            remarks.append("Its logprobs show no effect of that.")
+            remarks.append(say("Its logprobs show no effect of that."))
         elif verdict in ("identical", "noise"):
             verdict, reason = (
                 "inconclusive",
-                "The same answer. Its logprobs would show whether its prompt differs.",
+                say("The same answer. Its logprobs would show whether its prompt differs."),
             )
     if without := _answered_without(case):
         remarks.append(without)
         if verdict in ("identical", "noise"):
-            verdict, reason = "inconclusive", "No fault was found, but the two did not get the same request."
+            verdict, reason = (
+                "inconclusive",
+                say("No fault was found, but the two did not get the same request."),
+            )
     if verdict in ("identical", "noise") and any(s.difference.kind.startswith("parser_") for s in symptoms):
         verdict, reason = (
             "inconclusive",
-            "No fault was found in its tokens, but its parser may have changed the text.",
+            say("No fault was found in its tokens, but its parser may have changed the text."),
         )
     if verdict in ("identical", "noise") and case.unseen_faults:
         verdict, reason = "inconclusive", _would_not_show(case)
     if case.reference and recorded.is_golden(case.reference.result):
         verdict, reason = recorded.as_far_as_covered(case.replay, verdict, reason)
     if parser.all_reasoning(case):
-        remarks.append("Its parser took all of it for reasoning, so a client gets an empty answer.")
+        remarks.append(say("Its parser took all of it for reasoning, so a client gets an empty answer."))
     if case.replay and case.result.logprobs and not case.replay.by_logprobs:
-        remarks.append("Its logprobs were not used, because they do not follow its answer token by token.")
+        remarks.append(
+            say("Its logprobs were not used, because they do not follow its answer token by token.")
+        )
     if case.replay and case.replay.costs:
         remarks += _quantisation_read(case)
     if case.replay and case.replay.settled:
@@ -115,18 +139,17 @@ def judge(
     name = model.name_it_gives(case)
     explained = any(s.status == "proven" and s.cause != "model" for s in symptoms)
     if name and verdict in ("mismatch", "inconclusive") and not explained:
-        remarks.append(f"It calls its model {name}, which may be only another name.")
-    return verdict, " ".join([reason.strip(), *remarks]).strip()
+        remarks.append(say("It calls its model {name}, which may be only another name.", name=name))
+    return verdict, joined([reason, *remarks])
 
 
 def _would_not_show(case: Case) -> str:
-    said = [
-        f"No fault was found, but {_FAULTS[step]} would not have shown." for step in case.unseen_faults[:1]
-    ]
-    said += [f"Nor would {_FAULTS[step]}." for step in case.unseen_faults[1:]]
+    first, *others = (_FAULTS[step] for step in case.unseen_faults)
+    said = [say("No fault was found, but {fault} would not have shown.", fault=first)]
+    said += [say("Nor would {fault}.", fault=fault) for fault in others]
     if case.replay and not case.replay.by_logprobs:
-        said.append("Its logprobs would settle it.")
-    return " ".join(said)
+        said.append(say("Its logprobs would settle it."))
+    return joined(said)
 
 
 def _quantisation_read(case: Case) -> list[str]:
@@ -135,8 +158,10 @@ def _quantisation_read(case: Case) -> list[str]:
     if any("quantised" in column.result.config for column in columns):
         return []
     read = {column.who: column.result.engine and column.result.engine.quantised for column in columns}
-    sentences = [f"{who} is quantised ({found.name})." for who, found in read.items() if found]
-    return [*sentences, "To allow only for rounding, set quantised = false on its backend."]
+    sentences = [
+        say("{who} is quantised ({name}).", who=who, name=found.name) for who, found in read.items() if found
+    ]
+    return [*sentences, say("To allow only for rounding, set quantised = false on its backend.")]
 
 
 def may_be_quantisation(case: Case, symptoms: list[Symptom]) -> bool:
@@ -153,10 +178,10 @@ def _with_repeats(case: Case, verdict: Verdict, reason: str, found: Repetition) 
     if found.fits and verdict == "inconclusive" and replay and replay.by_logprobs and replay.level == "noise":
         verdict = "noise"
     if found.varies and verdict == "identical":
-        verdict, reason = "noise", "Its first answer is the same as the reference's."
+        verdict, reason = "noise", say("Its first answer is the same as the reference's.")
     if found.unsettled and verdict in ("identical", "noise"):
-        verdict, reason = "inconclusive", "No fault was found in its first answer."
-    return verdict, f"{reason.strip()} {found.sentence}"
+        verdict, reason = "inconclusive", say("No fault was found in its first answer.")
+    return verdict, joined([reason, found.sentence])
 
 
 def _answered_without(case: Case) -> str:
@@ -168,8 +193,10 @@ def _answered_without(case: Case) -> str:
             support = {"mm_processor_kwargs": support["processor"]} | support
         lacking = sorted(name for name in asked if name in support and support[name].how == "unsupported")
         if lacking and not column.result.inputs_only:
-            sentences.append(f"{column.who} answered without {' and '.join(lacking)}.")
-    return " ".join(sentences)
+            sentences.append(
+                say("{who} answered without {lacking}.", who=column.who, lacking=joined(lacking, " and "))
+            )
+    return joined(sentences)
 
 
 def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict, str]:
@@ -179,13 +206,17 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
         if all(s.harmless for s in symptoms if s.decisive or s.cause == "image_pixels"):
             return (
                 "mismatch",
-                f"What differs is harmless for this answer, and may not be for others. {measured}",
+                joined(
+                    [say("What differs is harmless for this answer, and may not be for others."), measured]
+                ),
             )
         if reference and reference.result.has_answer and same_answer(reference.result, candidate.result):
-            return "mismatch", f"The answer is the same, but something else differs. {measured}"
+            return "mismatch", joined([say("The answer is the same, but something else differs."), measured])
         if replay and replay.costs and replay.level == "noise":
-            measured = f"The findings name a fault that quantisation hides in this answer. {measured}"
-        return "mismatch", measured or "The evidence shows a fault, which the findings name."
+            measured = joined(
+                [say("The findings name a fault that quantisation hides in this answer."), measured]
+            )
+        return "mismatch", measured or say("The evidence shows a fault, which the findings name.")
     if reference is None:
         return "inconclusive", obstacle
     if reference.result.inputs_only or candidate.result.inputs_only:
@@ -199,22 +230,26 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
     if not candidate.decoding.greedy:
         if candidate.result.repeats:
             return "inconclusive", measured
-        return "inconclusive", f"Sampling is on. Run again greedy to settle it. {measured}".strip()
+        return "inconclusive", joined([say("Sampling is on. Run again greedy to settle it."), measured])
     if replay and replay.costs and any(s.cause == "image_pixels" for s in symptoms):
-        return "inconclusive", f"{measured} {_MAY_BE_THE_PIXELS}"
+        return "inconclusive", joined([measured, _MAY_BE_THE_PIXELS])
     if replay and replay.level == "unsure" and replay.costs:
-        return "inconclusive", f"{measured} {_more_than_quantisation(replay)}".strip()
+        return "inconclusive", joined([measured, _more_than_quantisation(replay)])
     if replay and replay.level == "unsure":
         settle = (
-            "A longer answer or another image would settle it. If the engine is quantised, set quantised "
-            "on its backend."
+            say(
+                "A longer answer or another image would settle it. If the engine is quantised, set "
+                "quantised on its backend."
+            )
             if replay.floor
-            else "No floor could be measured."
+            else say("No floor could be measured.")
         )
-        return "inconclusive", f"{measured} That is between noise and a fault. {settle}"
+        return "inconclusive", joined([measured, say("That is between noise and a fault."), settle])
     unseen, counted = _unseen(case), prompt_counts(case)
     if counted and symptoms and not replay:
-        return "inconclusive", f"The counts of prompt tokens differ. {obstacle or _ADD_A_REFERENCE}"
+        return "inconclusive", joined(
+            [say("The counts of prompt tokens differ."), obstacle or _ADD_A_REFERENCE]
+        )
     if case.pairing and case.pairing.level != "noise":
         return peers.doubt(case.pairing, bool(case.bits))
     expected, actual = reference.result, candidate.result
@@ -224,41 +259,54 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
         if _own_logprobs_differ(case):
             return (
                 "inconclusive",
-                f"The same answer, but its logprobs are far off. {'' if replay else _ADD_A_REFERENCE}",
+                joined(
+                    [
+                        say("The same answer, but its logprobs are far off."),
+                        "" if replay else _ADD_A_REFERENCE,
+                    ]
+                ),
             )
         if replay and replay.costs and replay.by_logprobs:
-            return "noise", f"The same answer. {measured} {_MAY_HIDE}{unseen}"
-        return (
-            "identical",
-            f"The same answer{', and no difference in anything observed' * (not counted)}.{unseen}",
+            return "noise", joined([say("The same answer."), measured, _MAY_HIDE, unseen])
+        same = say(
+            "The same answer." if counted else "The same answer, and no difference in anything observed."
         )
+        return "identical", joined([same, unseen])
     if case.pairing and case.pairing.distance.parted:
-        return "noise", f"Rounding flipped a near-tie. {measured}{unseen}"
+        return "noise", joined([say("Rounding flipped a near-tie."), measured, unseen])
     if replay is None:
-        return "inconclusive", f"No observed input differs.{unseen} {obstacle or _ADD_A_REFERENCE}"
+        return "inconclusive", joined(
+            [say("No observed input differs."), unseen, obstacle or _ADD_A_REFERENCE]
+        )
     if not replay.by_logprobs:
-        within = "quantisation" if replay.costs else "rounding"
-        more = "" if candidate.pasted else " Its logprobs would settle it."
-        return (
-            "inconclusive",
-            f"This model could have produced it, within {within}.{more}",
+        allowance = say("quantisation" if replay.costs else "rounding")
+        could = say("This model could have produced it, within {allowance}.", allowance=allowance)
+        return "inconclusive", joined(
+            [could, "" if candidate.pasted else say("Its logprobs would settle it.")]
         )
     if replay.costs and _diverges_at_a_near_tie(case, replay):
-        return "noise", f"Quantisation changed a close choice. {measured} {_MAY_HIDE}{unseen}"
+        return "noise", joined([say("Quantisation changed a close choice."), measured, _MAY_HIDE, unseen])
     if not _diverges_at_a_near_tie(case, replay):
         return (
             "inconclusive",
-            f"{measured} But they diverge at no near-tie. Try without penalties, constraints and stops.",
+            joined(
+                [
+                    measured,
+                    say("But they diverge at no near-tie. Try without penalties, constraints and stops."),
+                ]
+            ),
         )
-    return "noise", f"Rounding flipped a near-tie. {measured}{unseen}"
+    return "noise", joined([say("Rounding flipped a near-tie."), measured, unseen])
 
 
 def _more_than_quantisation(replay: Replay) -> str:
     if replay.miscounted:
-        return "But it counts other prompt tokens, and quantisation would hide the effect of another prompt."
-    return (
-        "A fault can do that, and so can quantising a sensitive model. "
-        "The same engine with unquantised weights would settle it."
+        return say(
+            "But it counts other prompt tokens, and quantisation would hide the effect of another prompt."
+        )
+    return say(
+        "A fault can do that, and so can quantising a sensitive model. The same engine with unquantised "
+        "weights would settle it."
     )
 
 
@@ -272,46 +320,68 @@ def _inputs_alone(case: Case) -> str:
         [EVIDENCE[piece] for piece in agreeing if agreeing[piece] == seen] for seen in (True, False)
     )
     if not (agreeing["prompt_token_ids"] or prompt_counts(case)) and case.result.prompt_token_count:
-        same.append("count of prompt tokens")
-    lists = (("The same", same), ("Not compared", unseen))
-    return " ".join(
-        ["Only the inputs were compared.", *(f"{label}: {', '.join(of)}." for label, of in lists if of)]
+        same.append(say("count of prompt tokens"))
+    said = [say("Only the inputs were compared.")]
+    said += [say("The same: {pieces}.", pieces=joined(same, ", "))] * bool(same)
+    said += [say("Not compared: {pieces}.", pieces=joined(unseen, ", "))] * bool(unseen)
+    return joined(said)
+
+
+def _drift(replay: Replay) -> Sentence:
+    if replay.costs:
+        values = {"drift": replay.drift, "floors": replay.floors, "bits": replay.bits}
+        return say(
+            "Drift is {drift:.2g}, which is {floors:,.1f} times what is usual at {bits} bits."
+            if replay.floors >= 1
+            else "Drift is {drift:.2g}, which is within what is usual at {bits} bits.",
+            **values,
+        )
+    if not replay.floor:
+        return say("Drift is {drift:.2g}.", drift=replay.drift)
+    if replay.bits:
+        return say("Drift is {drift:.2g}, which is no more than rounding gives.", drift=replay.drift)
+    if replay.floors < 1:
+        return say("Drift is {drift:.2g}, which is under the floor for rounding.", drift=replay.drift)
+    floors = f"{replay.floors:,.{int(replay.floors < 20)}f}"
+    return say(
+        "Drift is {drift:.2g}, which is {floors} times the floor for rounding.",
+        drift=replay.drift,
+        floors=floors,
     )
 
 
 def _measured(replay: Replay) -> str:
     if not replay.by_logprobs:
         return ""
-    floors = (
-        f", which is {replay.floors:,.{int(replay.floors < 20)}f} times the floor for rounding"
-        if replay.floor
-        else ""
+    count = len(replay.outliers)
+    outliers = say(
+        "One token is further off than {allowance} allows."
+        if count == 1
+        else "{count:,} tokens are further off than {allowance} allows.",
+        count=count,
+        allowance=say("quantisation" if replay.bits else "rounding"),
     )
-    if replay.floor and replay.floors < 1:
-        floors = ", which is under the floor for rounding"
-    if replay.costs:
-        usual = f"what is usual at {replay.bits} bits"
-        floors = f", which is {f'{replay.floors:,.1f} times' if replay.floors >= 1 else 'within'} {usual}"
-    elif replay.bits and replay.floor:
-        floors = ", which is no more than rounding gives"
-    wrong, allows = "", "quantisation" if replay.bits else "rounding"
-    if count := len(replay.outliers):
-        wrong = (
-            f" {'One token is' if count == 1 else f'{count:,} tokens are'} further off than {allows} allows."
-        )
-    return f"Drift is {replay.drift:.2g}{floors}.{wrong}"
+    return joined([_drift(replay), outliers if count else ""])
 
 
 def _above_the_floor(case: Case, replay: Replay, measured: str) -> tuple[Verdict, str]:
     candidate = case.candidate
     if not replay.by_logprobs:
-        also = ", or the text was edited" if candidate.pasted else ""
-        return "mismatch", (
-            f"Greedy decoding of this request cannot give it: one token is {replay.drift:.2g} below the "
-            f"likeliest in logprob. An input, the model or the decoding differs{also}."
+        cannot = say(
+            "Greedy decoding of this request cannot give it: one token is {drift:.2g} below the likeliest "
+            "in logprob.",
+            drift=replay.drift,
         )
+        why = say(
+            "An input, the model or the decoding differs, or the text was edited."
+            if candidate.pasted
+            else "An input, the model or the decoding differs."
+        )
+        return "mismatch", joined([cannot, why])
     if not candidate.logprobs_are_raw:
-        return "inconclusive", f"{measured} But it may take logprobs after sampling. Try plain greedy."
+        return "inconclusive", joined(
+            [measured, say("But it may take logprobs after sampling. Try plain greedy.")]
+        )
     return "mismatch", measured
 
 
@@ -319,7 +389,8 @@ def _unseen(case: Case) -> str:
     pieces = [piece for piece in EVIDENCE if piece != "pixels" and not case.both_saw(piece)]
     hidden = case.has_videos or (case.has_images and case.once(image_loading.pixels_differ) is None)
     pieces += ["pixels"] if hidden else []
-    return f" Not observed: {', '.join(EVIDENCE[piece] for piece in pieces)}." if pieces else ""
+    listed = joined((EVIDENCE[piece] for piece in pieces), ", ")
+    return listed and say("Not observed: {pieces}.", pieces=listed)
 
 
 def _own_logprobs_differ(case: Case) -> bool:

@@ -3,6 +3,7 @@
 from vlmdiff.diff.alignment import first_difference, same_model
 from vlmdiff.schema.answers import same_answer, taken_apart
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import joined, say
 
 
 def divergent_token(reference: Result, result: Result) -> int | None:
@@ -21,28 +22,44 @@ def describe_divergence(run: Run) -> str:
     answered = [result for result in run.results if result.has_answer]
     bare = next((result.backend for result in run.results if result.inputs_only), None)
     if run.checks:
-        return f"{run.reference} was compared with itself, in {run.diagnosis.calls:,} requests."
+        return say(
+            "{who} was compared with itself, in {n:,} requests.", who=run.reference, n=run.diagnosis.calls
+        )
     if len(answered) == 1 and bare:
-        return f"{bare} has no weights, so only the inputs are compared."
+        return say("{bare} has no weights, so only the inputs are compared.", bare=bare)
     if len(answered) < 2:
-        return "There is no second answer to compare with." if answered else "No engine finished an answer."
+        return (
+            say("There is no second answer to compare with.")
+            if answered
+            else say("No engine finished an answer.")
+        )
     reference = next((result for result in answered if result.backend == run.reference), answered[0])
     pasted = {column.name for column in run.request.columns if column.backend is None}
     parts = [line for one in answered if (line := _where(reference, one, one.backend in pasted))]
     parsers = (f.backend for f in run.findings for one in f.differences if one.kind.startswith("parser_"))
     if not parts and (name := next(parsers, None)):
-        return f"The same text was generated, and the parser of {name} returned something else."
+        return say(
+            "The same text was generated, and the parser of {name} returned something else.", name=name
+        )
     if parts:
-        return " ".join(parts)
+        return joined(parts)
     return (
-        "Both answers are the same." if len(answered) == 2 else f"All {len(answered)} answers are the same."
+        say("Both answers are the same.")
+        if len(answered) == 2
+        else say("All {answered} answers are the same.", answered=len(answered))
     )
 
 
 def _where(reference: Result, result: Result, pasted: bool) -> str | None:
-    who = f"{result.backend} diverges from {reference.backend}"
+    names = {"who": result.backend, "other": reference.backend}
     if (at := divergent_token(reference, result)) is not None:
-        return f"{who} at token {at + 1}: {_token(result, at)} against {_token(reference, at)}."
+        return say(
+            "{who} diverges from {other} at token {at}: {actual} against {expected}.",
+            at=at + 1,
+            actual=_token(result, at),
+            expected=_token(reference, at),
+            **names,
+        )
     texts = [one.whole_text for one in (result, reference)]
     if any(one.parsed and one.generated is None for one in (result, reference)):
         texts = [f"{one.reasoning}\n{one.said}".strip() for one in map(taken_apart, (result, reference))]
@@ -50,7 +67,13 @@ def _where(reference: Result, result: Result, pasted: bool) -> str | None:
         texts = [text.strip() for text in texts]
     if (at := first_difference(texts[1], texts[0])) is not None:
         actual, expected = (_quoted(text[at : at + 12]) for text in texts)
-        return f"{who} at character {at + 1}: {actual} against {expected}."
+        return say(
+            "{who} diverges from {other} at character {at}: {actual} against {expected}.",
+            at=at + 1,
+            actual=actual,
+            expected=expected,
+            **names,
+        )
     return None
 
 
@@ -60,4 +83,4 @@ def _token(result: Result, at: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    return repr(text) if text else "the end"
+    return repr(text) if text else say("the end")

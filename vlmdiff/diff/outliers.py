@@ -1,6 +1,7 @@
 """One line on the output tokens that are too far off to be rounding."""
 
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import joined, say
 
 _MOST_NAMED = 8
 
@@ -16,6 +17,10 @@ def describe_outliers(result: Result) -> str:
         piece = result.pieces.get(tokens[at]) if at < len(tokens) else None
         return f"{at + 1} ({piece!r})" if piece else str(at + 1)
 
-    listed = ", ".join(map(named, outliers[:_MOST_NAMED]))
-    more = f" and {len(outliers) - _MOST_NAMED:,} more" if len(outliers) > _MOST_NAMED else ""
-    return f"{'The outliers are tokens' if len(outliers) > 1 else 'The outlier is token'} {listed}{more}."
+    places = joined(map(named, outliers[:_MOST_NAMED]), ", ")
+    if (more := len(outliers) - _MOST_NAMED) > 0:
+        return say("The outliers are tokens {places} and {more:,} more.", places=places, more=more)
+    return say(
+        "The outliers are tokens {places}." if outliers[1:] else "The outlier is token {places}.",
+        places=places,
+    )

@@ -13,12 +13,13 @@ from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.differences import Stage
 from vlmdiff.schema.findings import Cause, Finding
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import say
 
 State = Literal["same", "differs", "not_seen"]
 
-DRIFT_AND_FLOOR = (
-    "Drift is how far an engine's logprobs are from the reference's on the same tokens; "
-    "the floor is the drift that rounding alone gives."
+DRIFT_AND_FLOOR = say(
+    "Drift is how far an engine's logprobs are from the reference's on the same tokens; the floor is the "
+    "drift that rounding alone gives."
 )
 
 _STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -61,7 +62,7 @@ class Cell:
 
     @property
     def title(self) -> str:
-        return self.stage.replace("_", " ")
+        return say("image loading") if self.stage == "image_loading" else self.stage
 
     @property
     def sign(self) -> str:
@@ -70,8 +71,11 @@ class Cell:
     @property
     def label(self) -> str:
         if self.quantised:
-            return "same, but quantised"
-        return self.state.replace("_", " ") + ", suspected" * self.suspected + ", harmless" * self.harmless
+            return say("same, but quantised")
+        state = {"same": say("same"), "differs": say("differs"), "not_seen": say("not seen")}[self.state]
+        if self.suspected:
+            return say("{state}, suspected", state=state)
+        return say("{state}, harmless", state=state) if self.harmless else state
 
 
 def stage_of(finding: Finding) -> Stage:

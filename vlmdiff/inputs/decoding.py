@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from vlmdiff.inputs.conversation import Text
 from vlmdiff.inputs.options import check_processor_options, check_template_options
-from vlmdiff.values import Value, when_used
+from vlmdiff.values import Said, Value, when_used
 
 TOP_LOGPROBS = 5
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
@@ -175,4 +175,4 @@ class Support(Value):
 
     how: Literal["applied", "emulated", "different", "unsupported", "unknown"] = "applied"
     """`unknown` is for an app's own request, which a server got as it came."""
-    note: str = ""
+    note: Said = ""

@@ -20,6 +20,7 @@ from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.media import is_video
 from vlmdiff.inputs.samples import checked_samples
 from vlmdiff.inputs.videos import VideoPart, read_video
+from vlmdiff.sentences import edited
 
 ImageFinder = Callable[[str], bytes]
 """Supplies the bytes for an image path, where a caller has files that the user handed over."""
@@ -176,7 +177,7 @@ def _file_name(path: str) -> str:
 
 def printable(text: str) -> str:
     """Replace NULs and undecodable bytes, which a name from outside may hold, with question marks."""
-    return text.encode(errors="replace").decode().replace("\0", "?")
+    return edited(text, lambda words: words.encode(errors="replace").decode().replace("\0", "?"))
 
 
 def _decoding(body: dict[str, Any]) -> tuple[Decoding, list[str]]:

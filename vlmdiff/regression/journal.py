@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from vlmdiff.errors import StorageError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.regression.observations import Observation
-from vlmdiff.values import Value
+from vlmdiff.sentences import say
+from vlmdiff.values import STORED, Value
 
 
 class Notes(Value):
@@ -37,9 +38,13 @@ class Journal:
             self._pixels.mkdir(parents=True, exist_ok=True)
             for name in (name for name in tiles if not (self._pixels / name).exists()):
                 self._write_whole(self._pixels / name, blobs[name])
-            self._write_whole(self._file, notes.model_dump_json().encode())
+            self._write_whole(self._file, notes.model_dump_json(context=STORED).encode())
         except OSError as error:
-            raise StorageError(f"Cannot write to {self._file.parent}: {error.strerror}.") from None
+            raise StorageError(
+                say(
+                    "Cannot write to {parent}: {strerror}.", parent=self._file.parent, strerror=error.strerror
+                )
+            ) from None
 
     def _write_whole(self, path: Path, data: bytes) -> None:
         unfinished = self._file.with_name("unfinished")

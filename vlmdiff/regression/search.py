@@ -12,6 +12,7 @@ from vlmdiff.regression.observations import Observation, Variant
 from vlmdiff.regression.order import Flags
 from vlmdiff.regression.steps import Steps
 from vlmdiff.schema.timeline import Ending, Timeline, TimelineStep
+from vlmdiff.sentences import joined, say
 
 
 class Search:
@@ -63,7 +64,9 @@ class Search:
             return await self._show(ending=ending)
         usable = await order.startable(flags, starts)
         if not usable:
-            raise EngineError(f"{self._bad} starts with none of the switches: {', '.join(flags)}.")
+            raise EngineError(
+                say("{bad} starts with none of the switches: {names}.", bad=self._bad, names=", ".join(flags))
+            )
         if not good and (ending := await self._check_ends(having(usable)) or self._all_are_no_cure()):
             return await self._show(ending=ending)
         if not await cures(usable):
@@ -88,21 +91,42 @@ class Search:
         seen = self._steps.seen.get(variant) if only_if_new else None
         observation = seen or await self._visit(variant)
         if observation.error:
-            raise EngineError(f"The {which} end, {variant}, did not start. {observation.error}")
+            raise EngineError(
+                joined(
+                    [
+                        say("The {which} end, {variant}, did not start.", which=which, variant=variant),
+                        observation.error,
+                    ]
+                )
+            )
         results = [answer.result for answers in observation.rounds for answer in answers]
         if which == "good" and not any(result.has_answer for result in results):
-            raise EngineError(f"The good end, {variant}, answered no case. {results[0].error}")
+            raise EngineError(
+                joined([say("The good end, {variant}, answered no case.", variant=variant), results[0].error])
+            )
 
     def _without_a_difference(self, judge: Judge) -> Ending:
         if others := [one.aspect for one in judge.all_contrasts]:
             raise InputError(
-                f"The ends do not differ as --difference says. They differ in: {', '.join(others)}."
+                say(
+                    "The ends do not differ as --difference says. They differ in: {names}.",
+                    names=", ".join(others),
+                )
             )
         for at, case in enumerate(self._steps.task.cases):
             usual = judge.ruler.usual("failure", judge.good.answers(at)).result
             if not usual.has_answer:
                 raise EngineError(
-                    f"The good end, {judge.good.variant}, did not answer {case.label}. {usual.error}"
+                    joined(
+                        [
+                            say(
+                                "The good end, {variant}, did not answer {label}.",
+                                variant=judge.good.variant,
+                                label=case.label,
+                            ),
+                            usual.error,
+                        ]
+                    )
                 )
         if judge.is_unsteady(judge.bad):
             return "rare"

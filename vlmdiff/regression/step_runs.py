@@ -23,6 +23,7 @@ from vlmdiff.schema.findings import Depth, Status
 from vlmdiff.schema.request import Column
 from vlmdiff.schema.run import Origin, Result, Run
 from vlmdiff.schema.timeline import Aspect, Timeline
+from vlmdiff.sentences import say
 
 _KINDS: dict[Aspect, tuple[str, str]] = {
     "image_tokens": ("image_tokens", ""),
@@ -53,8 +54,11 @@ class StepRuns:
             result = await ask(Started(pool, name), case.request, self._blobs)
             if result.status != "ok":
                 raise EngineError(
-                    f"The reference did not answer: {result.error} With --no-reference, the versions are "
-                    "compared with one another alone."
+                    say(
+                        "The reference did not answer: {error} With --no-reference, the versions are "
+                        "compared with one another alone.",
+                        error=result.error,
+                    )
                 )
             self._expected = result
         return self._expected
@@ -100,7 +104,7 @@ class StepRuns:
         )
         async for update in diagnose(run, self._blobs, pool, depth):
             run = update
-            self._tell(run.diagnosis.activity or f"{results[-1].backend}: diagnosing")
+            self._tell(run.diagnosis.activity or say("{who}: diagnosing", who=results[-1].backend))
         return run.replace(state="done", diagnosis=run.diagnosis.replace(activity=""))
 
     async def _stored(self, run: Run) -> Run:

@@ -14,6 +14,7 @@ from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.runtime.reconstruction import pasted_result
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Origin, Run
+from vlmdiff.sentences import say
 
 
 class LiveRun:
@@ -80,7 +81,7 @@ def new_run(
     """`ended` are answers that were made before the run."""
     answers = {c.name: Generation(c.name, pool.get(c.backend)) for c in request.columns if c.backend}
     answers |= {answer.configured.name: answer for answer in ended}
-    converted = (image.name or "An image" for image in request.conversation.images() if image.original)
+    converted = (image.name or say("An image") for image in request.conversation.images() if image.original)
     results = tuple(answers[c.name].result() if c.backend else pasted_result(c) for c in request.columns)
     known = [
         column for column, one in zip(request.columns, results, strict=True) if not unknown_settings(one)
@@ -94,7 +95,7 @@ def new_run(
         results=results,
         notes=(
             *notes,
-            *(f"{name} was converted from HEIC to PNG for the engines." for name in converted),
+            *(say("{name} was converted from HEIC to PNG for the engines.", name=name) for name in converted),
         ),
         versions=versions(),
     )

@@ -13,11 +13,12 @@ from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.findings import Depth, Finding, Progress
 from vlmdiff.schema.run import Result, Run
 from vlmdiff.schema.trace import Trace
+from vlmdiff.sentences import joined, say
 
 WHOLE_REQUEST = "request"
 """The key in `Result.support` for a request that the run does not hold all of."""
-_NOT_COMPARED = "It was not compared, since the run does not hold all that the server was sent."
-_OWN_DEFAULTS = (
+_NOT_COMPARED = say("It was not compared, since the run does not hold all that the server was sent.")
+_OWN_DEFAULTS = say(
     "The server decoded with defaults of its own, which were not observed. Run it again to compare the "
     "answers with every setting given."
 )
@@ -76,7 +77,7 @@ def _without(relayed: Result, hidden: tuple[str, ...]) -> Result:
 def _restored(judged: Result, relayed: Result, hidden: tuple[str, ...]) -> Result:
     reason = judged.verdict_reason
     if judged.verdict == "inconclusive" and relayed.status == "ok" and not reason.endswith(_OWN_DEFAULTS):
-        reason = f"{reason} {_OWN_DEFAULTS}".strip()
+        reason = joined([reason, _OWN_DEFAULTS])
     return judged.replace(
         **{name: getattr(relayed, name) for name in (*hidden, "config")},
         provenance=judged.provenance | {name: relayed.source(name) for name in _TOKENS},

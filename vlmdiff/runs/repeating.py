@@ -14,6 +14,7 @@ from vlmdiff.schema.job import Job
 from vlmdiff.schema.repeats import UNKNOWN_TOKEN, Repeats, Sample
 from vlmdiff.schema.request import Column
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import joined, say
 
 _KEPT_WITH_LOGPROBS = 6
 
@@ -28,9 +29,13 @@ async def repeat(live: LiveRun, pool: BackendPool) -> None:
 
     def show() -> None:
         done = {column.first.backend: column.repeats() for column in columns}
-        said = ", ".join(f"{name} {of.answers} of {run.request.samples}" for name, of in done.items())
+        counts = (
+            say("{name} {count} of {samples}", name=name, count=of.answers, samples=run.request.samples)
+            for name, of in done.items()
+        )
+        said = joined(counts, ", ")
         results = tuple(result.replace(repeats=done.get(result.backend)) for result in live.run.results)
-        progress = live.run.diagnosis.replace(activity=f"Asking again: {said}")
+        progress = live.run.diagnosis.replace(activity=say("Asking again: {said}", said=said))
         live.publish(live.run.replace(results=results, diagnosis=progress))
 
     show()
@@ -69,7 +74,7 @@ class _Repeated:
         priority = Priority.BATCH if run.origin.batch_id else Priority.EXPERIMENT
         await answer.produce(replace(job, decoding=decoding), priority)
         if answer.status != "ok":
-            self._error = answer.error or "The engine did not answer."
+            self._error = answer.error or say("The engine did not answer.")
             return
         result = answer.result()
         sample = _sample(result)

@@ -10,6 +10,7 @@ from vlmdiff.inputs.openai_format import write_body
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.request import Column, Request
 from vlmdiff.schema.run import Run
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 
@@ -17,7 +18,7 @@ def body_of(run: Run, name: str, blobs: Blobs) -> dict[str, Any]:
     """As a chat-completions body, with the column's own history and its fixes. It blocks."""
     request = run.request
     if not any(column.name == name for column in request.columns):
-        raise InputError("The run has no such column.")
+        raise InputError(say("The run has no such column."))
     job = Job(request.conversation.for_column(name), request.decoding, blobs)
     job = job.with_overrides(*request.column(name).fixes)
     model = run.result(name).config.get("model") or run.result(run.reference).config.get("model")
@@ -31,7 +32,7 @@ def with_fix(run: Run, index: int) -> Request:
     finding = run.findings[index] if 0 <= index < len(run.findings) else None
     if finding is None or finding.repair is None:
         raise InputError(
-            "That finding has no fix that a request can apply. Change the engine as its text says."
+            say("That finding has no fix that a request can apply. Change the engine as its text says.")
         )
     request, repair = run.request, finding.repair
     engines = {column.name for column in request.columns if column.backend}
@@ -50,7 +51,7 @@ def without_fixes(run: Run, name: str) -> Request:
     """A fix that was given to several columns is taken from them all."""
     removed = next((column.fixes for column in run.request.columns if column.name == name), ())
     if not removed:
-        raise InputError("That column has no fix to remove.")
+        raise InputError(say("That column has no fix to remove."))
     columns = (c.replace(fixes=tuple(f for f in c.fixes if f not in removed)) for c in run.request.columns)
     return run.request.replace(columns=tuple(columns))
 

@@ -31,14 +31,15 @@ from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.findings import Depth
 from vlmdiff.schema.request import Column, Request
 from vlmdiff.schema.run import Origin, Run
+from vlmdiff.sentences import joined, say
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 2
 CHECKPOINT_SECONDS = 5
 """How often an unfinished answer is written, and so the most of one that a crash can lose."""
-_UNSAVED = "Not saved yet; retrying."
-_GAVE_WAY = "The comparison was stopped, so that an answer would not be delayed."
+_UNSAVED = say("Not saved yet; retrying.")
+_GAVE_WAY = say("The comparison was stopped, so that an answer would not be delayed.")
 
 Admission = Callable[[Request, Origin], object]
 """Called off the event loop, and raises to refuse a run. If it returns a context manager, the run is stored
@@ -122,10 +123,10 @@ class Runner:
         note = ""
         try:
             if not await live.unless_cancelled(work(live)):
-                note = "Stopped before the diagnosis ended."
+                note = say("Stopped before the diagnosis ended.")
         except Exception:
             log.exception("Run %s failed", live.run.id)
-            note = "The diagnosis failed. The traceback is on vlmdiff's standard error."
+            note = say("The diagnosis failed. The traceback is on vlmdiff's standard error.")
         results = tuple(
             r.replace(status="cancelled") if r.status == "running" else r for r in live.run.results
         )
@@ -145,24 +146,24 @@ class Runner:
         request.conversation.check(limits)
         checked_samples(request.samples)
         enforce_image_size(request.decoding.mm_processor_kwargs, limits)
-        limits.enforce("columns", len(request.columns), "The run", "columns")
+        limits.enforce("columns", len(request.columns), say("The run"), "columns")
         if not any(column.backend for column in request.columns):
-            raise InputError("Pick at least one engine.")
+            raise InputError(say("Pick at least one engine."))
         if len({column.name for column in request.columns}) < len(request.columns):
-            raise InputError("Two columns have the same name. Pick each backend once.")
+            raise InputError(say("Two columns have the same name. Pick each backend once."))
         limits.enforce(
-            "characters", sum(len(c.pasted or "") for c in request.columns), "The paste", "characters"
+            "characters", sum(len(c.pasted or "") for c in request.columns), say("The paste"), "characters"
         )
 
     async def diagnose(self, run_id: str, admissions: Sequence[Callable[[], object]] = ()) -> None:
         """Begin the experiments on a run whose answers have ended. A person's request has `admissions`."""
         if (live := self._live.get(run_id)) and live.run.state == "running":
-            raise BusyError("The engines are still answering. Diagnose when they have finished.")
+            raise BusyError(say("The engines are still answering. Diagnose when they have finished."))
         run = await self.finished(run_id)
         if run.checks:  # a self-check has made its experiments, and a diagnosis would lose them
             return
         if is_golden(run.result(run.reference)) and run.reference not in self.pool.backends:
-            raise InputError("Its reference is a golden file, so only `check --golden` can diagnose it.")
+            raise InputError(say("Its reference is a golden file, so only `check --golden` can diagnose it."))
         interactive = run.origin.batch_id is None or bool(admissions)
         claim = partial(self._claim, run_id)
         await self._launch(interactive, admissions, claim, partial(self._diagnose, depth="full"))
@@ -180,7 +181,7 @@ class Runner:
         if run.reduction.activity:
             return
         if run.state in ("running", "diagnosing"):
-            raise BusyError("The run is still under way. Reduce it when it has ended.")
+            raise BusyError(say("The run is still under way. Reduce it when it has ended."))
         choose_column(run, self.pool, column)
 
         def claim() -> LiveRun:
@@ -249,7 +250,10 @@ class Runner:
         """Take a slot before the first `await`, so that a burst cannot pass the limit, and start `work`."""
         if interactive and self._interactive >= self.pool.config.limits.runs_in_flight:
             raise BusyError(
-                f"{self._interactive} runs are already under way (limits.runs_in_flight). Retry in a minute."
+                say(
+                    "{count} runs are already under way (limits.runs_in_flight). Retry in a minute.",
+                    count=self._interactive,
+                )
             )
         self._interactive += interactive
         caller_left = threading.Event()
@@ -358,12 +362,12 @@ class Runner:
         note = None
         try:
             if not await live.unless_cancelled(until_refused(work)):
-                note = "Stopped before the diagnosis ended."
+                note = say("Stopped before the diagnosis ended.")
         except NoGpuError as error:
-            note = f"The diagnosis stopped early. {error}"
+            note = joined([say("The diagnosis stopped early."), str(error)])
         except Exception:
             log.exception("Diagnosis of run %s failed", live.run.id)
-            note = "The diagnosis failed. The traceback is on vlmdiff's standard error."
+            note = say("The diagnosis failed. The traceback is on vlmdiff's standard error.")
         progress = live.run.diagnosis
         await self._end(live, diagnosis=progress.replace(activity="", note=note or progress.note))
 
@@ -375,7 +379,7 @@ class Runner:
 
         async def work() -> None:
             if live.run.diagnosis.depth != "full":
-                tell("Diagnosing the run first")
+                tell(say("Diagnosing the run first"))
                 async for run in diagnose(live.run, live.blobs, self.pool, "full"):
                     live.publish(run)
             target = target_in(live.run, choose_column(live.run, self.pool, column))
@@ -388,7 +392,7 @@ class Runner:
         await self._write(
             live, self.store.save, live.run, {}
         )  # Other processes can now see what it is doing.
-        outcome = {"error": "Stopped before the reduction ended."}
+        outcome: dict[str, str] = {"error": say("Stopped before the reduction ended.")}
         try:
             if await live.unless_cancelled(until_refused(work)):
                 case = found[0].run.replace(origin=origin, versions=versions())
@@ -400,7 +404,7 @@ class Runner:
             outcome = {"error": str(error)}
         except Exception:
             log.exception("Reduction of run %s failed", live.run.id)
-            outcome = {"error": "The reduction failed. The traceback is on vlmdiff's standard error."}
+            outcome = {"error": say("The reduction failed. The traceback is on vlmdiff's standard error.")}
         reduction = live.run.reduction.replace(activity="", **outcome)
         await self._end(live, reduction=reduction, diagnosis=live.run.diagnosis.replace(activity=""))
 
@@ -415,7 +419,7 @@ class Runner:
 
         def show(error: BaseException | None) -> None:
             notes = tuple(note for note in live.run.notes if not note.startswith(_UNSAVED))
-            notes += (f"{_UNSAVED} {error}",) if error else ()
+            notes += (joined([_UNSAVED, str(error)]),) if error else ()
             if notes != live.run.notes:
                 live.publish(live.run.replace(notes=notes))
 

@@ -14,6 +14,7 @@ from vlmdiff.redaction import HIDDEN
 from vlmdiff.schema.findings import Drift, Experiment, Finding
 from vlmdiff.schema.repeats import Repeats
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import edited
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.:@-]+")
 _REST = r"""[^\s"'`<>\\]*[^\s"'`<>\\.,:;)\]}]"""
@@ -68,9 +69,11 @@ class Whereabouts:
 
     def hide(self, text: str, spared: Callable[[], str] = str) -> str:
         """A place that is no backend's stays if it is in the text that `spared` gives."""
-        return _PLACE.sub(
-            lambda found: found[0] if found[0] in spared() else HIDDEN, self.without_known(text)
-        )
+
+        def shown(found: re.Match[str]) -> str:
+            return found[0] if found[0] in spared() else HIDDEN
+
+        return edited(text, lambda words: _PLACE.sub(shown, self.without_known(words)))
 
 
 def _places_in(config: Mapping[str, Any]) -> list[str]:

@@ -12,15 +12,15 @@ from vlmdiff.schema.remedies import Remedy
 from vlmdiff.schema.steps import Precision, Scored
 from vlmdiff.schema.trace import EngineInfo, Evidence, Update
 from vlmdiff.transforms.resizing import Habit
-from vlmdiff.values import Value
+from vlmdiff.values import Said, Value
 
-Fixes = dict[str, str | Remedy]
+Fixes = dict[str, Remedy | Said]
 
 
 class Capabilities(Value):
-    title: str
+    title: Said
     """The engine's name in a sentence."""
-    evidence: dict[str, str] = {}
+    evidence: dict[str, Said] = {}
     """Each piece of evidence that it can give, with any condition ("" for none)."""
     settings: dict[str, Support] = {}
     """For every decoding setting, and for `chat_template`, `processor` and `ignore_eos`.
@@ -40,7 +40,7 @@ class Capabilities(Value):
     """
     model_fixes: dict[str, Fixes] = {}
     """By `model_type`: those that hold for one family alone. They take the place of `fixes`."""
-    switches: dict[When, str | Remedy] = {}
+    switches: dict[When, Remedy | Said] = {}
     """By a fault's condition: how to turn off the feature that brings it about. For a cache, `fixes` says."""
     habits: tuple[Habit, ...] = ()
     """The ways in which its own code may prepare images, from the likeliest. Diagnosis tries these first."""
@@ -59,7 +59,7 @@ class Capabilities(Value):
 
 class BackendStatus(Value):
     state: Literal["stopped", "installing", "starting", "ready", "failed"]
-    detail: str = ""
+    detail: Said = ""
     """Progress, or one sentence on what failed and what to do."""
     info: EngineInfo
 

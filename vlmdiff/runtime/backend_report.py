@@ -4,14 +4,15 @@ from vlmdiff.inputs.decoding import EXTRAS, SETTINGS, Support
 from vlmdiff.runtime.backend import BackendStatus
 from vlmdiff.runtime.pool import BackendPool, ConfiguredBackend
 from vlmdiff.schema.trace import EVIDENCE
-from vlmdiff.values import Value
+from vlmdiff.sentences import say
+from vlmdiff.values import Said, Value
 
 _NO_SUPPORT = Support(how="unsupported")
 WORDS = {
     "applied": "applied",
     "emulated": "emulated",
-    "different": "different meaning",
-    "unsupported": "not supported",
+    "different": say("different meaning"),
+    "unsupported": say("not supported"),
 }
 
 
@@ -20,27 +21,30 @@ class BackendReport(Value):
     status: BackendStatus
     url: str | None
     """None when vlmdiff launches it."""
-    place: str
+    place: Said
     is_reference: bool
     can_score: bool
     shares_with: tuple[str, ...]
     overrides: tuple[str, ...]
-    evidence: dict[str, str | None]
+    evidence: dict[Said, Said | None]
     """When each piece of evidence is given: "" for always, a condition, or None for never."""
     settings: dict[str, Support]
 
     @property
     def facts(self) -> list[tuple[str, str]]:
         info = self.status.info
+        dtype = info.dtype or say("an unknown dtype")
         facts = {
             "Engine": " ".join(filter(None, (info.engine, info.version))),
             "Model": " @ ".join(filter(None, (info.model, info.revision))),
             "Runs": self.place,
-            "Computes in": " on ".join(filter(None, (info.dtype or "an unknown dtype", info.device))),
+            "Computes in": say("{dtype} on {device}", dtype=dtype, device=info.device)
+            if info.device
+            else dtype,
             "Libraries": ", ".join(f"{name} {version}" for name, version in info.libraries.items()),
             "Same process as": ", ".join(self.shares_with),
             "Overrides": ", ".join(self.overrides),
-            "Replays answers": "yes, so it can be the reference" if self.can_score else "no",
+            "Replays answers": say("yes, so it can be the reference") if self.can_score else "no",
         }
         return [(label, value) for label, value in facts.items() if value]
 
@@ -76,7 +80,13 @@ def _report(configured: ConfiguredBackend, pool: BackendPool, reference: str) ->
 def _place(configured: ConfiguredBackend) -> str:
     config = configured.config
     if config.url:
-        return f"attached at {config.url}"
-    gpus = f" on GPU {', '.join(map(str, config.gpus))}" if config.gpus else ""
-    share = f", with {config.memory_share:.0%} of its memory" if config.gpus and config.memory_share else ""
-    return f"launched by vlmdiff{gpus}{share}"
+        return say("attached at {url}", url=config.url)
+    if not config.gpus:
+        return say("launched by vlmdiff")
+    return say(
+        "launched by vlmdiff on GPU {gpus}, with {share:.0%} of its memory"
+        if config.memory_share
+        else "launched by vlmdiff on GPU {gpus}",
+        gpus=", ".join(map(str, config.gpus)),
+        share=config.memory_share,
+    )

@@ -14,6 +14,7 @@ from vlmdiff.runtime.turns import TurnScheduler
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, ResultStatus, Timings
 from vlmdiff.schema.trace import ARRIVED, Delta, TraceBuilder, Update
+from vlmdiff.sentences import say
 
 log = logging.getLogger(__name__)
 _SHORTEST_SPAN, _FASTEST = 0.005, 2500
@@ -54,8 +55,12 @@ class Generation:
             await self.configured.backend.stalled()
             self.end(
                 "error",
-                f"The engine sent nothing for {self.configured.config.timeout:g} s. Check it on the Backends "
-                f"page, or raise backends.{self.configured.name}.timeout if it is only slow.",
+                say(
+                    "The engine sent nothing for {timeout:g} s. Check it on the Backends page, or raise "
+                    "backends.{name}.timeout if it is only slow.",
+                    timeout=self.configured.config.timeout,
+                    name=self.configured.name,
+                ),
             )
         except Exception as error:
             self.fail(error)
@@ -63,7 +68,7 @@ class Generation:
             self.end("ok")
 
     async def _stream(self, job: Job, slot: AsyncExitStack) -> None:
-        self._activity = lambda: "" if self._first else "Reading the prompt"
+        self._activity = lambda: "" if self._first else say("Reading the prompt")
         self.begin()
         seconds = self.configured.config.timeout
         loop = asyncio.get_running_loop()
@@ -101,7 +106,10 @@ class Generation:
             self.end("error", str(error))
         else:
             log.error("Backend %s failed", self.configured.name, exc_info=error)
-            self.end("error", f"Unexpected {type(error).__name__}. The details are in vlmdiff's own log.")
+            self.end(
+                "error",
+                say("Unexpected {name}. The details are in vlmdiff's own log.", name=type(error).__name__),
+            )
 
     def end(self, status: ResultStatus, error: str | None = None) -> None:
         if self.status == "running":
@@ -110,12 +118,12 @@ class Generation:
 
     def _starting(self) -> str:
         status = self.configured.backend.status()
-        return "" if status.state == "ready" else status.detail or "Starting the engine"
+        return "" if status.state == "ready" else status.detail or say("Starting the engine")
 
     def _queued(self, ahead: Callable[[], int]) -> None:
         self.on_wait()
         self._activity = lambda: (
-            self._starting() or f"Waiting for the engine: number {ahead() + 1} in the queue"
+            self._starting() or say("Waiting for the engine: number {ahead} in the queue", ahead=ahead() + 1)
         )
 
     def result(self) -> Result:

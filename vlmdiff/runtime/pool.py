@@ -16,6 +16,7 @@ from vlmdiff.runtime.turns import Engine, Group, Suspendable, Turns, TurnSchedul
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.remedies import Remedy
 from vlmdiff.schema.request import Column, Request
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 
@@ -82,7 +83,13 @@ class BackendPool:
 
     def get(self, name: str | None) -> ConfiguredBackend:
         if name not in self.backends:
-            raise InputError(f"There is no backend named {name!r}. There are: {', '.join(self.backends)}.")
+            raise InputError(
+                say(
+                    "There is no backend named {name!r}. There are: {backends}.",
+                    name=name,
+                    backends=", ".join(self.backends),
+                )
+            )
         return self.backends[name]
 
     def columns(self, names: Sequence[str] | None = None) -> tuple[Column, ...]:

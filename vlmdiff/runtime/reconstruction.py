@@ -6,6 +6,7 @@ from vlmdiff.schema.answers import ANSWERS, CALLS, THINKS
 from vlmdiff.schema.request import Column
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import EVIDENCE, EngineInfo, Trace
+from vlmdiff.sentences import say
 
 PASTED = "pasted"
 
@@ -17,7 +18,7 @@ def pasted_result(column: Column) -> Result:
         engine=EngineInfo(engine=PASTED),
         text=column.pasted or "",
         provenance=dict.fromkeys(EVIDENCE, "unavailable"),
-        withheld=dict.fromkeys(EVIDENCE, "A pasted answer is text only."),
+        withheld=dict.fromkeys(EVIDENCE, say("A pasted answer is text only.")),
     )
 
 
@@ -37,7 +38,9 @@ async def with_token_text(
         return result
     ids = ids_in(result)
     if _tokens_skip_what_was_parsed(result, vocabulary):
-        hidden = dict.fromkeys(("token_ids", "logprobs"), "The server gives no tokens for what it parses.")
+        hidden = dict.fromkeys(
+            ("token_ids", "logprobs"), say("The server gives no tokens for what it parses.")
+        )
         sources = result.provenance | dict.fromkeys(hidden, "unavailable")
         result = result.replace(
             token_ids=None, logprobs=None, provenance=sources, withheld=result.withheld | hidden

@@ -18,6 +18,7 @@ from vlmdiff.runtime.relay import AppRequest, Relay
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.steps import Precision, Scored, Step
 from vlmdiff.schema.trace import EngineInfo, Evidence, Trace, Update
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 GOLDEN = "golden"
@@ -50,9 +51,9 @@ class Recording(Value):
     def _has_every_position(self) -> Self:
         lengths = {len(self.steps), *map(len, self.floors.values()), len(self.normalisers or self.steps)}
         if len(lengths) > 1 or (self.steps and "rounded" not in self.floors):
-            raise ValueError("must have a floor for each token")
+            raise ValueError(say("must have a floor for each token"))
         if not all(step.top for step in self.steps):
-            raise ValueError("must list the likeliest tokens at each position")
+            raise ValueError(say("must list the likeliest tokens at each position"))
         return self
 
     def scored(self, tokens: Sequence[int], tops: Sequence[dict[int, float]], start: int = 0) -> list[Scored]:
@@ -109,7 +110,7 @@ class Recordings(Protocol):
 
 
 class RecordedReference:
-    capabilities = Capabilities(title="the golden file", prepare=True, score=True)
+    capabilities = Capabilities(title=say("the golden file"), prepare=True, score=True)
     concurrency, is_server = 64, False
 
     def __init__(self, recordings: Recordings, info: EngineInfo) -> None:
@@ -119,18 +120,18 @@ class RecordedReference:
 
     async def recording(self, job: Job) -> Recording:
         if (found := await asyncio.to_thread(self._recordings.find, job)) is None:
-            raise NotRecordedError("The golden file does not hold this request.")
+            raise NotRecordedError(say("The golden file does not hold this request."))
         return found
 
     async def answered(self, job: Job) -> Recording:
         if not (found := await self.recording(job)).steps:
-            raise NotRecordedError("The golden file does not hold an answer to this request.")
+            raise NotRecordedError(say("The golden file does not hold an answer to this request."))
         return found
 
     async def stream(self, job: Job) -> AsyncGenerator[Update, None]:
         found = await self.answered(job)
         if len(found.steps) > job.decoding.max_tokens:
-            raise NotRecordedError("The golden file does not hold an answer to this request.")
+            raise NotRecordedError(say("The golden file does not hold an answer to this request."))
         yield await self._evidence(found, found.answer.model_fields_set)
 
     async def prepare(self, job: Job) -> Evidence:
@@ -148,7 +149,7 @@ class RecordedReference:
     ) -> list[Scored]:
         """It ends at the first token that is not the recorded one."""
         if precision != "float32":
-            raise NotRecordedError("The golden file does not hold this request.")
+            raise NotRecordedError(say("The golden file does not hold this request."))
         return (await self.answered(job)).scored(token_ids, [dict.fromkeys(one, 0.0) for one in candidates])
 
     def status(self) -> BackendStatus:
@@ -158,7 +159,7 @@ class RecordedReference:
         return ""
 
     def relay(self, request: AppRequest) -> Relay:
-        raise NotRecordedError("The golden file does not hold this request.")
+        raise NotRecordedError(say("The golden file does not hold this request."))
 
     async def ready(self) -> None:
         """It has no process to start, to restart or to end."""

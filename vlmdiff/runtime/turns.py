@@ -14,6 +14,7 @@ from typing import Protocol
 from vlmdiff.runtime.backend import Backend
 from vlmdiff.runtime.deadlines import off_the_clock
 from vlmdiff.runtime.scheduler import Priority, Scheduler
+from vlmdiff.sentences import say
 
 POLL_SECONDS = 0.05
 LINGER_SECONDS = 1.0
@@ -157,7 +158,7 @@ class Turns:
         leaving = self._in_the_way(engine)
         for other in leaving:
             other.loaded = False
-        why = f"It made way for {engine.name}, and starts again when its turn comes"
+        why = say("It made way for {name}, and starts again when its turn comes", name=engine.name)
         await asyncio.gather(*(other.process.suspend(why) for other in leaving))
         engine.loaded, engine.ready_since = True, math.inf
         for waiter in [waiter for waiter in self._waiting if waiter.engine is engine]:

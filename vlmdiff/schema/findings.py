@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.remedies import Remedy
+from vlmdiff.sentences import joined, say
 from vlmdiff.transforms.overrides import Overrides
 from vlmdiff.values import Said, Value, when_used
 
@@ -114,9 +115,12 @@ class Finding(Value):
     @property
     def place(self) -> str:
         """`where` and `modules`, in a line."""
-        label = "Modules, worst first" if self.modules[1:] else "Module"
-        parts = {"Where": self.where, label: ", ".join(self.modules)}
-        return " ".join(f"{name}: {value}." for name, value in parts.items() if value)
+        where = self.where and say("Where: {part}.", part=say(self.where))
+        modules = say(
+            "Modules, worst first: {names}." if self.modules[1:] else "Module: {names}.",
+            names=", ".join(self.modules),
+        )
+        return joined([where, modules if self.modules else ""])
 
 
 class Drift(Value):
@@ -169,18 +173,29 @@ class Experiment(Value):
     @property
     def outcome(self) -> str:
         """The description, with what came of it."""
-        return f"{self.description} {self.figures}".rstrip()
+        return joined([self.description, self.figures])
 
     @property
     def figures(self) -> str:
         said = []
         if self.after is not None:
-            before = "" if self.before is None else f"{self.before:.2g} before, "
-            floor = "" if self.floor is None else f"; the floor is {self.floor:.2g}"
-            said.append(f"Drift: {before}{self.after:.2g} after{floor}.")
+            change = say(
+                "{after:.2g} after" if self.before is None else "{before:.2g} before, {after:.2g} after",
+                before=self.before,
+                after=self.after,
+            )
+            said.append(
+                say(
+                    "Drift: {change}."
+                    if self.floor is None
+                    else "Drift: {change}; the floor is {floor:.2g}.",
+                    change=change,
+                    floor=self.floor,
+                )
+            )
         if self.text is not None:
-            said.append(f"The answer: {self.text[:160]!r}{'…' * (len(self.text) > 160)}")
-        return " ".join(said)
+            said.append(say("The answer: {text}", text=repr(self.text[:160]) + "…" * (len(self.text) > 160)))
+        return joined(said)
 
 
 class Progress(Value):

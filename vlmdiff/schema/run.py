@@ -12,6 +12,7 @@ from vlmdiff.schema.repeats import Repeats
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.timeline import Timeline
 from vlmdiff.schema.trace import Trace
+from vlmdiff.sentences import say
 from vlmdiff.values import Said, Value, when_used
 
 ResultStatus = Literal["running", "ok", "error", "cancelled", "interrupted"]
@@ -128,16 +129,22 @@ class Run(Value):
     def interrupted(self) -> "Run":
         """The run, marked as left unfinished by a process that has stopped."""
         if self.reduction.activity:
-            error = "vlmdiff stopped before the reduction ended."
+            error = say("vlmdiff stopped before the reduction ended.")
             return self.replace(
                 state="interrupted" if any(r.status == "interrupted" for r in self.results) else "done",
                 diagnosis=self.diagnosis.replace(activity=""),
                 reduction=self.reduction.replace(activity="", error=error),
             )
-        cut = {"status": "interrupted", "activity": "", "error": "vlmdiff stopped before this answer ended."}
+        cut = {
+            "status": "interrupted",
+            "activity": "",
+            "error": say("vlmdiff stopped before this answer ended."),
+        }
         results = tuple(r.replace(**cut) if r.status == "running" else r for r in self.results)
         unfinished = any(result.status == "interrupted" for result in results)
-        diagnosis = self.diagnosis.replace(activity="", note="vlmdiff stopped before the diagnosis ended.")
+        diagnosis = self.diagnosis.replace(
+            activity="", note=say("vlmdiff stopped before the diagnosis ended.")
+        )
         return self.replace(
             state="interrupted" if unfinished else "done", results=results, diagnosis=diagnosis
         )

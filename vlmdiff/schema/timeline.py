@@ -3,7 +3,7 @@
 from typing import Literal
 
 from vlmdiff.schema.findings import Finding
-from vlmdiff.values import Value
+from vlmdiff.values import Said, Value
 
 Aspect = Literal["failure", "pixels", "image_tokens", "prompt", "prompt_tokens", "varies", "logprobs", "text"]
 """A way in which two versions' answers to one case can differ. The search prefers the earlier."""
@@ -44,7 +44,7 @@ class TimelineStep(Value):
     mark: Side | Literal["skipped", "answered"]
     """`answered` stands while there is no difference to judge by."""
     skip: Skip | None = None
-    error: str = ""
+    error: Said = ""
     shown: int = 0
     answers: int = 0
     run_id: str | None = None

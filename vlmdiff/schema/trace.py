@@ -7,15 +7,16 @@ from vlmdiff.inputs.conversation import ToolCall
 from vlmdiff.inputs.decoding import Support
 from vlmdiff.inputs.images import Sha256
 from vlmdiff.schema.steps import Step
-from vlmdiff.values import Value, when_used
+from vlmdiff.sentences import say
+from vlmdiff.values import Said, Value, when_used
 
 Provenance = Literal["engine", "reconstructed", "unavailable"]
 EVIDENCE = {
-    "prompt": "rendered prompt",
-    "prompt_token_ids": "prompt token IDs",
-    "pixels": "pixels",
-    "settings": "effective settings",
-    "token_ids": "output token IDs",
+    "prompt": say("rendered prompt"),
+    "prompt_token_ids": say("prompt token IDs"),
+    "pixels": say("pixels"),
+    "settings": say("effective settings"),
+    "token_ids": say("output token IDs"),
     "logprobs": "logprobs",
 }
 """The fields of a Trace that have a provenance, with their names in prose."""
@@ -156,7 +157,7 @@ class Trace(Value):
     support: dict[str, Support] = {}
     """For each setting, and each override in use."""
     provenance: dict[str, Provenance] = {}
-    withheld: dict[str, str] = {}
+    withheld: dict[str, Said] = {}
     """For missing evidence: why, and how to get it."""
     pieces: dict[int, str] = {}
     """The text of each token ID in this trace."""
@@ -166,7 +167,7 @@ class Trace(Value):
     raw_request: dict[str, Any] | None = None
     """With each image's SHA-256 in place of its bytes, and no credentials."""
     raw_response: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Said, ...] = ()
     inputs_only: bool = False
     """The engine has no weights. It shows what a model would be given, and gives no answer."""
     tool_calls: tuple[ToolCall, ...] = when_used(())

@@ -11,10 +11,13 @@ from vlmdiff.diagnosis.conditions.subject import NotMadeError, Outcome, ShortAns
 from vlmdiff.errors import EngineError
 from vlmdiff.schema.checks import CheckName
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import say
 
-_UNSTEADY = "The server disagrees with itself on repeats, so no other comparison of logprobs can be read."
-_TOO_BLUNT = "A harmless change moves its logprobs so far that a fault would not show."
-_NO_LOAD = "Load is sent only when it is asked for."
+_UNSTEADY = say(
+    "The server disagrees with itself on repeats, so no other comparison of logprobs can be read."
+)
+_TOO_BLUNT = say("A harmless change moves its logprobs so far that a fault would not show.")
+_NO_LOAD = say("Load is sent only when it is asked for.")
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,11 @@ class Plan:
         if differs and (
             is_own or (await prefill.compared(subject, short, answer)).gap.exceeds(subject.spread)
         ):
-            raise NotMadeError("Decoding and prefilling differ on a short prompt already.")
+            raise NotMadeError(say("Decoding and prefilling differ on a short prompt already."))
         outcome = await lengths.check(subject, answer)
         past = outcome.tokens and outcome.tokens[0] < (self._first.prompt_token_count or 0)
         if differs and outcome.fault == "past_a_length" and past:
-            self.outcomes["decode"] = Skipped("The case is past the length at which the server goes wrong.")
+            self.outcomes["decode"] = Skipped(
+                say("The case is past the length at which the server goes wrong.")
+            )
         return outcome

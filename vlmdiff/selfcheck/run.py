@@ -27,12 +27,13 @@ from vlmdiff.schema.remedies import Remedy
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Origin, Result, Run
 from vlmdiff.selfcheck.plan import Plan, Skipped
+from vlmdiff.sentences import say
 
 MOST_REQUESTS = 60
 """For one case, without load."""
 _SPARE = 5
 """Of those, kept for requests that a server refuses, and that are sent again with fewer fields."""
-_ADDED_PICTURE = (
+_ADDED_PICTURE = say(
     "The case has no image, so a generated one was put first: the checks change it to get past caches."
 )
 
@@ -44,7 +45,7 @@ def most_requests(at_once: int) -> int:
 def check_load(configured: ConfiguredBackend, at_once: int) -> None:
     most = min(load.MOST_AT_ONCE, configured.backend.concurrency)
     if at_once and not 2 <= at_once <= most:
-        raise InputError(f"The load must be from 2 to {most} requests at once.")
+        raise InputError(say("The load must be from 2 to {most} requests at once.", most=most))
 
 
 async def start(
@@ -55,7 +56,9 @@ async def start(
     job, notes = await asyncio.to_thread(_prepared, case)
     columns = runner.pool.columns([backend])
     request = Request(conversation=job.conversation, decoding=job.decoding, columns=columns)
-    about = f"A self-check: the server is compared with itself, in at most {most_requests(at_once)} requests."
+    about = say(
+        "A self-check: the server is compared with itself, in at most {n} requests.", n=most_requests(at_once)
+    )
     work = partial(_conduct, pool=runner.pool, job=job, at_once=at_once)
     return await runner.conduct(request, job.blobs, origin or Origin(), (about, *notes), work)
 
@@ -100,10 +103,10 @@ async def _conduct(live: LiveRun, pool: BackendPool, job: Job, at_once: int) -> 
 
     async for name in plan.run():
         server.begin(name, load.most_requests(at_once) if name == "load" else 0)
-        publish(f"Comparing the server with itself ({name})")
+        publish(say("Comparing the server with itself ({name})", name=name))
     for outcome in plan.outcomes.values():
         if isinstance(outcome, Outcome) and outcome.fault and pool.restarts:
-            publish("Trying the fix")
+            publish(say("Trying the fix"))
             tried = await restart.tried(pool.restarts, server.configured, subject, outcome, server.asking)
             server.restarts[outcome.fault] = tried
     publish("")
@@ -127,7 +130,7 @@ class _Server:
 
     async def ask(self, job: Job) -> Result:
         if not self._left:
-            raise NotMadeError("The self-check had used up its requests.")
+            raise NotMadeError(say("The self-check had used up its requests."))
         self._left -= 1
         self.sent[self._check] += 1
         return await self._answer(self.configured, job)
@@ -150,7 +153,7 @@ def _reported(run: Run, plan: Plan, server: _Server) -> Run:
     name, able = server.configured.name, server.configured.backend.capabilities
     checks, findings = [], []
     for check_name in get_args(CheckName):
-        outcome = plan.outcomes.get(check_name, Skipped("The self-check has not come this far."))
+        outcome = plan.outcomes.get(check_name, Skipped(say("The self-check has not come this far.")))
         checks.append(check := _check(check_name, outcome, name).replace(requests=server.sent[check_name]))
         if isinstance(outcome, Outcome) and (fault := outcome.fault):
             tried = server.restarts.get(fault)

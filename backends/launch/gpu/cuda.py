@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import pynvml
 
+from vlmdiff.sentences import say
+
 CUDA_12, CUDA_13 = "cu126", "cu130"
 """uv's names for them."""
 _TURING, _BLACKWELL = (7, 5), (10, 0)
@@ -31,12 +33,18 @@ class Driver:
     def obstacle(self, cuda: int) -> str | None:
         """Why a build for that major version of CUDA cannot run here. 0 is a build for the CPU only."""
         if not cuda:
-            return "is built without CUDA"
+            return say("is built without CUDA")
         if cuda > self.cuda:
-            needed = {12: "NVIDIA driver 525", 13: "NVIDIA driver 580"}.get(cuda, "a newer NVIDIA driver")
-            return f"is built for CUDA {cuda}, which needs {needed}, and this machine has {self.version}"
+            driver = {12: 525, 13: 580}.get(cuda)
+            needed = say("NVIDIA driver {driver}" if driver else "a newer NVIDIA driver", driver=driver)
+            return say(
+                "is built for CUDA {cuda}, which needs {needed}, and this machine has {version}",
+                cuda=cuda,
+                needed=needed,
+                version=self.version,
+            )
         if cuda >= 13 and max(self.capabilities, default=_TURING) < _TURING:
-            return f"is built for CUDA {cuda}, which has dropped GPUs as old as this machine's"
+            return say("is built for CUDA {cuda}, which has dropped GPUs as old as this machine's", cuda=cuda)
         return None
 
     @property

@@ -10,6 +10,7 @@ import pynvml
 
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.errors import EngineError
+from vlmdiff.sentences import say
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -74,9 +75,14 @@ def environment_for(gpus: Sequence[int] | None) -> Mapping[str, str]:
         return {}
     devices = visible_gpus()
     if missing := [gpu for gpu in gpus if gpu >= len(devices)]:
-        there = (
-            f"the GPUs here are numbered 0 to {len(devices) - 1}" if devices else "no NVIDIA GPU was found"
+        raise EngineError(
+            say(
+                "gpus names GPU {missing}, but the GPUs here are numbered 0 to {last}."
+                if devices
+                else "gpus names GPU {missing}, but no NVIDIA GPU was found.",
+                missing=missing[0],
+                last=len(devices) - 1,
+            )
         )
-        raise EngineError(f"gpus names GPU {missing[0]}, but {there}.")
     # The driver numbers GPUs by bus, and CUDA by speed unless told otherwise.
     return {VISIBLE: ",".join(devices[gpu].id for gpu in gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}

@@ -9,6 +9,7 @@ from backends.launch.gpu.gpus import Gpu
 from backends.launch.gpu.memory import GIB, Demand
 from vlmdiff.config.turns import TurnGroup
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 HEADROOM = 0.1
 """The fraction of a GPU that is left out of the shares, since no engine counts its own CUDA context."""
@@ -104,8 +105,13 @@ def _shared_out(
         sharers = {name: demand for name, demand in demands.items() if number in chosen[name]}
         if round(taken := sum(demand.stated_share or 0 for demand in sharers.values()), 6) > 1:
             raise InputError(
-                f"The memory shares of {', '.join(sharers)} add up to {taken:g} of GPU {number}. "
-                "Lower memory_share, or give them different gpus."
+                say(
+                    "The memory shares of {names} add up to {taken:g} of GPU {number}. Lower memory_share, "
+                    "or give them different gpus.",
+                    names=", ".join(sharers),
+                    taken=taken,
+                    number=number,
+                )
             )
         at_once, on_this = _divide(sharers, {name: claims[name] for name in sharers}, device)
         shares |= {name: min(share, shares.get(name, 1)) for name, share in on_this.items()}

@@ -15,13 +15,14 @@ from backends.launch.gpu.placement import is_placed, is_too_large
 from backends.registry import ENGINES
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
+from vlmdiff.sentences import say
 
 CPU_TIMEOUT = 1800
 """A CPU can take many minutes over a large image, and shows no progress meanwhile."""
 _RAM_PART = 0.8
 """How much of the available RAM it may take. A replay converts weights to float32 beside the stored ones."""
 _CGROUP = Path("/sys/fs/cgroup")
-_UNCHECKED = (
+_UNCHECKED = say(
     "This compares only the prompt, its tokens and the pixels. The model, the decoding and the answer stay "
     "unchecked, so no run can pass. To check them, make a golden file with `vlmdiff record` where a GPU is "
     "free, and give it to `check --golden`. Or free {needed} GiB of a GPU (in vLLM, lower "
@@ -40,18 +41,27 @@ def with_room_for_the_reference(
     crowded_out = [name for name, demand in demands.items() if _has_no_room(name, demand, devices)]
     if not config.backends.keys() - crowded_out:
         return config, []
-    backends, remarks, ram = dict(config.backends), [], _RAM_PART * available_ram()
+    backends, ram = dict(config.backends), _RAM_PART * available_ram()
+    remarks: list[str] = []
     for name in (name for name in crowded_out if _may_move(demands[name].backend)):
         demand, stated = demands[name], backends[name]
         slower = {} if "timeout" in stated.model_fields_set else {"timeout": CPU_TIMEOUT}
         if _is_running(name, demand.backend.replace(device="cpu")) or demand.usual(1) <= ram:
             backends[name], ram = stated.replace(device="cpu", **slower), ram - demand.usual(1)
             remarks.append(
-                f"{name} does not fit in the free GPU memory, so it runs on the CPU, which is slow."
+                say(
+                    "{name} does not fit in the free GPU memory, so it runs on the CPU, which is slow.",
+                    name=name,
+                )
             )
         elif "weights" not in stated.model_fields_set and not demand.checkpoint.own_code:
             backends[name] = stated.replace(weights=False)
-            remarks.append(f"{name} fits neither in the free GPU memory nor in RAM, so it loads no weights.")
+            remarks.append(
+                say(
+                    "{name} fits neither in the free GPU memory nor in RAM, so it loads no weights.",
+                    name=name,
+                )
+            )
             remarks.append(_UNCHECKED.format(name=name, needed=int(demand.usual(1) // GIB) + 1))
     return config.replace(backends=backends), remarks
 

@@ -10,11 +10,11 @@ from backends.launch.gpu.gpus import VISIBLE, Gpu, wants_gpu
 from backends.launch.gpu.layout import IDLE, LEAST_SHARE, Layout, fits_alone, lay_out, room
 from backends.launch.gpu.memory import GIB, Demand
 from backends.registry import ENGINES
-from backends.words import listed
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import Config
 from vlmdiff.config.turns import TurnGroup
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import joined, listed, say
 from vlmdiff.transforms.overrides import Overrides
 
 _MOST_GPUS_SUGGESTED = 16
@@ -100,9 +100,15 @@ def _check_heads(name: str, demand: Demand, gpus: int) -> None:
     if size and demand.checkpoint.heads % size:
         sizes = [str(n) for n in range(1, gpus + 1) if demand.divides_heads(n)]
         raise InputError(
-            f"backends.{name} cannot spread over {size} GPUs: tensor parallelism must divide the "
-            f"{demand.checkpoint.heads} attention heads of {demand.backend.model}. "
-            f"Give it {listed(sizes, 'or')}."
+            say(
+                "backends.{name} cannot spread over {size} GPUs: tensor parallelism must divide the {heads} "
+                "attention heads of {model}. Give it {sizes}.",
+                name=name,
+                size=size,
+                heads=demand.checkpoint.heads,
+                model=demand.backend.model,
+                sizes=listed(sizes, " or "),
+            )
         )
 
 
@@ -124,45 +130,66 @@ def _refusal(too_large: Mapping[str, Demand], devices: Sequence[Gpu]) -> InputEr
         widths = demand.possible_widths(_MOST_GPUS_SUGGESTED)
         return next((width for width in widths if demand.least(width) <= IDLE * largest), math.inf)
 
-    remedies = [f"one GPU with {math.ceil(worst.least(1) / IDLE / GIB)} GiB free"]
+    remedies = [say("one GPU with {size} GiB free", size=math.ceil(worst.least(1) / IDLE / GIB))]
     if 1 < (count := max(gpus_for(too_large[name]) for name in names)) < math.inf:
-        remedies.append(f"{count} idle GPUs of {largest / GIB:.0f} GiB")
-        remedies[-1] += ", and options that spread it over them" * bool(worst.stated_width)
+        remedies.append(
+            say(
+                "{count} idle GPUs of {size:.0f} GiB, and options that spread it over them"
+                if worst.stated_width
+                else "{count} idle GPUs of {size:.0f} GiB",
+                count=count,
+                size=largest / GIB,
+            )
+        )
     idle = [replace(device, free=device.total) for device in devices]
     if taken := not any(is_too_large(too_large[name], idle) for name in names):
-        remedies = ["freeing memory that other programs hold, such as a server's gpu_memory_utilization"]
+        remedies = [say("freeing memory that other programs hold, such as a server's gpu_memory_utilization")]
     if all(too_large[name].backend.engine == "transformers" for name in names):
-        remedies.append('device = "cpu", which is slow')
+        remedies.append(say('device = "cpu", which is slow'))
     if worst.backend.dtype == "float32":
-        remedies.append('dtype = "bfloat16"')
+        remedies.append(say('dtype = "bfloat16"'))
     if not worst.checkpoint.quantization and worst.least(1) - worst.weights * _SAVED_BY_4_BITS <= IDLE * free:
-        remedies.append("a 4-bit checkpoint of the model (AWQ or GPTQ)")
+        remedies.append(say("a 4-bit checkpoint of the model (AWQ or GPTQ)"))
     return InputError(
-        f"{worst.backend.model} does not fit for {listed(names)}, "
-        f"{'beside what other programs hold' if taken else 'even with the GPUs to itself'}: its weights "
-        f"take {worst.weights / GIB:.0f} GiB, and {free / GIB:.0f} GiB is free on {len(devices)} "
-        f"GPU{'s' * (len(devices) > 1)}. No weights were downloaded. What would work: {'; '.join(remedies)}; "
-        "a smaller model; or a server elsewhere, attached with url, beside a transformers backend with "
-        "weights = false, which compares their inputs and needs no GPU. To try it here anyway, set gpus."
+        say(
+            "{model} does not fit for {names}, {when}: its weights take {weights:.0f} GiB, and {free:.0f} "
+            "GiB is free on {gpus}. No weights were downloaded. What would work: "
+            "{remedies}; a smaller model; or a server elsewhere, attached with url, beside a "
+            "transformers backend with weights = false, which compares their inputs and needs no GPU. To "
+            "try it here anyway, set gpus.",
+            model=worst.backend.model,
+            names=listed(names),
+            when=say("beside what other programs hold" if taken else "even with the GPUs to itself"),
+            weights=worst.weights / GIB,
+            free=free / GIB,
+            gpus=say("{count} GPUs" if devices[1:] else "1 GPU", count=len(devices)),
+            remedies=joined(remedies, "; "),
+        )
     )
 
 
 def _remarks(demands: Mapping[str, Demand], layout: Layout, devices: Sequence[Gpu]) -> list[str]:
-    remarks = []
+    remarks: list[str] = []
     unread = {str(d.backend.model): None for d in demands.values() if d.loads_the_model and not d.weights}
     if not all(device.total for device in devices):
-        remarks += ["The driver does not give the GPU's memory, so the engines share it equally."] * bool(
-            unread
-        )
+        remarks += [
+            say("The driver does not give the GPU's memory, so the engines share it equally.")
+        ] * bool(unread)
     elif unread:
         remarks.append(
-            f"The size of {listed(list(unread))} could not be read, so GPU memory is shared out without it, "
-            "and may not be enough."
+            say(
+                "The size of {unread} could not be read, so GPU memory is shared out without it, and may "
+                "not be enough.",
+                unread=listed(list(unread)),
+            )
         )
     tight = [name for name, demand in demands.items() if _is_tight(name, demand, layout, devices)]
     if tight:
         remarks.append(
-            f"GPU memory is tight for {listed(tight)}: loading, or a large image, may run out of it."
+            say(
+                "GPU memory is tight for {tight}: loading, or a large image, may run out of it.",
+                tight=listed(tight),
+            )
         )
     return remarks
 

@@ -13,6 +13,7 @@ from backends.launch.checkpoint import Checkpoint
 from backends.launch.gpu import cuda, gpus
 from backends.spec import Package
 from vlmdiff.config.backend import BackendConfig
+from vlmdiff.sentences import joined, say
 
 # gptqmodel's floor keeps uv from settling on an old release, which has no AWQ.
 QUANTIZER_PACKAGES: dict[str, dict[str, tuple[str, ...]]] = {
@@ -74,7 +75,15 @@ def check_model(engine: str, package: Package, config: BackendConfig, checkpoint
     is_default = config.version in (None, package.version) and not (config.python or config.command)
     is_as_stored = not any(key.lstrip("-").replace("-", "_").startswith("hf_") for key in config.options)
     if is_default and is_as_stored and package.obstacle and (why := package.obstacle(checkpoint.config)):
-        raise LastingError(f"{engine} {package.version} cannot run {config.model}: {why}.")
+        raise LastingError(
+            say(
+                "{engine} {version} cannot run {model}: {why}.",
+                engine=engine,
+                version=package.version,
+                model=config.model,
+                why=why,
+            )
+        )
 
 
 def last_for_the_driver(package: Package, config: BackendConfig) -> str | None:
@@ -115,16 +124,24 @@ def torch_backend(engine: str, package: Package, config: BackendConfig) -> str |
         if package.cuda_12_wheel and version == last == package.cuda_12_wheel.version:
             return package.cuda_12_wheel.torch_backend
         if last and not found.obstacle(12):
-            update = "Update the driver, set" if found.cuda < 13 else "Set"
-            raise LastingError(
-                f'{engine} {version} {why}. {update} version = "{last}" (which has a build for CUDA 12), '
-                "or install a CUDA 12 build of it yourself and name that in python."
+            remedy = say(
+                'Update the driver, set version = "{last}" (which has a build for CUDA 12), or install a '
+                "CUDA 12 build of it yourself and name that in python."
+                if found.cuda < 13
+                else 'Set version = "{last}" (which has a build for CUDA 12), or install a CUDA 12 build of '
+                "it yourself and name that in python.",
+                last=last,
             )
+            raise LastingError(joined([say("{who} {did}.", who=f"{engine} {version}", did=why), remedy]))
         if found.torch_backend:
             return found.torch_backend
     if why:
-        on_cpu = "" if package.needs_gpu else ', or set device = "cpu"'
-        raise LastingError(f"{engine} {why}, and no other build runs here. Update the driver{on_cpu}.")
+        remedy = say(
+            "Update the driver." if package.needs_gpu else 'Update the driver, or set device = "cpu".'
+        )
+        raise LastingError(
+            joined([say("{engine} {why}, and no other build runs here.", engine=engine, why=why), remedy])
+        )
     return None
 
 
@@ -143,8 +160,11 @@ def fixed_torch_problem(package: Package, config: BackendConfig) -> str | None:
         return None
     if why := cuda.torch_obstacle(config.python or sys.executable, found):
         fitting = found.torch_backend
-        remedy = f"Install it anew with uv's --torch-backend {fitting}" if fitting else "Update the driver"
-        return f"Its torch {why}. {remedy}."
+        remedy = say(
+            "Install it anew with uv's --torch-backend {fitting}." if fitting else "Update the driver.",
+            fitting=fitting,
+        )
+        return joined([say("Its torch {why}.", why=why), remedy])
     return None
 
 

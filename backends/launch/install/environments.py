@@ -24,6 +24,7 @@ from backends.spec import Package
 from vlmdiff.config.backend import BackendConfig
 from vlmdiff.config.file import cache_folder
 from vlmdiff.errors import EngineError
+from vlmdiff.sentences import say
 
 COMPLETE = "vlmdiff-complete.txt"
 """Written last, so that an interrupted build is never taken for an environment."""
@@ -99,14 +100,14 @@ async def official_python(
         try:
             while child.exit_code is None:
                 stage = install_stage(tail(log_file, child.log_start))
-                report(f"Installing {title} (first use only): {stage}")
+                report(say("Installing {title} (first use only): {stage}", title=title, stage=stage))
                 await asyncio.sleep(0.25)
         finally:
             await child.stop()
         if child.exit_code:
             raise EngineError(explain_install(title, tail(log_file, child.log_start)))
 
-    report(f"Waiting for another install of {title}")
+    report(say("Waiting for another install of {title}", title=title))
     async with locked(folder.with_name(f"{folder.name}.lock")):
         if is_built(engine, label):
             return python_in(engine, label)
@@ -139,7 +140,7 @@ def _pinned_as_installed(package: str) -> str:
 def install_stage(log: str) -> str:
     begun, ended = (len(re.findall(rf"^\s*Download{end} \S", log, re.M)) for end in ("ing", "ed"))
     if re.search(r"^(Prepared|Installed) \d", log, re.M):
-        return "unpacking and compiling"
+        return say("unpacking and compiling")
     if begun:
-        return f"{ended} of {begun} large packages downloaded"
-    return "fetching packages" if "Resolved " in log else "choosing package versions"
+        return say("{ended} of {begun} large packages downloaded", ended=ended, begun=begun)
+    return say("fetching packages") if "Resolved " in log else say("choosing package versions")

@@ -11,6 +11,7 @@ from uv import find_uv_bin
 
 from backends.failures import explain_install
 from vlmdiff.errors import EngineError, InputError
+from vlmdiff.sentences import joined, say
 
 MOST_RELEASES = 1000
 
@@ -24,9 +25,11 @@ def releases_between(engine: str, one: str, other: str, report: Callable[[str], 
     try:
         oldest, newest = sorted((one, other), key=Version)
     except InvalidVersion as error:
-        raise InputError(f"{error}. Give releases of {engine}, such as 0.18.0.") from None
+        raise InputError(
+            say("{error}. Give releases of {engine}, such as 0.18.0.", error=error, engine=engine)
+        ) from None
     if Version(oldest) == Version(newest):
-        raise InputError(f"{one} and {other} are the same release.")
+        raise InputError(say("{one} and {other} are the same release.", one=one, other=other))
     found = [newest]
     while len(found) < MOST_RELEASES and (earlier := _newest(f"{engine}>={oldest},<{found[-1]}")):
         if Version(earlier) == Version(oldest):
@@ -47,5 +50,5 @@ def _newest(requirement: str) -> str | None:
     if "No solution found" in done.stderr and not re.search("not found in the|401|403", done.stderr):
         return None
     raise EngineError(
-        f"{explain_install(requirement, done.stderr)} To go on, name the releases in --versions."
+        joined([explain_install(requirement, done.stderr), say("To go on, name the releases in --versions.")])
     )

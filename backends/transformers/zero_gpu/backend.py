@@ -17,6 +17,7 @@ from vlmdiff.errors import EngineError
 from vlmdiff.redaction import scrub, secrets_of
 from vlmdiff.runtime.backend import Vocabularies
 from vlmdiff.schema.trace import EngineInfo
+from vlmdiff.sentences import say
 
 VISITORS_AT_ONCE = 4
 """Each gets a GPU and a copy of the weights of their own."""
@@ -38,14 +39,16 @@ class ZeroGpuBackend(TransformersBackend):
             self._on_ready(abilities(engine))
         except Exception as error:  # The other columns still work.
             traceback.print_exc()
-            self._failure = self._explained(f"The model did not load. {type(error).__name__}: {error}")
+            self._failure = self._explained(
+                say("The model did not load. {kind}: {error}", kind=type(error).__name__, error=error)
+            )
 
     def _explained(self, error: str) -> str:
         said = scrub(error, secrets_of(self.config.env, self.config.options))
         return known_cause(said) or said
 
     def log(self) -> str:
-        return "This model runs in the app's own process, so it writes to the Space's log."
+        return say("This model runs in the app's own process, so it writes to the Space's log.")
 
     async def _probe(self) -> str | None:
         if self._failure:

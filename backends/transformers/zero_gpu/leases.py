@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 from backends.transformers.zero_gpu.device import borrow
 from backends.transformers.zero_gpu.refusals import explain_refusal
 from vlmdiff.runs import gpu_quota
+from vlmdiff.sentences import say
 
 IDLE_SECONDS = 1
 """How long the GPU is kept for a next job. The visitor pays for it."""
@@ -47,7 +48,7 @@ class _Lease:
                 await loop.run_in_executor(_threads, borrow, token, address, self._seconds)
             except Exception as error:
                 return explain_refusal(error)
-        return "The GPU was given back too early. Run again."
+        return say("The GPU was given back too early. Run again.")
 
     def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._deadline = min(self._deadline, time.monotonic() + self._seconds)

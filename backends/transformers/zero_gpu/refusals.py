@@ -5,34 +5,48 @@ import re
 
 import gradio as gr
 
+from vlmdiff.sentences import joined, say
+
 log = logging.getLogger(__name__)
 
-_MORE = "Hugging Face gives more to those who are logged in there, and most to PRO accounts."
+_MORE = say("Hugging Face gives more to those who are logged in there, and most to PRO accounts.")
 _KNOWN = (
     (
-        r"\((\d+)s requested vs\. (-?\d+)s left\)\. Try again in ([^.]+)",
-        "Your daily ZeroGPU quota is too low: this needs {0} s of it, and {1} s are left. "
-        "It is renewed in {2}. " + _MORE,
+        r"\((?P<needed>\d+)s requested vs\. (?P<left>-?\d+)s left\)\. Try again in (?P<wait>[^.]+)",
+        joined(
+            [
+                say(
+                    "Your daily ZeroGPU quota is too low: this needs {needed} s of it, and {left} s are "
+                    "left. It is renewed in {wait}."
+                ),
+                _MORE,
+            ]
+        ),
     ),
-    (r"runs limit", "You have used ZeroGPU as many times as it allows for now. " + _MORE),
+    (r"runs limit", joined([say("You have used ZeroGPU as many times as it allows for now."), _MORE])),
     (
         r"Space app has reached its GPU limit",
-        "This request came with no quota token, and the Space's own ZeroGPU quota is used up. "
-        "Start it again from the Space's page on huggingface.co.",
+        say(
+            "This request came with no quota token, and the Space's own ZeroGPU quota is used up. Start it "
+            "again from the Space's page on huggingface.co."
+        ),
     ),
     (
-        r"duration \((\d+)s\) is larger",
-        "ZeroGPU does not lend you a GPU for {0} s at once. Lower max_tokens.",
+        r"duration \((?P<n>\d+)s\) is larger",
+        say("ZeroGPU does not lend you a GPU for {n} s at once. Lower max_tokens."),
     ),
-    (r"credits allocated", "Your other work on ZeroGPU holds your credits. Try again when it has ended."),
+    (
+        r"credits allocated",
+        say("Your other work on ZeroGPU holds your credits. Try again when it has ended."),
+    ),
     (
         r"Expired ZeroGPU proxy token",
-        "The quota token that came with this work has expired. Start it again, which sends a new one.",
+        say("The quota token that came with this work has expired. Start it again, which sends a new one."),
     ),
-    (r"No GPU was available", "ZeroGPU has no GPU free at the moment. Try again in a minute."),
+    (r"No GPU was available", say("ZeroGPU has no GPU free at the moment. Try again in a minute.")),
     (
         r"GPU task aborted",
-        "ZeroGPU took the GPU back before the work was done. Lower max_tokens, or use smaller images.",
+        say("ZeroGPU took the GPU back before the work was done. Lower max_tokens, or use smaller images."),
     ),
 )
 
@@ -41,6 +55,6 @@ def explain_refusal(error: Exception) -> str:
     said = str(error.message) if isinstance(error, gr.Error) else type(error).__name__
     for pattern, sentence in _KNOWN:
         if found := re.search(pattern, said):
-            return sentence.format(*found.groups())
+            return sentence.format(**found.groupdict())
     log.error("ZeroGPU failed", exc_info=error)
-    return f"ZeroGPU failed ({said}). The details are in the Space's log."
+    return say("ZeroGPU failed ({said}). The details are in the Space's log.", said=said)

@@ -14,6 +14,7 @@ from vlmdiff.diagnosis.requests import with_pictures
 from vlmdiff.inputs.conversation import Message, TextPart
 from vlmdiff.schema.findings import Finding
 from vlmdiff.schema.job import Job
+from vlmdiff.sentences import say
 from vlmdiff.transforms import generated, texts
 
 _NEXT_QUESTION = Message(role="user", content=(TextPart(text=texts.NEXT_QUESTION),))
@@ -58,7 +59,9 @@ async def check_similar_images(subject: Subject) -> Outcome:
                 return Outcome("failed", "stale_image")
             told_apart = False
     if not told_apart:
-        raise NotMadeError("Its answers hardly depend on the picture, so an earlier one's would not show.")
+        raise NotMadeError(
+            say("Its answers hardly depend on the picture, so an earlier one's would not show.")
+        )
     return Outcome("passed")
 
 

@@ -11,6 +11,7 @@ from vlmdiff.diagnosis.conditions.subject import NotMadeError, Outcome, Subject,
 from vlmdiff.errors import RefusedError
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import say
 
 LENGTHS = (300, 900, 3000, 9000)
 """In tokens. They lie past the usual sizes of a chunk or a window: 128, 512, 2,048 and 8,192."""
@@ -55,7 +56,7 @@ async def check(subject: Subject, short: Result, enough: int = LENGTHS[-1]) -> O
         longer = (length for length in LENGTHS if length > 1.5 * tokens and per_word > 0 and tokens < enough)
         words = next((round((length - base) / per_word) for length in longer if not refusals), 0)
     if not gaps:
-        raise NotMadeError("No longer prompt could be compared.")
+        raise NotMadeError(say("No longer prompt could be compared."))
     return replace(subject.judged(gaps, "past_a_length"), tokens=(right[1], right[1]))
 
 

@@ -9,6 +9,7 @@ from vlmdiff.diagnosis.conditions.gaps import Gap, gap
 from vlmdiff.diagnosis.conditions.subject import NotMadeError, Outcome, Subject, steps_of
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import say
 
 MOST_AT_ONCE = 64
 _JUDGED = 12
@@ -43,7 +44,7 @@ async def check(subject: Subject, at_once: int) -> Outcome:
             break
     outcome = replace(subject.judged(gaps, "under_load"), at_once=max(at_once, 2))
     if outcome.status == "passed" and at_once < 2:
-        raise NotMadeError("The server said that it was busy, so the load was stopped.")
+        raise NotMadeError(say("The server said that it was busy, so the load was stopped."))
     if outcome.fault:
         again = [from_the_nearest(await subject.fresh()) for _ in range(_ALONE)]
         if any(one.exceeds(subject.spread) for one in again):

@@ -19,14 +19,15 @@ from vlmdiff.errors import RefusedError
 from vlmdiff.inputs.conversation import Message, TextPart
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import say
 
 PLACES = 8
 """At how many places in an answer the two are compared. Each takes a request for one token."""
 _SPECIAL = re.compile(r"<[^<>\s]+>")
 """How a special token looks. An answer's text leaves those out."""
-_NO_PREFILL = "The server did not take the start of its own answer as the same tokens of a prompt."
-_NO_TOKENS = "Its answer is too short, or its tokens do not spell it."
-NO_COUNT = "The server does not count its prompts' tokens."
+_NO_PREFILL = say("The server did not take the start of its own answer as the same tokens of a prompt.")
+_NO_TOKENS = say("Its answer is too short, or its tokens do not spell it.")
+NO_COUNT = say("The server does not count its prompts' tokens.")
 
 
 async def check(subject: Subject, places: int = PLACES, likeliest: Sequence[int] = ()) -> Outcome:

@@ -8,9 +8,10 @@ from vlmdiff.diagnosis.conditions.gaps import Gap, Steps, between_all, gap
 from vlmdiff.diagnosis.conditions.subject import NotMadeError, Outcome, Subject, steps_of
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import LOWEST_LOGPROB
+from vlmdiff.sentences import say
 
 NUDGES, REPEATS, REPEATS_FOR_A_RATE = 5, 6, 16
-_NOT_NUMBERS = "Its logprobs are not numbers, as after an overflow in float16."
+_NOT_NUMBERS = say("Its logprobs are not numbers, as after an overflow in float16.")
 
 
 async def check(subject: Subject) -> Outcome:

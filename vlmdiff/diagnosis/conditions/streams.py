@@ -7,6 +7,7 @@ from vlmdiff.diagnosis.conditions.subject import Kind, NotMadeError, Outcome, Sh
 from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import say
 from vlmdiff.transforms.texts import WIDE_CHARACTERS
 
 _NEVER_SAID = "§§"
@@ -18,7 +19,7 @@ async def check_stop_strings(subject: Subject, answer: Result) -> Outcome:
     text = answer.text.strip()
     words = text.split()
     if len(text) < 6:
-        raise ShortAnswerError("Its answer is too short to take a stop string from.")
+        raise ShortAnswerError(say("Its answer is too short to take a stop string from."))
     start = text.index(words[1], len(words[0])) if len(words) > 2 else 2
     stop = text[start : start + max(4, min(16, len(text) - start - 1))].rstrip()
     stops = (text[: start - 1] + _NEVER_SAID, stop)
@@ -40,14 +41,14 @@ async def check(subject: Subject, job: Job, wide: bool = False) -> Outcome:
         whole = await subject.cold(replace(job, streamed=False))
         streamed = await subject.cold(replace(job, streamed=True))
         if whole.streamed is not False or not streamed.streamed:
-            raise NotMadeError("It does not answer both whole and in a stream.")
+            raise NotMadeError(say("It does not answer both whole and in a stream."))
         if _parts(whole) == _parts(streamed):
             if wide and (whole.reasoning + whole.text).isascii():
-                raise NotMadeError("Its answer had no character of several bytes.")
+                raise NotMadeError(say("Its answer had no character of several bytes."))
             return Outcome("passed")
         if fault := _fault(whole, streamed, job.decoding.stop):
             return Outcome("failed", fault)
-    raise NotMadeError("The two answers differ, and may have had different tokens.")
+    raise NotMadeError(say("The two answers differ, and may have had different tokens."))
 
 
 def _parts(answer: Result) -> tuple[str, ...]:

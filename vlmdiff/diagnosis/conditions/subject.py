@@ -11,6 +11,7 @@ from vlmdiff.diagnosis.conditions.gaps import Gap, Steps, between_all
 from vlmdiff.schema.checks import CheckStatus
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 Ask = Callable[[Job], Awaitable[Result]]
@@ -30,8 +31,8 @@ Kind = Literal[
 TRIALS = 3
 """A comparison that is past its limit is made up to this many times in all, each with a new nudge."""
 _PAST_CACHES = Overrides(bypass_caches=("prefix", "image"))
-_NO_LOGPROBS = "The server gives no logprobs, and a text alone can change by rounding."
-_EMPTY = "The server gave an empty answer, which has no logprobs to compare."
+_NO_LOGPROBS = say("The server gives no logprobs, and a text alone can change by rounding.")
+_EMPTY = say("The server gave an empty answer, which has no logprobs to compare.")
 
 
 class NotMadeError(Exception):

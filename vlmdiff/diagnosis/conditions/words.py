@@ -7,95 +7,107 @@ from vlmdiff.runtime.backend import Capabilities
 from vlmdiff.schema.checks import CheckName, Rate
 from vlmdiff.schema.findings import Cause, When
 from vlmdiff.schema.remedies import Remedy
+from vlmdiff.sentences import Sentence, say
 
 Restart = Literal["cured", "stays", "did_not_start", "unsure"]
 """What came of restarting the engine with a fix."""
-FAULTS: dict[str, tuple[Cause, When, str]] = {
+FAULTS: dict[str, tuple[Cause, When, Sentence]] = {
     "varies": (
         "model",
         "intermittent",
-        "{who} disagrees with itself: {wrong} of {answers} answers to one request are unlike its usual one.",
+        say(
+            "{who} disagrees with itself: {wrong} of {answers} answers to one request are unlike its usual "
+            "one."
+        ),
     ),
     "under_load": (
         "model",
         "load",
-        "{who} is steady alone, and differs in {wrong} of {answers} answers under load.",
+        say("{who} is steady alone, and differs in {wrong} of {answers} answers under load."),
     ),
     "warm_prefix": (
         "stale_cache",
         "warm_cache",
-        "After a request with the same start, {who} answers otherwise than from a cold cache.",
+        say("After a request with the same start, {who} answers otherwise than from a cold cache."),
     ),
     "stale_image": (
         "stale_cache",
         "warm_cache",
-        "After a request with the same text and a similar image, {who} answers about that earlier image.",
+        say(
+            "After a request with the same text and a similar image, {who} answers about that earlier image."
+        ),
     ),
     "while_decoding": (
         "model",
         "decode",
-        "While it decodes, {who} gives other logprobs than when the same tokens are part of the prompt.",
+        say("While it decodes, {who} gives other logprobs than when the same tokens are part of the prompt."),
     ),
     "past_a_length": (
         "model",
         "long_prompt",
-        "With a long prompt, {who} decodes otherwise than it prefills. That first shows between {low:,} and "
-        "{high:,} prompt tokens, and may begin earlier.",
+        say(
+            "With a long prompt, {who} decodes otherwise than it prefills. That first shows between {low:,} "
+            "and {high:,} prompt tokens, and may begin earlier."
+        ),
     ),
     "cuts_long_prompts": (
         "truncation",
         "long_prompt",
-        "Of a prompt of about {high:,} tokens, {who} reads only {low:,}, and gives no error.",
+        say("Of a prompt of about {high:,} tokens, {who} reads only {low:,}, and gives no error."),
     ),
-    "leaks_stop": ("stop_tokens", "stream", "Only in a stream, {who} sends the start of a stop string."),
+    "leaks_stop": ("stop_tokens", "stream", say("Only in a stream, {who} sends the start of a stop string.")),
     "stream_breaks_characters": (
         "detokenization",
         "stream",
-        "Only in a stream, {who} breaks characters of several bytes.",
+        say("Only in a stream, {who} breaks characters of several bytes."),
     ),
     "stream_differs": (
         "detokenization",
         "stream",
-        "In a stream, {who} gives another text for the same tokens than in a whole answer.",
+        say("In a stream, {who} gives another text for the same tokens than in a whole answer."),
     ),
 }
 """By the kind of fault: its cause, its condition and its sentence."""
 _SWITCHES: dict[When, str] = {
-    "load": "Have the server run one request at a time.",
-    "intermittent": "Have the server run one request at a time.",
-    "warm_cache": "Turn off the server's prefix and image caches, or key them by the image's bytes.",
-    "long_prompt": "Turn off the server's chunked prefill, or make its chunks as long as the longest prompt.",
-    "decode": "Turn off the server's speculative decoding and any quantised KV cache.",
-    "stream": "Ask with stream=false.",
+    "load": say("Have the server run one request at a time."),
+    "intermittent": say("Have the server run one request at a time."),
+    "warm_cache": say("Turn off the server's prefix and image caches, or key them by the image's bytes."),
+    "long_prompt": say(
+        "Turn off the server's chunked prefill, or make its chunks as long as the longest prompt."
+    ),
+    "decode": say("Turn off the server's speculative decoding and any quantised KV cache."),
+    "stream": say("Ask with stream=false."),
 }
 """For an engine that names no switch of its own."""
 _IF_IT_STAYS: dict[str, str] = {
-    "varies": "If it stays, check each replica behind this address, and the hardware.",
-    "past_a_length": "If it stays, the fault is in the engine's positions or its sliding window.",
-    "while_decoding": "If it stays, the fault is in the engine's positions or its KV cache.",
-    "leaks_stop": "Or have the server hold back any text that could begin a stop string.",
-    "stream_breaks_characters": "Or have the server hold a token back until it completes a character.",
+    "varies": say("If it stays, check each replica behind this address, and the hardware."),
+    "past_a_length": say("If it stays, the fault is in the engine's positions or its sliding window."),
+    "while_decoding": say("If it stays, the fault is in the engine's positions or its KV cache."),
+    "leaks_stop": say("Or have the server hold back any text that could begin a stop string."),
+    "stream_breaks_characters": say("Or have the server hold a token back until it completes a character."),
 }
-_RESTARTS: dict[Restart, str] = {
-    "cured": "A restart with that switch cured it.",
-    "unsure": "A restart with that switch did not settle whether it helps.",
-    "stays": "A restart with `{flags}` did not cure it, so no switch is known to help. Try another release.",
-    "did_not_start": "It did not start with `{flags}`, which would turn that feature off. See its log.",
+_RESTARTS: dict[Restart, Sentence] = {
+    "cured": say("A restart with that switch cured it."),
+    "unsure": say("A restart with that switch did not settle whether it helps."),
+    "stays": say(
+        "A restart with `{flags}` did not cure it, so no switch is known to help. Try another release."
+    ),
+    "did_not_start": say("It did not start with `{flags}`, which would turn that feature off. See its log."),
 }
-HOLD_BACK = ("Have it hold back any text that could begin a stop string.",)
-_LONGER_CONTEXT = "Raise the server's context length, and turn its truncation off."
-_PASSED: dict[CheckName, str] = {
-    "repeats": "{answers} repeats of one request agree.",
-    "stop_strings": "Streamed and whole answers agree, with stop strings.",
-    "characters": "Streamed and whole answers agree on characters of several bytes.",
-    "shared_prefix": "A repeat and a second turn agree with the same from a cold cache.",
-    "similar_images": "Images that look alike each get an answer of their own.",
-    "decode": "Decoding agrees with prefilling.",
-    "length": "Decoding agrees with prefilling up to {high:,} prompt tokens, the longest compared.",
-    "load": "{answers} answers under load agree with one given alone.",
+HOLD_BACK = (say("Have it hold back any text that could begin a stop string."),)
+_LONGER_CONTEXT = say("Raise the server's context length, and turn its truncation off.")
+_PASSED: dict[CheckName, Sentence] = {
+    "repeats": say("{answers} repeats of one request agree."),
+    "stop_strings": say("Streamed and whole answers agree, with stop strings."),
+    "characters": say("Streamed and whole answers agree on characters of several bytes."),
+    "shared_prefix": say("A repeat and a second turn agree with the same from a cold cache."),
+    "similar_images": say("Images that look alike each get an answer of their own."),
+    "decode": say("Decoding agrees with prefilling."),
+    "length": say("Decoding agrees with prefilling up to {high:,} prompt tokens, the longest compared."),
+    "load": say("{answers} answers under load agree with one given alone."),
 }
-_UNSURE = "{wrong} of {answers} comparisons went past the limit, and the controls do not settle why."
-NO_NEAR_TIE = (
+_UNSURE = say("{wrong} of {answers} comparisons went past the limit, and the controls do not settle why.")
+NO_NEAR_TIE = say(
     "The answers part where their logprobs show no near-tie, as when a server samples at temperature 0 or "
     "ends an answer early."
 )
@@ -136,10 +148,17 @@ def rate(outcome: Outcome) -> Rate | None:
 def evidence(outcome: Outcome) -> tuple[str, ...]:
     said = []
     if found := rate(outcome):
-        said.append(f"The 95% interval of that rate is {found.low:.0%} to {found.high:.0%}.")
+        said.append(
+            say("The 95% interval of that rate is {low:.0%} to {high:.0%}.", low=found.low, high=found.high)
+        )
     if gap := outcome.gap:
         said.append(
-            f"Its logprobs differ by up to {gap.mean:.3f}, where a harmless change moves them by "
-            f"{outcome.spread:.3f} and the limit is {gap.limit(outcome.spread):.3f}."
+            say(
+                "Its logprobs differ by up to {gap:.3f}, where a harmless change moves them by {spread:.3f} "
+                "and the limit is {limit:.3f}.",
+                gap=gap.mean,
+                spread=outcome.spread,
+                limit=gap.limit(outcome.spread),
+            )
         )
     return tuple(said)

@@ -68,7 +68,7 @@ async def bypass(trials: Trials, faults: Faults) -> Symptom | None:
     harness, configured, before = trials.harness, trials.case.candidate.configured, trials.case.replay
     if not (configured and configured.backend.capabilities.bypass_caches and before and before.by_logprobs):
         return None
-    with harness.attempt("repair", "Asking again, past its caches"):
+    with harness.attempt("repair", say("Asking again, past its caches")):
         for cache in list(_BY_CACHE)[: 1 + (trials.case.has_images or trials.case.has_videos)]:
             caches, named = _BY_CACHE[cache]
             repair = Overrides(bypass_caches=caches)
@@ -114,7 +114,7 @@ async def probe(trials: Trials, faults: Faults) -> list[Symptom]:
     side = min(max(next(trials.request.conversation.images()).width, _SMALLEST_SIDE), _LARGEST_SIDE)
     width = side - 1 - secrets.randbelow(12)
     found: list[Symptom] = []
-    with trials.harness.attempt("control", "Sending two images with one text"):
+    with trials.harness.attempt("control", say("Sending two images with one text")):
         found = await _probe(trials, faults, (width, width - 1 - secrets.randbelow(12)))
         if len(found) > 1:  # a cache keyed by the grid of patches may hold this grid, and no odd one
             tall = (_SMALLEST_SIDE, _SMALLEST_SIDE * (5 + secrets.randbelow(12)))

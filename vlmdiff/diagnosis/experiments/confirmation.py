@@ -111,7 +111,7 @@ async def _test(trials: Trials, before: Trial, finalist: Trial, partial: bool = 
     )
     by_detail = any(one.difference.kind in _SHOWN_BY_DETAIL for one in finalist.faults[len(before.faults) :])
     for make in (_DETAILED if by_detail else _GENERATED) if trials.case.can_ask else ():
-        with trials.harness.attempt("imitate", "Testing that on a second request"):
+        with trials.harness.attempt("imitate", say("Testing that on a second request")):
             other = await trials.run(await asyncio.to_thread(make, before.request), before.faults)
             tested.others.append(other)
             holds = await (_comes_closer if partial else _reaches_the_floor)(trials, finalist, other)
@@ -156,7 +156,9 @@ async def _ranks(trials: Trials, finalists: list[Trial], others: list[Trial]) ->
 
 def _found(trials: Trials, before: Trial, best: _Tested, rivals: list[Trial], partial: bool) -> list[Found]:
     faults, harness = best.own.faults[len(before.faults) :], trials.harness
-    supposed = say(f"{harness.case.who} {action(faults[0].difference, 'the reference')}")
+    supposed = say(
+        "{who} {did}", who=harness.case.who, did=action(faults[0].difference, say("the reference"))
+    )
     said = say("Replayed the answer as if {supposed}.", supposed=supposed)
     if faults[1:]:
         said = say("Replayed the answer with {count} changes together.", count=len(faults))

@@ -53,7 +53,7 @@ class Continuation:
             if more is None:
                 refusals[name] += not any(self._reads_it.values())
                 break
-            refusals[name], replay = 0, await self.with_floor(recorded.joined(replay, more))
+            refusals[name], replay = 0, await self.with_floor(recorded.continued(replay, more))
         return replay
 
     def _start(self, tokens: Sequence[int], least: int) -> tuple[int, str] | None:

@@ -98,7 +98,9 @@ async def imitate(trials: Trials, before: Trial, *more: Fault, counted: bool = F
         inputs = await trials.inputs(before.request, faults, before.answer)
         if inputs.key == before.inputs.key or excess(before.answer, inputs) not in allowed:
             return None
-        trials.harness.begin(f"Trying: it {action(faults[-1].difference, 'the reference')}")
+        trials.harness.begin(
+            say("Trying: it {difference}", difference=action(faults[-1].difference, say("the reference")))
+        )
         replay = await trials.score(inputs, before.answer, floor=False)
     except EngineError:  # the template, the processor or the model refuses such an input
         return None

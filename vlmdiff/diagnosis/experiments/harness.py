@@ -106,7 +106,7 @@ class Harness:
 
     def begin(self, activity: str) -> None:
         self._began = time.monotonic()
-        self._announce(f"{self.case.candidate.name}: {activity}")
+        self._announce(say("{who}: {what}", who=self.case.candidate.name, what=activity))
 
     def record(
         self,
@@ -144,7 +144,7 @@ class Harness:
         try:
             yield
         except EngineError as error:
-            self.record(kind, say("{activity}: this failed.", activity=say(activity)), error=error)
+            self.record(kind, say("{activity}: this failed.", activity=activity), error=error)
 
     def _as_request(self, request: Job) -> Request:
         return self.case.run.request.replace(conversation=request.conversation, decoding=request.decoding)
@@ -198,9 +198,11 @@ class Harness:
             async with work_timeout(patience):
                 await answer.produce(job, self.priority)
         except TimeoutError:
-            raise EngineError(f"{column.name} gave no answer in {patience:.3g} s.") from None
+            raise EngineError(
+                say("{name} gave no answer in {patience:.3g} s.", name=column.name, patience=patience)
+            ) from None
         if answer.status != "ok":
-            raise EngineError(answer.error or "The engine did not answer.")
+            raise EngineError(answer.error or say("The engine did not answer."))
         await asyncio.to_thread(self.blobs.add, answer.builder.blobs)
         return await with_token_text(answer.result(), self._pool.vocabularies, decoding=job.decoding)
 
@@ -268,7 +270,7 @@ class Harness:
         masked = self.may_be_masked(job, answer)
         given = await asyncio.to_thread(lambda: [drift.reported(step) for step in steps])
         if masked and all(len(top) < 2 for top in given):
-            raise EngineError("Under a JSON constraint, a replay needs more than one logprob a token.")
+            raise EngineError(say("Under a JSON constraint, a replay needs more than one logprob a token."))
         scored = await self._score(job, [step.id for step in steps], [tuple(top) for top in given], "float32")
         return await asyncio.to_thread(floor.compared, steps, scored, masked)
 
@@ -286,7 +288,7 @@ class Harness:
             going_on = Continuation(self.case.candidate, golden, recording, request, answer, ask, with_floor)
             replay = await going_on.extended(replay)
         if length and recorded.clears_too_little(replay, recording, length):
-            raise NotRecordedError("Too little of this answer could be compared with the golden file.")
+            raise NotRecordedError(say("Too little of this answer could be compared with the golden file."))
         return replay
 
     async def forced(self, job: Job, tokens: list[int], precision: Precision) -> list[Scored]:
@@ -356,7 +358,7 @@ class Harness:
             if better is None:
                 return scored
             tokens = better
-        raise EngineError("The tokens behind its text could not be worked out.")
+        raise EngineError(say("The tokens behind its text could not be worked out."))
 
     async def logprobs(
         self, job: Job, tokens: Sequence[int], candidates: Sequence[Sequence[int]]
@@ -383,8 +385,10 @@ class Harness:
                 async with asyncio.timeout(configured.config.timeout):
                     return await work(configured)
             except TimeoutError:
-                who = column.name if column else "The reference"
-                raise EngineError(f"{who} took more than {configured.config.timeout:g} s.") from None
+                who = column.name if column else say("The reference")
+                raise EngineError(
+                    say("{who} took more than {timeout:g} s.", who=who, timeout=configured.config.timeout)
+                ) from None
 
     def _spend(self) -> None:
         if self.calls_left is not None:
@@ -396,5 +400,5 @@ class Harness:
     @staticmethod
     def _configured(column: ColumnEvidence) -> ConfiguredBackend:
         if column.configured is None:
-            raise EngineError(f"{column.name} is no longer configured as it was for this run.")
+            raise EngineError(say("{name} is no longer configured as it was for this run.", name=column.name))
         return column.configured

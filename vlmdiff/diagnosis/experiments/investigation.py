@@ -8,6 +8,7 @@ from vlmdiff.diagnosis.experiments.model import inside, overflow
 from vlmdiff.diagnosis.experiments.trials import Trials
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.replay.drift import Replay
+from vlmdiff.sentences import say
 
 
 class Investigation:
@@ -36,7 +37,7 @@ class Investigation:
                 await inside.place_overflow(self.harness, symptom)
         within = None if self.case.has_videos else await self._inside()
         if self.left and self._is_open(self.left):
-            with self.harness.attempt("control", "Locating the stage"):
+            with self.harness.attempt("control", say("Locating the stage")):
                 left = await loop.run(Trials(self.harness, self.left), self.symptoms)
                 self.left = left.replay if left else None
         if within:
@@ -90,7 +91,7 @@ class Investigation:
             symptoms += [symptom for symptom in stale if symptom.cause == "stale_cache"]
         roots = [root for root in roots_of(symptoms) if root.part]
         if size := self._hidden_size(roots):
-            with harness.attempt("control", "Locating the stage"):
+            with harness.attempt("control", say("Locating the stage")):
                 await self._locate_behind(size)
             self.left = None
         elif roots:  # without a replay on the engine's own inputs, the drift says nothing of the model

@@ -56,9 +56,9 @@ class LeaveOneOut:
     async def run(self, symptoms: list[Symptom]) -> None:
         """Amends `symptoms`, which has those of the causes, and those that were seen."""
         for cause in self.causes:
-            with self.harness.attempt("imitate", "Leaving out one cause"):
+            with self.harness.attempt("imitate", say("Leaving out one cause")):
                 await self._prove(cause)
-        with self.harness.attempt("imitate", "Leaving out one cause"):
+        with self.harness.attempt("imitate", say("Leaving out one cause")):
             await self._prove_together(symptoms)
             self._drop_the_needless(symptoms)
             await self._prove_the_prompt(symptoms)
@@ -66,7 +66,7 @@ class LeaveOneOut:
             share_out(found.first(len(self.whole.replay.by_token)), self.whole.replay, self._without)
         for cause in self.causes:
             if cause.symptom.status == "proven" and cause.symptom.repair:
-                with self.harness.attempt("repair", "Making the fix and asking again"):
+                with self.harness.attempt("repair", say("Making the fix and asking again")):
                     await self._check_fix(cause)
 
     async def _leaving(self, *left: Found) -> Trial:

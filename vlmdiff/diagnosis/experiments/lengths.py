@@ -15,7 +15,7 @@ _LEFT_OUT = ("dropped_system", "dropped_messages", "dropped_images")
 
 async def examine(trials: Trials, symptoms: Sequence[Symptom]) -> None:
     for symptom in roots_of(symptoms):
-        with trials.harness.attempt("control", "Asking again, with a shorter prompt"):
+        with trials.harness.attempt("control", say("Asking again, with a shorter prompt")):
             if symptom.difference.kind in _LEFT_OUT:
                 await _is_it_the_length(trials, symptom)
             elif symptom.cause == "truncation" and symptom.status != "proven":

@@ -79,7 +79,7 @@ def _decode_unparsed(harness: Harness, symptom: Symptom) -> None:
 async def _lower_limit(harness: Harness, symptom: Symptom) -> None:
     """An engine that gives nothing may be keeping room for all of max_tokens."""
     asked = limit = harness.case.candidate.decoding.max_tokens
-    with harness.attempt("repair", "Asking for fewer tokens"):
+    with harness.attempt("repair", say("Asking for fewer tokens")):
         while harness.case.can_ask and (limit := limit // 2):
             repair = Overrides(decoding={"max_tokens": limit})
             if answer := (await harness.ask(harness.case.candidate, repair)).text:
@@ -101,7 +101,7 @@ async def _repair(harness: Harness, symptom: Symptom) -> None:
     same_text = case.reference is None or case.reference.result.text == case.result.text
     if not (symptom.repair and case.can_ask) or (same_text and not symptom.decisive):
         return
-    with harness.attempt("repair", "Making the fix and asking again"):
+    with harness.attempt("repair", say("Making the fix and asking again")):
         columns = case.columns_for(symptom)
         after = await harness.rerun(symptom.repair, columns)
         if after.reference and harness.can("score") and usable_steps(after.result):
@@ -132,7 +132,7 @@ async def _imitate(harness: Harness, symptom: Symptom) -> None:
         return
     if reference.result.inputs_only or reference.result.text == case.result.text:
         return
-    with harness.attempt("imitate", "Having the reference imitate the engine"):
+    with harness.attempt("imitate", say("Having the reference imitate the engine")):
         imitated = await harness.ask(reference, symptom.imitation)
         works = imitated.text != reference.result.text and _reproduces(imitated, case.result, symptom)
         description = say(
@@ -163,7 +163,7 @@ async def _another_seed(harness: Harness, symptom: Symptom) -> None:
     """An engine that passes over its likeliest token, and not in the same way twice, is sampling."""
     case, place, repeated = harness.case, symptom.difference.place, 0
     for step in _OTHER_SEEDS if case.can_ask else ():
-        with harness.attempt("control", "Asking again with another seed"):
+        with harness.attempt("control", say("Asking again with another seed")):
             seed = Overrides(decoding={"seed": (case.candidate.decoding.seed + step) % 2**31})
             again = await harness.ask(case.candidate, seed)
             pairs = zip(case.result.logprobs or (), again.logprobs or (), strict=False)

@@ -52,7 +52,7 @@ async def name_them(harness: Harness, symptoms: list[Symptom]) -> bool:
         roots[0].details, roots[0].repair = (), None
         return True
     for symptom in (s for s in roots if s.difference.kind == "other_pixels"):
-        harness.begin("Looking for the step that gives the engine's pixels")
+        harness.begin(say("Looking for the step that gives the engine's pixels"))
         for fault in (*pixel_faults.ALL, *resize.FILTERS, *resize.of_size(harness.request, pixels)):
             if await _gives(harness, others, [fault], exactly=True):
                 symptom.difference = fault.difference
@@ -94,7 +94,7 @@ async def _gives(
             return False
         if not case.can_ask:
             return True
-        with harness.attempt("imitate", "Testing the step on a second picture"):
+        with harness.attempt("imitate", say("Testing the step on a second picture")):
             request = await asyncio.to_thread(requests.second, harness.request, 11)
             answer = await harness.ask(case.candidate, Overrides(decoding={"max_tokens": 1}), request=request)
             holds = await fits(request, answer.pixels)

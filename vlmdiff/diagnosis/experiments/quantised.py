@@ -55,7 +55,7 @@ async def look_beneath(harness: Harness, symptoms: list[Symptom]) -> bool:
     hidden = [s for s in symptoms if s.status == "proven" and s.cause != "sampling" and not s.part]
     if hidden or not (case.replay and _may_hide_a_fault(harness)):
         return False
-    with harness.attempt("imitate", "Looking for a fault beneath the quantisation"):
+    with harness.attempt("imitate", say("Looking for a fault beneath the quantisation")):
         trials = Trials(harness, case.replay)
         before = await trials.run(trials.request, ())
         if not before.replay.by_logprobs:
@@ -100,7 +100,7 @@ async def _most_telling(search: Search) -> Trial:
         return own
     describe = requests.with_texts(own.request, lambda _: requests.PLAIN_TEXT)
     for request in (describe, await asyncio.to_thread(requests.second, describe, _PROBE_SEED)):
-        search.harness.begin("Asking for a description")
+        search.harness.begin(say("Asking for a description"))
         probe = await search.trials.run(request, ())
         if probe.replay.by_logprobs and probe.replay.floor and not probe.clean:
             return probe

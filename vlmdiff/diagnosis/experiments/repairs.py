@@ -69,7 +69,7 @@ async def native(trials: Trials, request: Job) -> Repair | None:
             or pixels.layout == "opaque"
             or len(pixels.tiles) != len([*request.conversation.images()])
         ):
-            raise EngineError("The reference does not give the model one picture for each image.")
+            raise EngineError(say("The reference does not give the model one picture for each image."))
         files = [trials.harness.blobs[tile.sha256] for tile in pixels.tiles]
         return await asyncio.to_thread(requests.with_images, request, files)
 

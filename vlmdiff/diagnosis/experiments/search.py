@@ -69,7 +69,7 @@ class Search:
         ground = ground or self.before
         if not (self.case.can_ask and ground.replay.by_logprobs):
             return None
-        self.harness.begin(f"Asking again, {control.name}")
+        self.harness.begin(say("Asking again, {how}", how=control.name))
         try:
             trial = await self.trials.run(
                 await asyncio.to_thread(control.make, ground.request), ground.faults
@@ -84,7 +84,7 @@ class Search:
         return trial
 
     async def repaired(self, repair: Repair, ground: Trial | None = None) -> Trial | None:
-        with self.harness.attempt("repair", f"Asking again, {repair.name}"):
+        with self.harness.attempt("repair", say("Asking again, {how}", how=repair.name)):
             request = await repair.apply((ground or self.before).request)
             return await self.send(Control(repair.name, lambda _: request), ground)
         return None

@@ -35,7 +35,7 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
     # The processor makes those tensors too, when it is given the steps and not their result.
     steps = {root: root.imitation for root in groups if root.imitation}
     by_steps = bool(unshown) and len(steps) == len(groups)
-    with harness.attempt("imitate", "Replaying the answer on the engine's own inputs"):
+    with harness.attempt("imitate", say("Replaying the answer on the engine's own inputs")):
         if by_steps:
             job = await harness.overridden(plain, *steps.values())
             description = say(
@@ -61,7 +61,7 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
     for root in groups if whole else ():
         assert whole is not None
         root.experiments += (index,)
-        with harness.attempt("imitate", "Leaving out one difference"):
+        with harness.attempt("imitate", say("Leaving out one difference")):
             without = case.replay
             if len(groups) > 1:
                 if by_steps:
@@ -111,7 +111,7 @@ async def _imitating_all_but(
     taken = {root.part for root in kept} - owned
     steps = [root.imitation for root in kept if root.part not in taken]
     if None in steps:
-        raise EngineError("Another difference in the same input cannot be imitated apart from this one.")
+        raise EngineError(say("Another difference in the same input cannot be imitated apart from this one."))
     job = await harness.overridden(plain, *filter(None, steps))
     own, given = (
         await harness.prepare(job),
@@ -128,7 +128,9 @@ def _with_image_spans(text: Trace, images: Trace, fillers: Sequence[int]) -> tup
     lengths = [span.length for span in prompt_spans(images) if span.image]
     spans = prompt_spans(text)
     if sum(span.image for span in spans) != len(lengths) or (lengths and not fillers):
-        raise EngineError("The two prompts hold different numbers of images, so they cannot be combined.")
+        raise EngineError(
+            say("The two prompts hold different numbers of images, so they cannot be combined.")
+        )
     remaining = iter(lengths)
     return tuple(itertools.chain(*([fillers[0]] * next(remaining) if s.image else [s.id] for s in spans)))
 
@@ -148,7 +150,7 @@ async def check_fix(harness: Harness, symptom: Symptom, alone: bool) -> None:
     by_answers = (
         alone and not case.replay and expected and expected.has_answer and expected.text != case.result.text
     )
-    with harness.attempt("repair", "Making the fix and asking again"):
+    with harness.attempt("repair", say("Making the fix and asking again")):
         after = await harness.rerun(
             symptom.repair, case.columns_for(symptom), *(() if by_answers else (_ONE_TOKEN,))
         )

@@ -4,6 +4,7 @@ from vlmdiff.diagnosis.case import Case
 from vlmdiff.diagnosis.evidence.image_loading import pixels_differ
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.replay.drift import Replay
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _GROSS_FAULTS = ("mirror", "bgr", "rotate:90")
@@ -19,7 +20,7 @@ async def unseen_faults(harness: Harness, replay: Replay) -> tuple[str, ...]:
     case, unseen = harness.case, []
     if replay.level != "noise" or case.once(pixels_differ) is not None:
         return ()
-    harness.begin("Checking that a fault would show")
+    harness.begin(say("Checking that a fault would show"))
     for step in _GROSS_FAULTS:
         faulty = await harness.score(await harness.job(Overrides(images=(step,))), case.result)
         if faulty.on_the_floor_of(replay).level == "noise":

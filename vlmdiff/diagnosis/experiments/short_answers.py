@@ -25,7 +25,7 @@ async def settled(harness: Harness, replay: Replay) -> Replay:
         replace(harness.request, decoding=decoding.replace(max_tokens=2 * thresholds.LONG_ENOUGH)),
         [],
     )
-    with harness.attempt("control", "Asking for a longer answer"):
+    with harness.attempt("control", say("Asking for a longer answer")):
         for words in requests.ASKS_FOR_MORE:
             request = requests.longer(longer, words)
             answer = await harness.ask(case.candidate, request=request)

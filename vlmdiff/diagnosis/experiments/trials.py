@@ -16,6 +16,7 @@ from vlmdiff.errors import EngineError
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Frames, Pixels, Trace
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 from vlmdiff.transforms.resizing import Resizing
 
@@ -110,7 +111,7 @@ class Trials:
     async def ask(self, request: Job) -> Result:
         if not self.case.can_ask:
             if request.conversation != self.harness.request.conversation:
-                raise EngineError("It cannot be asked again.")
+                raise EngineError(say("It cannot be asked again."))
             return self.case.result
         key = request.conversation.model_dump_json() + repr(request.decoding.extras)
         if key not in self._answers:

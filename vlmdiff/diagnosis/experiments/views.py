@@ -16,13 +16,16 @@ from vlmdiff.errors import EngineError
 from vlmdiff.inputs.images import Blobs, open_image
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import Pixels
+from vlmdiff.sentences import say
 from vlmdiff.transforms import resizing
 from vlmdiff.transforms.image_steps import take_steps
 from vlmdiff.transforms.resizing import Filter, Fit, Resizing, Size
 
 _FIRST_BLUE, _BLUE_STEP, _MOST_IMAGES = 140, 2, 50
 """No usual colour of padding has a blue among the maps'."""
-_UNKNOWN = "The way in which the reference's processor cuts this image into tiles could not be worked out."
+_UNKNOWN = say(
+    "The way in which the reference's processor cuts this image into tiles could not be worked out."
+)
 
 
 @dataclass

@@ -38,7 +38,7 @@ _LIKE_A_STREAM = ("leaked_stop", "broken_characters")
 
 async def ask_again(trials: Trials) -> Symptom | None:
     """If the engine disagrees with itself, the condition. An engine that agrees is sent three requests."""
-    with trials.harness.attempt("control", "Comparing the engine with itself"), suppress(NotMadeError):
+    with trials.harness.attempt("control", say("Comparing the engine with itself")), suppress(NotMadeError):
         subject, first = _subject(trials.harness, trials.request), steps_of(trials.case.result)
         changed = gap(first, steps_of(await subject.ask(subject.request))).exceeds(subject.spread)
         pair = await _cold_then_warm(subject)
@@ -91,7 +91,7 @@ async def similar_images(trials: Trials) -> list[Symptom]:
     """A golden file cannot replay new pictures, so the engine's answers about them are held to each other."""
     if prompt_counts(trials.case):  # an image that is lost or resized would make look-alikes agree as well
         return []
-    with trials.harness.attempt("control", "Sending two images with one text"), suppress(NotMadeError):
+    with trials.harness.attempt("control", say("Sending two images with one text")), suppress(NotMadeError):
         if (await caches.check_similar_images(_subject(trials.harness, trials.request))).fault:
             said = say(
                 "Sent look-alike images with one text: it answers them alike, and otherwise when cold."
@@ -111,7 +111,7 @@ async def place(harness: Harness, symptoms: list[Symptom]) -> bool:
     )
     if vague is None:
         return False
-    with harness.attempt("control", "Comparing decoding with prefilling"), suppress(NotMadeError):
+    with harness.attempt("control", say("Comparing decoding with prefilling")), suppress(NotMadeError):
         subject = _subject(harness, requests.plainly_decoded(harness.request))
         if (outcome := await _decoding_or_length(harness, subject)).fault:
             found = await _found(harness, subject, outcome)
@@ -150,7 +150,7 @@ async def _only_in_a_stream(harness: Harness, symptom: Symptom) -> None:
     if configured and not configured.backend.is_server:
         symptom.when = ("stream",)
         return
-    with harness.attempt("control", "Asking for a streamed and a whole answer"), suppress(NotMadeError):
+    with harness.attempt("control", say("Asking for a streamed and a whole answer")), suppress(NotMadeError):
         if fault := (await streams.check(_subject(harness, harness.request), harness.request)).fault:
             said = say("Asked again with no stream: the text is right.")
             symptom.difference, symptom.when = difference(fault), ("stream",)
@@ -179,7 +179,7 @@ async def try_without_caches(harness: Harness, symptom: Symptom) -> None:
     """For a stale cache. A restart empties any cache, so only a check that fills it anew can show a cure."""
     if not (harness.restarts and symptom.cause == "stale_cache"):
         return
-    with harness.attempt("control", "Comparing the engine with itself"), suppress(NotMadeError):
+    with harness.attempt("control", say("Comparing the engine with itself")), suppress(NotMadeError):
         subject = _subject(harness, requests.plainly_decoded(harness.request))
         for check in (caches.check_shared_prefix, caches.check_similar_images):
             if (outcome := await check(subject)).fault:
@@ -195,7 +195,7 @@ async def _restart(harness: Harness, subject: Subject, outcome: Outcome, symptom
     def asking(restarted: ConfiguredBackend) -> Ask:
         return partial(_ask, harness, replace(candidate, configured=restarted))
 
-    harness.begin("Trying the fix")
+    harness.begin(say("Trying the fix"))
     # Neither a slow start nor the end of the budget may cost the finding that has been made.
     with off_the_clock(), suppress(BudgetSpentError):
         symptom.restart = await restart.tried(

@@ -9,9 +9,10 @@ from vlmdiff.diagnosis.explain import fixes, remedies, sentences
 from vlmdiff.schema.findings import Cause, Finding, When
 from vlmdiff.schema.remedies import Remedy
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import Sentence, joined, say
 
 _CAUSAL_ORDER: tuple[Cause, ...] = get_args(Cause)
-_EITHER_MAY_BE_RIGHT = (
+_EITHER_MAY_BE_RIGHT = say(
     "Either of the two may be right. Add --model NAME to compare both with the model in transformers."
 )
 _IMPLIED: dict[str, When] = {
@@ -46,10 +47,10 @@ def findings(case: Case, symptoms: Sequence[Symptom]) -> list[Finding]:
 
 
 def _finding(case: Case, symptom: Symptom) -> Finding:
-    names = case.who, case.reference.who if case.reference else "the model's own template"
+    names = case.who, case.reference.who if case.reference else say("the model's own template")
     summary = sentences.summary(symptom.difference, *names)
     if case.candidate.pasted and symptom.experiments and symptom.status == "suspected":
-        summary = f"The answer is explained if {summary}"
+        summary = say("The answer is explained if {summary}", summary=summary)
     can_repair = symptom.repair is not None and (
         symptom.repair_scope != "candidate" or not case.candidate.pasted
     )
@@ -96,28 +97,36 @@ def _when(symptom: Symptom) -> tuple[When, ...]:
 
 def conclusion(results: Sequence[Result], found: Sequence[Finding]) -> str:
     clauses = [
-        f"{result.backend}: {clause}"
+        say("{who}: {what}", who=result.backend, what=clause)
         for result in results
         if (clause := _clause(result, [finding for finding in found if finding.backend == result.backend]))
     ]
-    return f"{'; '.join(clauses)}." if clauses else "There was no difference for experiments to explain."
+    if not clauses:
+        return say("There was no difference for experiments to explain.")
+    return say("{clauses}.", clauses=joined(clauses, "; "))
+
+
+def _cause(finding: Finding) -> Sentence:
+    cause = say(finding.cause)
+    return say("{cause} ({where})", cause=cause, where=say(finding.where)) if finding.where else cause
 
 
 def _clause(result: Result, found: Sequence[Finding]) -> str:
-    def causes(status: str) -> str:
-        chosen = (f for f in found if f.status == status and not f.harmless)
-        return " and ".join(dict.fromkeys(f"{f.cause} ({f.where})" if f.where else f.cause for f in chosen))
+    def causes(status: str) -> list[Sentence]:
+        return list(dict.fromkeys(_cause(f) for f in found if f.status == status and not f.harmless))
 
+    proven, observed = joined(causes("proven"), " and "), joined(causes("observed"), " and ")
+    suspected = joined(causes("suspected"), " or ")
     said = [
-        causes("proven") and f"{causes('proven')} proven",
-        causes("observed") and f"{causes('observed')} observed but not proven",
-        causes("suspected") and f"{causes('suspected').replace(' and ', ' or ')} suspected",
+        proven and say("{causes} proven", causes=proven),
+        observed and say("{causes} observed but not proven", causes=observed),
+        suspected and say("{causes} suspected", causes=suspected),
     ]
     if any(said):
-        return ", ".join(filter(None, said))
+        return joined(said, ", ")
     if found:
-        return "what differs is harmless for this answer"
+        return say("what differs is harmless for this answer")
     return {
-        "mismatch": "the difference is real, and no experiment found its stage",
-        "inconclusive": "the evidence does not settle whether anything is wrong",
+        "mismatch": say("the difference is real, and no experiment found its stage"),
+        "inconclusive": say("the evidence does not settle whether anything is wrong"),
     }.get(result.verdict or "", "")

@@ -18,70 +18,82 @@ from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import Cause
 from vlmdiff.schema.remedies import Remedy
+from vlmdiff.sentences import Sentence, joined, say
 
 _ENGINE_ADVICE: dict[Cause, str] = {
-    "truncation": "Raise the server's context length, and turn its truncation off.",
-    "image_order": "Use a chat template that keeps every part of a message in its place.",
-    "chat_template": "Have the server use the model's own chat template, with no default system prompt.",
-    "tokenizer": "Load the same tokenizer files in both.",
-    "image_size": "Give the server's image processor {value}.",
-    "image_pixels": "Load the image as the reference does.",
-    "video": "Give both the same number and size of frames, or pick the frames yourself and send a video of "
-    "only those.",
-    "stale_cache": "Turn off the server's prefix and image caches, or key them by the image's bytes.",
-    "sampling": "Remove the temperature that the server or its wrapper forces.",
-    "decoding": "Set {value} in the server's own defaults, or in generation_config.json.",
-    "stop_tokens": "Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json.",
-    "structured_output": "Drop response_format, and ask for JSON in the prompt.",
-    "detokenization": "Have it decode the whole answer at once, with {value}.",
+    "truncation": say("Raise the server's context length, and turn its truncation off."),
+    "image_order": say("Use a chat template that keeps every part of a message in its place."),
+    "chat_template": say("Have the server use the model's own chat template, with no default system prompt."),
+    "tokenizer": say("Load the same tokenizer files in both."),
+    "image_size": say("Give the server's image processor {value}."),
+    "image_pixels": say("Load the image as the reference does."),
+    "video": say(
+        "Give both the same number and size of frames, or pick the frames yourself and send a video of only "
+        "those."
+    ),
+    "stale_cache": say("Turn off the server's prefix and image caches, or key them by the image's bytes."),
+    "sampling": say("Remove the temperature that the server or its wrapper forces."),
+    "decoding": say("Set {value} in the server's own defaults, or in generation_config.json."),
+    "stop_tokens": say("Send stop_token_ids={value}, or add it to eos_token_id in generation_config.json."),
+    "structured_output": say("Drop response_format, and ask for JSON in the prompt."),
+    "detokenization": say("Have it decode the whole answer at once, with {value}."),
 }
 """For an adapter that has no advice of its own."""
-_SAME_LOADING = (
+_SAME_LOADING = say(
     "Remove whatever changes the image before the engine's processor, and use the same one in both."
 )
-_SAME_FILTER = "Give its image processor the `resample` value of the model's preprocessor_config.json."
-_PLAIN_PNG = (
-    "Send both engines an upright 8-bit RGB PNG: ImageOps.exif_transpose(image), pasted on white. "
-    'In vlmdiff.toml, that is overrides.images = ["normalise"] on both backends.'
+_SAME_FILTER = say("Give its image processor the `resample` value of the model's preprocessor_config.json.")
+_PLAIN_PNG = say(
+    "Send both engines an upright 8-bit RGB PNG: ImageOps.exif_transpose(image), pasted on white. In "
+    'vlmdiff.toml, that is overrides.images = ["normalise"] on both backends.'
 )
-_SAME_SYSTEM = "Send the same system message to both, so that neither adds its own."
-_ONE_TEXT = "Send text parts that follow each other as one, since a server can join them in its own way."
-_NO_STRAY_STOPS = "Remove the stop token or stop string that the server or its wrapper adds."
-_RIGHT_PARSER = (
+_SAME_SYSTEM = say("Send the same system message to both, so that neither adds its own.")
+_ONE_TEXT = say("Send text parts that follow each other as one, since a server can join them in its own way.")
+_NO_STRAY_STOPS = say("Remove the stop token or stop string that the server or its wrapper adds.")
+_RIGHT_PARSER = say(
     "Check that the server's reasoning parser and tool-call parser are those for this model. Some lose or "
     "repeat text only when they stream. Without them, it returns the whole text."
 )
 _WHOLE_FIX = {
     "parser_lost_text": _RIGHT_PARSER,
     **dict.fromkeys(("parser_added_text", "parser_moved_text", "parser_other_calls"), _RIGHT_PARSER),
-    "other_tools": "Have the server describe tools with the model's own chat template.",
-    "strings_dropped": 'Send content as [{"type": "text", "text": ...}], not as a string.',
-    "merged_system": "Put the system message's text in the first user message for both, or give the server "
-    "a template with a system turn.",
-    "dropped_messages": "Have the server, or its wrapper, render every message of the conversation.",
-    "extra_images": "Insert each image once. A wrapper and the template may each add a placeholder.",
-    "other_image_order": "Send one image in each message, or have the server keep the images in order.",
-    "file_decoding": "Decode the file yourself and send it as an RGB PNG, or have the server use the "
-    "reference's image library.",
+    "other_tools": say("Have the server describe tools with the model's own chat template."),
+    "strings_dropped": say('Send content as [{"type": "text", "text": ...}], not as a string.'),
+    "merged_system": say(
+        "Put the system message's text in the first user message for both, or give the server a template "
+        "with a system turn."
+    ),
+    "dropped_messages": say("Have the server, or its wrapper, render every message of the conversation."),
+    "extra_images": say("Insert each image once. A wrapper and the template may each add a placeholder."),
+    "other_image_order": say("Send one image in each message, or have the server keep the images in order."),
+    "file_decoding": say(
+        "Decode the file yourself and send it as an RGB PNG, or have the server use the reference's image "
+        "library."
+    ),
     "other_pixels": _SAME_LOADING,
     "pixel_values": _SAME_LOADING,
-    "hidden_pixels": "Have it show its pixels: let vlmdiff launch it, or use a script backend.",
-    "hidden_prompt": "Have it show its prompt: let vlmdiff launch it, or use a script backend.",
-    "no_antialiasing": "Have it resize with Pillow, or with antialias=True in torch.",
+    "hidden_pixels": say("Have it show its pixels: let vlmdiff launch it, or use a script backend."),
+    "hidden_prompt": say("Have it show its prompt: let vlmdiff launch it, or use a script backend."),
+    "no_antialiasing": say("Have it resize with Pillow, or with antialias=True in torch."),
     **repeats.FIXES,
-    "sampling_asked": "Set temperature to 0.",
-    "end_held_back": "Turn off ignore_eos and any minimum length (min_tokens) that the server sets.",
-    "ran_past_string": "Cut the answer at the stop string yourself, or send a stop token ID in its place.",
+    "sampling_asked": say("Set temperature to 0."),
+    "end_held_back": say("Turn off ignore_eos and any minimum length (min_tokens) that the server sets."),
+    "ran_past_string": say(
+        "Cut the answer at the stop string yourself, or send a stop token ID in its place."
+    ),
     "stray_stop": _NO_STRAY_STOPS,
     "other_stops": _NO_STRAY_STOPS,
-    "invalid_json": "Turn on the server's grammar backend, or validate its answers yourself.",
-    "forced_json": "Remove the response_format that the server or its wrapper adds.",
-    "edge_whitespace": "Have it return the decoded text untrimmed, or trim both texts before comparing them.",
-    "broken_characters": "Hold a token back from the stream until it completes a character, or ask with "
-    "stream=false.",
-    "other_text": "Have it decode the whole answer at once, or decode the output IDs yourself.",
-    "hidden_specials": "Send skip_special_tokens=false.",
-    "not_repeatable": "Compare again with no other traffic on the server, and then with its caches off.",
+    "invalid_json": say("Turn on the server's grammar backend, or validate its answers yourself."),
+    "forced_json": say("Remove the response_format that the server or its wrapper adds."),
+    "edge_whitespace": say(
+        "Have it return the decoded text untrimmed, or trim both texts before comparing them."
+    ),
+    "broken_characters": say(
+        "Hold a token back from the stream until it completes a character, or ask with stream=false."
+    ),
+    "other_text": say("Have it decode the whole answer at once, or decode the output IDs yourself."),
+    "hidden_specials": say("Send skip_special_tokens=false."),
+    "not_repeatable": say("Compare again with no other traffic on the server, and then with its caches off."),
 }
 _OVERRIDES: dict[Cause, tuple[str, ...]] = {
     "chat_template": ("system", "chat_template", "messages"),
@@ -111,17 +123,20 @@ def _in_the_config(column: ColumnEvidence, symptom: Symptom) -> str:
     keys = [f"overrides.{key}" for key in named if overrides[key] != repair.get(key)]
     if not keys or not symptom.decisive:
         return ""
-    return f"This backend's config sets {' and '.join(keys)}: remove that. If the difference stays:"
+    return say(
+        "This backend's config sets {keys}: remove that. If the difference stays:", keys=joined(keys, " and ")
+    )
 
 
 def _filled(advice: Advice, value: object) -> Advice:
     """`{value}` is for a sentence, and `{json}` for a command line."""
-
-    def fill(text: str) -> str:
-        words = settings(value) if isinstance(value, dict) else str(value)
-        return text.replace("{value}", words).replace("{json}", shlex.quote(json.dumps(value)))
-
-    return fill(advice) if isinstance(advice, str) else advice.replace(add=tuple(map(fill, advice.add)))
+    values = {
+        "value": settings(value) if isinstance(value, dict) else value,
+        "json": shlex.quote(json.dumps(value)),
+    }
+    if isinstance(advice, Remedy):
+        return advice.replace(add=tuple(say(line, **values) for line in advice.add))
+    return advice.format(**values) if isinstance(advice, Sentence) else advice
 
 
 def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[Advice, ...]:
@@ -135,7 +150,10 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[Advic
         return _filled(column.fixes.get(cause, _ENGINE_ADVICE[cause]), value)
 
     def although(sent: dict[str, Any]) -> tuple[Advice, ...]:
-        return _on_the_server(column, sent) or (f"The request already has {settings(sent)}.", engine(sent))
+        return _on_the_server(column, sent) or (
+            say("The request already has {sent}.", sent=settings(sent)),
+            engine(sent),
+        )
 
     if own := column.fixes.get(f"{d.kind}:{d.name}"):
         return (own,)
@@ -158,69 +176,92 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[Advic
             if column.result.engine and column.result.engine.setup.system_prompt:
                 return (
                     _system_advice(symptom),
-                    "It has a system prompt of its own.",
+                    say("It has a system prompt of its own."),
                     column.fixes.get("own_system", ""),
                 )
             return _system_advice(symptom), engine()
         case "dropped_field":
-            return f"The server must pass {d.name} on to a template that uses it.", engine()
+            return say("The server must pass {name} on to a template that uses it.", name=d.name), engine()
         case "message_step" if d.name == "developer_as_system":
-            return ('Send the message with the role "system".',)
+            return (say('Send the message with the role "system".'),)
         case "message_step" if d.name == "print_lists" and symptom.repair:
-            return ("Send assistant and system content as a string, not as a list.",)
+            return (say("Send assistant and system content as a string, not as a list."),)
         case "image_step" | "reference_image_step":
             steps = json.dumps(symptom.repair.images) if symptom.repair else ""
-            undo = f"Until then, overrides.images = {steps} on its backend undoes it." * bool(steps)
-            return "Remove that step from the code that loads the image for this engine.", undo
+            undo = steps and say(
+                "Until then, overrides.images = {steps} on its backend undoes it.", steps=steps
+            )
+            return say("Remove that step from the code that loads the image for this engine."), undo
         case "prompt_length" if hidden := _room_for_a_system_prompt(case, d):
             return hidden, _SAME_SYSTEM, engine()
         case "prompt_edit" | "prompt_length":
-            return engine(), "If it uses that already, the tokenizer does this:", engine(cause="tokenizer")
+            return (
+                engine(),
+                say("If it uses that already, the tokenizer does this:"),
+                engine(cause="tokenizer"),
+            )
         case "normalisation":
-            wanted = settings(d.reference) if d.reference else "the model's own image_mean and image_std"
-            return (f"Give its image processor {wanted}, and rescale by 1/255 once.",)
+            wanted = settings(d.reference) if d.reference else say("the model's own image_mean and image_std")
+            return (say("Give its image processor {wanted}, and rescale by 1/255 once.", wanted=wanted),)
         case "own_filter" | "image_fit" | "own_pipeline" | "resize_filter":
             general = _SAME_FILTER if d.kind == "resize_filter" else _SAME_LOADING
             return column.fixes.get("own_resizing", general), _native_size(symptom)
         case "resizing":
-            native = _native_size(symptom) or "Send the image at a size that the model takes as it is."
-            return native, "Or remove any resize that comes before the server's image processor."
+            native = _native_size(symptom) or say("Send the image at a size that the model takes as it is.")
+            return native, say("Or remove any resize that comes before the server's image processor.")
         case "image_tokens" | "image_shape" | "size_step" | "dropped_options":
-            before = "If the difference stays, remove any resize, crop or padding before its image processor."
+            before = say(
+                "If the difference stays, remove any resize, crop or padding before its image processor."
+            )
             if asked.mm_processor_kwargs:  # they may be private
-                sizing: Advice = "Give the server's image processor the request's mm_processor_kwargs."
+                sizing: Advice = say("Give the server's image processor the request's mm_processor_kwargs.")
             elif options := reference_options(case):
                 sizing = engine(options)
             else:
-                sizing = column.fixes.get("own_size") or engine("the model's own size options")
+                sizing = column.fixes.get("own_size") or engine(say("the model's own size options"))
             is_its_own = isinstance(sizing, Remedy) and sizing.no_setting
             return sizing, "" if is_its_own else before, _native_size(symptom)
         case "other_frames" | "video_tokens":
-            own = "On a transformers backend, processor = {do_sample_frames = true, fps = 2} sets its rate."
+            own = say(
+                "On a transformers backend, processor = {do_sample_frames = true, fps = 2} sets its rate."
+            )
             return engine(), own
         case "sampled":
-            return "The request already asks for greedy decoding.", engine()
+            return say("The request already asks for greedy decoding."), engine()
         case "unsupported_setting" if "stop_token_ids" in d.reference:
             return (engine(d.reference["stop_token_ids"], "stop_tokens"),)
         case "unsupported_setting" | "ignored_setting" | "penalty_skips_prompt" | "penalty_meaning":
-            return (f"Compare with {settings(d.candidate)} on every engine.",)
+            return (say("Compare with {settings} on every engine.", settings=settings(d.candidate)),)
         case "non_greedy" if not d.reference:
             return (
-                "Remove any logit_bias, banned words or forced temperature from the server or its wrapper.",
+                say(
+                    "Remove any logit_bias, banned words or forced temperature from the server or its "
+                    "wrapper."
+                ),
             )
         case "other_setting" | "non_greedy":
             return although(d.reference)
         case "stopped_short":
-            own = f"The request already has max_tokens={d.reference}, so raise the engine's own cap."
-            return own, "If its context is full:", engine(cause="truncation")
+            own = say(
+                "The request already has max_tokens={limit}, so raise the engine's own cap.",
+                limit=d.reference,
+            )
+            return own, say("If its context is full:"), engine(cause="truncation")
         case "ran_long":
             return (
-                f"The request already has max_tokens={d.reference}. Have the engine's wrapper pass it on.",
+                say(
+                    "The request already has max_tokens={limit}. Have the engine's wrapper pass it on.",
+                    limit=d.reference,
+                ),
             )
         case "context_budget":
-            return f"Send max_tokens={d.candidate}, or make room.", engine(cause="truncation")
+            return say("Send max_tokens={limit}, or make room.", limit=d.candidate), engine(
+                cause="truncation"
+            )
         case "ran_past_end" if not symptom.repair:
-            return ("The request already lists it in stop_token_ids. Add it to eos_token_id on the server.",)
+            return (
+                say("The request already lists it in stop_token_ids. Add it to eos_token_id on the server."),
+            )
         case "ran_past_end":
             return (engine([d.reference]),)
         case "kept_specials" | "stripped_specials" | "other_skip":
@@ -232,7 +273,10 @@ def _system_advice(symptom: Symptom) -> str:
     """The text is quoted only when it is a template's or vlmdiff's, and so cannot be private."""
     d: Difference = symptom.difference
     if d.name == "usual" or d.candidate == "":
-        return f"To get the same answer, send {json.dumps({'role': 'system', 'content': d.candidate})} first."
+        return say(
+            "To get the same answer, send {message} first.",
+            message=json.dumps({"role": "system", "content": d.candidate}),
+        )
     return _SAME_SYSTEM
 
 
@@ -254,7 +298,9 @@ def _room_for_a_system_prompt(case: Case, d: Difference) -> str:
     turn = len(column.vocabulary.encode(longer)) - len(column.vocabulary.encode(plain))
     words = d.candidate - d.reference - turn + 1
     fits = d.candidate > d.reference and words > 1
-    return f"The count fits a hidden system prompt of about {words:,} tokens." if fits else ""
+    return (
+        say("The count fits a hidden system prompt of about {words:,} tokens.", words=words) if fits else ""
+    )
 
 
 def _on_the_server(column: ColumnEvidence, wanted: dict[str, Any]) -> tuple[Advice, ...]:
@@ -269,4 +315,8 @@ def _on_the_server(column: ColumnEvidence, wanted: dict[str, Any]) -> tuple[Advi
 def _native_size(symptom: Symptom) -> str:
     steps = symptom.repair.images if symptom.repair else ()
     resizes = any(step.startswith(("resize:", "max_side:", "min_side:", "square:")) for step in steps)
-    return f"Resize the image for both first: overrides.images = {json.dumps(steps)}." if resizes else ""
+    return (
+        say("Resize the image for both first: overrides.images = {steps}.", steps=json.dumps(steps))
+        if resizes
+        else ""
+    )

@@ -7,11 +7,12 @@ from vlmdiff.diagnosis.explain import inside, mechanisms
 from vlmdiff.diagnosis.explain.remedies import Advice
 from vlmdiff.schema.findings import Where
 from vlmdiff.schema.trace import EngineInfo
+from vlmdiff.sentences import say
 
 _IN_GENERAL = {
-    "coarse_weights": "Serve unquantised weights.",
-    "coarse_cache": "Keep the KV cache in the model's own dtype.",
-    "own_adapter": "Give both the same adapter, or neither, and compare again.",
+    "coarse_weights": say("Serve unquantised weights."),
+    "coarse_cache": say("Keep the KV cache in the model's own dtype."),
+    "own_adapter": say("Give both the same adapter, or neither, and compare again."),
 }
 _USUAL_AT: dict[Where | None, str] = {
     "kv_cache": "coarse_cache",
@@ -20,7 +21,7 @@ _USUAL_AT: dict[Where | None, str] = {
     "projector": "coarse_projector",
 }
 """The engine's fix to try for a place, when the mechanism there is unknown."""
-_OWN_CODE = (
+_OWN_CODE = say(
     "If the difference stays, the engine's own code may compute this model otherwise: try another release, "
     "and give its maintainers this report."
 )
@@ -30,7 +31,7 @@ _OF_IMAGES = {"vision", "projector"}
 def advice(case: Case, symptom: Symptom) -> tuple[Advice, ...]:
     d, own = symptom.difference, case.candidate.fixes
     if d.kind == "not_numbers":
-        return ("Use bfloat16 or float32.",)
+        return (say("Use bfloat16 or float32."),)
     if d.kind in ("block", "config_keys", "only_compiled") and (found := inside.fix(d, symptom.details)):
         return (found,)
     if d.kind == "mechanism" and d.name == "coarse_weights" and "coarse_projector" in own:
@@ -50,7 +51,7 @@ def advice(case: Case, symptom: Symptom) -> tuple[Advice, ...]:
         usual
     )
     if usual in own and not is_ruled_out:
-        return "The server does not say how that part is set up.", own[usual], _OWN_CODE
+        return say("The server does not say how that part is set up."), own[usual], _OWN_CODE
     return own.get("model", ""), _OWN_CODE
 
 
@@ -68,30 +69,35 @@ def _pointed_to(case: Case, symptom: Symptom, only_images: bool) -> Iterator[Adv
     if in_language:
         yield from _about_its_weights(case)
     if with_images and where in (None, *_OF_IMAGES) and "projector" in setup.quantised:
-        yield f"The server says that its projector is quantised, to {setup.projector_bits:g} bits."
+        yield say(
+            "The server says that its projector is quantised, to {bits:g} bits.", bits=setup.projector_bits
+        )
         yield fix("coarse_projector")
     if not only_images and where in (None, "kv_cache", "precision") and "kv_cache" in setup.quantised:
         yield from (
-            f"The server says that its KV cache is quantised, as {setup.kv_cache}.",
+            say("The server says that its KV cache is quantised, as {kind}.", kind=setup.kv_cache),
             fix("coarse_cache"),
         )
     reference = case.reference and case.reference.result.engine
     if setup.adapters and not (reference and "adapter" in reference.libraries):
-        yield from ("The server says that it applies an adapter.", fix("own_adapter"))
+        yield from (say("The server says that it applies an adapter."), fix("own_adapter"))
     if "model" in facts and "other_model" in own:
-        yield from ("The server names another model.", own["other_model"])
+        yield from (say("The server names another model."), own["other_model"])
     elif "revision" in facts:
-        yield "Give both the same revision of the model."
+        yield say("Give both the same revision of the model.")
 
 
 def _about_its_weights(case: Case) -> Iterator[Advice]:
     engine = case.result.engine or EngineInfo(engine="")
     if "weights" in engine.setup.quantised:
-        yield f"The server says that its weights are quantised, to {engine.setup.weight_bits:g} bits each."
+        yield say(
+            "The server says that its weights are quantised, to {bits:g} bits each.",
+            bits=engine.setup.weight_bits,
+        )
     elif engine.quantised and case.bits:
-        yield f"Its weights are quantised, as {engine.quantised.name}."
+        yield say("Its weights are quantised, as {scheme}.", scheme=engine.quantised.name)
     else:
         return
     yield case.candidate.fixes.get("coarse_weights", _IN_GENERAL["coarse_weights"])
     if not case.bits:
-        yield "Or set quantised on its backend, to allow for that."
+        yield say("Or set quantised on its backend, to allow for that.")

@@ -7,6 +7,7 @@ import json
 
 from vlmdiff.diagnosis.case import Case, Symptom
 from vlmdiff.diagnosis.evidence import own_chat
+from vlmdiff.sentences import joined, say
 
 
 def fix(case: Case, symptom: Symptom) -> str:
@@ -18,13 +19,17 @@ def fix(case: Case, symptom: Symptom) -> str:
         advice.append(_closing(gap))
     elif own_chat.lacks_a_template(case):
         advice.append(
-            "Give the engine a chat template that writes the prompt of the model's own chat method."
+            say("Give the engine a chat template that writes the prompt of the model's own chat method.")
         )
     if placeholder := own_chat.placeholder_read_as_text(case):
         advice.append(
-            f"Remove {placeholder} from the text: this engine reads it as words, and places the image itself."
+            say(
+                "Remove {placeholder} from the text: this engine reads it as words, and places the image "
+                "itself.",
+                placeholder=placeholder,
+            )
         )
-    return " ".join(advice)
+    return joined(advice)
 
 
 def _fits_unseen(gap: own_chat.Gap, symptom: Symptom) -> bool:
@@ -37,17 +42,18 @@ def _fits_unseen(gap: own_chat.Gap, symptom: Symptom) -> bool:
 def _closing(gap: own_chat.Gap) -> str:
     """The system message is quoted because it is the model's, and so cannot be private."""
     if gap.repair is None:
-        return (
+        return say(
             "The model's chat method writes another prompt than the checkpoint's chat template, which "
             "engines use. Change chat_template in its tokenizer_config.json to write the reference's prompt."
         )
     if gap.repair.system is None:
-        return (
+        return say(
             "The model's chat method turns thinking off, and the checkpoint's chat template does so only "
             'when asked. Send chat_template_kwargs={"enable_thinking": false}.'
         )
     message = json.dumps({"role": "system", "content": gap.repair.system}, ensure_ascii=False)
-    return (
-        "The model's chat method adds a system message that the checkpoint's chat template lacks. "
-        f"To get the same answer, send {message} first."
+    return say(
+        "The model's chat method adds a system message that the checkpoint's chat template lacks. To get "
+        "the same answer, send {message} first.",
+        message=message,
     )

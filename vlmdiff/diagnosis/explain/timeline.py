@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vlmdiff.schema.findings import Finding
 from vlmdiff.schema.timeline import Aspect, Change, Timeline, TimelineStep
-from vlmdiff.sentences import Sentence, say
+from vlmdiff.sentences import Sentence, joined, say
 
 WHY_A_MISMATCH = say("The bisect measured this difference while each version was running.")
 _NOTHING = say("")
@@ -51,9 +51,9 @@ def mark(step: TimelineStep) -> Sentence:
 def reason(step: TimelineStep) -> Sentence:
     counts = {"shown": step.shown, "answers": step.answers}
     if step.skip == "not_started":
-        return say("It did not start. {error}", error=step.error)
+        return joined([say("It did not start."), step.error])
     if step.skip == "failed":
-        return say("It failed to answer. {error}", error=step.error)
+        return joined([say("It failed to answer."), step.error])
     if step.skip == "unlike_both" and not step.shown:
         return say("It answers like neither end.")
     if step.mark == "answered":

@@ -7,6 +7,7 @@ from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.job import Job
+from vlmdiff.sentences import Sentence
 from vlmdiff.transforms.overrides import Overrides
 from vlmdiff.transforms.resizing import Resizing
 
@@ -26,7 +27,7 @@ class Fault:
     repair: Overrides | None = None
     repair_both: bool = True
     """The repair goes to the reference as well, and makes a request that the fault leaves alone."""
-    words: str = ""
+    words: Sentence | None = None
     """What the engine did, to follow its name. Without them, explain/sentences.py words its kind."""
 
     def applied(self, job: Job) -> Job:

@@ -17,6 +17,7 @@ from vlmdiff.diagnosis.faults.fault import Fault
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import Pixels
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.transforms.overrides import Overrides
 
 Change = Callable[[Image.Image], Image.Image]
@@ -30,12 +31,12 @@ _PADDING = ((122, 116, 104), (0, 0, 0), (255, 255, 255))
 """CLIP's mean colour, black and white."""
 
 
-def of_picture(name: str, words: str, change: Change, kind: str = "image_step") -> Fault:
+def of_picture(name: str, words: Sentence, change: Change, kind: str = "image_step") -> Fault:
     """`change` gets each image upright and in RGB."""
     return Fault(difference(kind, name), change=partial(requests.with_pictures, change=change), words=words)
 
 
-def _of_step(name: str, words: str = "") -> Fault:
+def _of_step(name: str, words: Sentence | None = None) -> Fault:
     """For a step that `overrides.images` has."""
     undo = image_loading.UNDONE_BY.get(name)
     repair = Overrides(images=(undo,)) if undo else None
@@ -51,53 +52,55 @@ def _padded(picture: Image.Image, colour: tuple[int, ...], centring: float) -> I
     return ImageOps.pad(picture, (max(picture.size),) * 2, color=colour, centering=(centring, centring))
 
 
-BGR = _of_step("bgr", "swapped the red and blue channels (BGR)")
+BGR = _of_step("bgr", say("swapped the red and blue channels (BGR)"))
 COLOURS = (
     BGR,
-    _of_step("grey", "made the image grey"),
+    _of_step("grey", say("made the image grey")),
     *(
-        _of_step(order, f"reordered the colour channels ({order.upper()})")
+        _of_step(order, say("reordered the colour channels ({order})", order=order.upper()))
         for order in ("gbr", "brg", "rbg", "grb")
     ),
     of_picture(
         "gamma_decoded",
-        "darkened the image's middle tones, as a conversion to linear light does",
+        say("darkened the image's middle tones, as a conversion to linear light does"),
         _levels(lambda level: level**2.2),
     ),
     of_picture(
         "gamma_encoded",
-        "brightened the image's middle tones, as a conversion from linear light does",
+        say("brightened the image's middle tones, as a conversion from linear light does"),
         _levels(lambda level: level ** (1 / 2.2)),
     ),
 )
 """These leave black and white as they are."""
 LEVELS = (
-    _of_step("invert", "inverted the image's colours"),
+    _of_step("invert", say("inverted the image's colours")),
     of_picture(
         "video_range",
-        "squeezed the image's levels into the range of video, 16 to 235",
+        say("squeezed the image's levels into the range of video, 16 to 235"),
         _levels(lambda level: (16 + 219 * level) / 255),
     ),
 )
 """These change even a plain white picture."""
 GEOMETRY = (
-    _of_step("mirror", "mirrored the image"),
-    _of_step("flip", "turned the image upside down"),
-    _of_step("rotate:180", "turned the image by half a turn"),
-    _of_step("rotate:90", "turned the image a quarter turn to the left"),
-    _of_step("rotate:270", "turned the image a quarter turn to the right"),
-    _of_step("transpose", "swapped the image's rows and columns"),
-    _of_step("transverse", "mirrored the image along its rising diagonal"),
-    _of_step("crop_square", "cropped the image to a square"),
+    _of_step("mirror", say("mirrored the image")),
+    _of_step("flip", say("turned the image upside down")),
+    _of_step("rotate:180", say("turned the image by half a turn")),
+    _of_step("rotate:90", say("turned the image a quarter turn to the left")),
+    _of_step("rotate:270", say("turned the image a quarter turn to the right")),
+    _of_step("transpose", say("swapped the image's rows and columns")),
+    _of_step("transverse", say("mirrored the image along its rising diagonal")),
+    _of_step("crop_square", say("cropped the image to a square")),
     of_picture(
         "crop_centre",
-        "cropped the image to its centre",
+        say("cropped the image to its centre"),
         lambda picture: ImageOps.fit(picture, picture.size, bleed=1 / 16),
     ),
 )
 """These move pixels, and leave a plain white picture as it is."""
 PADDING = tuple(
-    of_picture("pad_square", "padded the image to a square", partial(_padded, colour=colour, centring=at))
+    of_picture(
+        "pad_square", say("padded the image to a square"), partial(_padded, colour=colour, centring=at)
+    )
     for colour, at in itertools.product(_PADDING, (0.5, 0.0))
 )
 COMPRESSION = tuple(_of_step(f"jpeg:{quality}") for quality in (75, 95, 90, 85, 80, 50, 30, 10))

@@ -16,6 +16,7 @@ from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.runtime.backend import Vocabulary
 from vlmdiff.schema.differences import Place
 from vlmdiff.schema.job import Job
+from vlmdiff.sentences import Sentence, say
 from vlmdiff.transforms.overrides import Overrides
 
 _USUAL_SYSTEMS = (
@@ -27,26 +28,30 @@ _ALL_ORDERS_UP_TO = 4
 _KEPT_AT_THE_START = 6
 
 
-def _in_template(name: str, words: str, change: Callable[[str], str], kind: str = "message_step") -> Fault:
+def _in_template(
+    name: str, words: Sentence, change: Callable[[str], str], kind: str = "message_step"
+) -> Fault:
     return Fault(difference(kind, name), change=partial(requests.with_texts, change=change), words=words)
 
 
-def _in_tokenizer(name: str, words: str, change: Callable[[str], str]) -> Fault:
+def _in_tokenizer(name: str, words: Sentence, change: Callable[[str], str]) -> Fault:
     return _in_template(name, words, change, "text_step")
 
 
 TEXT = (
-    _in_template("strip", "trimmed the whitespace around the text", str.strip),
-    _in_template("collapse", "collapsed the whitespace in the text", lambda text: " ".join(text.split())),
-    _in_template("html", "escaped the text as HTML", html.escape),
-    _in_template("json", "escaped the text as JSON", lambda text: json.dumps(text)[1:-1]),
-    _in_tokenizer("NFC", "composed the text's accents (NFC)", partial(unicodedata.normalize, "NFC")),
-    _in_tokenizer("NFD", "decomposed the text's accents (NFD)", partial(unicodedata.normalize, "NFD")),
-    _in_tokenizer("NFKC", "normalised the text (NFKC)", partial(unicodedata.normalize, "NFKC")),
-    _in_tokenizer("lower", "put the text in lower case", str.lower),
+    _in_template("strip", say("trimmed the whitespace around the text"), str.strip),
+    _in_template(
+        "collapse", say("collapsed the whitespace in the text"), lambda text: " ".join(text.split())
+    ),
+    _in_template("html", say("escaped the text as HTML"), html.escape),
+    _in_template("json", say("escaped the text as JSON"), lambda text: json.dumps(text)[1:-1]),
+    _in_tokenizer("NFC", say("composed the text's accents (NFC)"), partial(unicodedata.normalize, "NFC")),
+    _in_tokenizer("NFD", say("decomposed the text's accents (NFD)"), partial(unicodedata.normalize, "NFD")),
+    _in_tokenizer("NFKC", say("normalised the text (NFKC)"), partial(unicodedata.normalize, "NFKC")),
+    _in_tokenizer("lower", say("put the text in lower case"), str.lower),
     _in_tokenizer(
         "ascii",
-        "dropped the text's non-ASCII characters",
+        say("dropped the text's non-ASCII characters"),
         lambda text: text.encode("ascii", "ignore").decode(),
     ),
 )

@@ -10,6 +10,7 @@ from vlmdiff.diagnosis.faults.fault import Fault, Faults
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import Pixels
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 from vlmdiff.transforms.resizing import Fit, Habit, Resizing
 
@@ -44,7 +45,7 @@ OWN_FILTERS = (
 """Those of code that resizes the file's own pixels in one go, and not with the model's processor."""
 STRETCHED = pixels.of_picture(
     "stretched",
-    "stretched the image to a square",
+    say("stretched the image to a square"),
     lambda picture: picture.resize((max(picture.size),) * 2),
     "size_step",
 )

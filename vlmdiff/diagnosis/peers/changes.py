@@ -12,7 +12,7 @@ from vlmdiff.diagnosis.evidence import prompts
 from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.diagnosis.peers.spread import ask_each
-from vlmdiff.sentences import say
+from vlmdiff.sentences import joined, say
 
 
 def seen(case: Case, symptoms: Sequence[Symptom]) -> list[Symptom]:
@@ -56,7 +56,7 @@ async def locate(harness: Harness, symptoms: list[Symptom]) -> None:
         if counts := prompt_counts(case):
             symptoms[symptoms.index(vague)] = _change(case, "text_count", "", *counts)
         return
-    with harness.attempt("control", "Locating the stage"):
+    with harness.attempt("control", say("Locating the stage")):
         found = await _by_text_alone(harness, case.pairing)
         if found:
             symptoms[:] = [*(symptom for symptom in symptoms if symptom is not vague), *found]
@@ -92,13 +92,17 @@ async def _by_text_alone(harness: Harness, pairing: Pairing | None) -> list[Symp
         far_apart = bool(pairing and pairing.level == "fault")
         counted = replace(_change(case, "around_an_image", "", *media), status="suspected")
         found = [*(one for one in found if far_apart or one.difference.kind == "text_count"), counted]
-    said = say(
-        "Asked both again without the images: they count {first:,} and {second:,} prompt tokens. {logprobs}",
-        first=text[0],
-        second=text[1],
-        logprobs=say(
-            "Their logprobs agree." if level == "noise" else "Their logprobs do not show that they agree."
-        ),
+    said = joined(
+        [
+            say(
+                "Asked both again without the images: they count {first:,} and {second:,} prompt tokens.",
+                first=text[0],
+                second=text[1],
+            ),
+            say(
+                "Their logprobs agree." if level == "noise" else "Their logprobs do not show that they agree."
+            ),
+        ]
     )
     index = harness.record("control", said, explains=bool(found))
     return [replace(symptom, experiments=(index,)) for symptom in found]

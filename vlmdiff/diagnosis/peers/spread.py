@@ -33,7 +33,7 @@ async def measured(harness: Harness, pairing: Pairing) -> Pairing:
     columns = [column for column in (harness.reference, case.candidate) if column.configured]
     if pairing.level == "noise" or not columns:
         return pairing
-    harness.begin("Measuring what a harmless change does")
+    harness.begin(say("Measuring what a harmless change does"))
     request = harness.request if case.has_images else await asyncio.to_thread(requests.own)
     request = requests.with_decoding(request, max_tokens=_enough(request, pairing.distance))
     rounds: list[Sequence[Result]] = []

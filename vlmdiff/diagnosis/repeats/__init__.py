@@ -6,7 +6,7 @@ from vlmdiff.diagnosis.experiments.harness import Harness
 from vlmdiff.diagnosis.repeats import greedy, sampled
 from vlmdiff.diagnosis.verdict import Repetition
 from vlmdiff.errors import EngineError
-from vlmdiff.sentences import say
+from vlmdiff.sentences import joined, say
 
 
 async def examine(harness: Harness, texts_are_whole: bool, replays: bool) -> Repetition:
@@ -23,9 +23,16 @@ async def examine(harness: Harness, texts_are_whole: bool, replays: bool) -> Rep
             found = await sampled.examine(harness, repeats, texts_are_whole, replays)
     except EngineError as error:
         harness.record("control", say("Replayed the repeated answers: this failed."), error=error)
-        found = Repetition("Its repeated answers could not be replayed: see Experiments.", unsettled=True)
+        found = Repetition(
+            say("Its repeated answers could not be replayed: see Experiments."), unsettled=True
+        )
     if given == asked:
         return found
-    why = "one failed" if repeats and repeats.error else "the run was stopped"
-    said = f"It gave only {given} of the {asked} answers, because {why}. {found.sentence}"
-    return replace(found, sentence=said.strip(), unsettled=True)
+    said = say(
+        "It gave only {given} of the {asked} answers, because one failed."
+        if repeats and repeats.error
+        else "It gave only {given} of the {asked} answers, because the run was stopped.",
+        given=given,
+        asked=asked,
+    )
+    return replace(found, sentence=joined([said, found.sentence]), unsettled=True)

@@ -11,6 +11,7 @@ from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.repeats import Repeats, Sample
 from vlmdiff.schema.run import Result
+from vlmdiff.sentences import joined, say
 
 _MOST_REPLAYS = 6
 
@@ -22,10 +23,11 @@ async def examine(harness: Harness, repeats: Repeats, texts_are_whole: bool) -> 
     unlike = [sample for sample in repeats.samples if sample.logprobs]
     if not case.result.logprobs and plain and texts_are_whole:
         unlike = list({one.text: one for one in repeats.samples if one.text != first.text}.values())
-    gave = f"{repeats.distinct} different answers in {repeats.answers}"
+    counts = {"distinct": repeats.distinct, "answers": repeats.answers}
+    disagrees = say("It disagrees with itself: it gave {distinct} different answers in {answers}.", **counts)
     if varies and plain and _draws(unlike):
         sampling = Symptom(difference("drawn_repeats", candidate=repeats.distinct), follows=("sampling",))
-        return Repetition(f"It disagrees with itself: it gave {gave}.", (sampling,))
+        return Repetition(disagrees, (sampling,))
     replays = await _replays(harness, unlike[:_MOST_REPLAYS])
     apart = max(sample.apart for sample in repeats.samples)
     if _is_unsteady(case, replays, apart):
@@ -35,16 +37,26 @@ async def examine(harness: Harness, repeats: Repeats, texts_are_whole: bool) -> 
             status="observed" if seen else "suspected",
             follows=("stale_cache", "sampling"),
         )
-        how = f"it gave {gave}" if varies else "its answer stays the same, and its logprobs do not"
-        return Repetition(f"It disagrees with itself: {how}.", (symptom,))
+        in_logprobs = say("It disagrees with itself: its answer stays the same, and its logprobs do not.")
+        return Repetition(disagrees if varies else in_logprobs, (symptom,))
     by_rounding = bool(replays) and all(one.by_logprobs and one.level == "noise" for one in replays)
     if varies:
-        why = ", as far as rounding lets it" if by_rounding else ""
-        more = "" if by_rounding else " Whether rounding alone does that is not settled."
-        said = f"It disagrees with itself{why}: it gave {gave}.{more}"
-        return Repetition(f"{said}{_of_the_reference(case)}", varies=True, unsettled=not by_rounding)
+        said = (
+            say(
+                "It disagrees with itself, as far as rounding lets it: it gave {distinct} different answers "
+                "in {answers}.",
+                **counts,
+            )
+            if by_rounding
+            else joined([disagrees, say("Whether rounding alone does that is not settled.")])
+        )
+        return Repetition(joined([said, _of_the_reference(case)]), varies=True, unsettled=not by_rounding)
     if apart > thresholds.WITHIN_ROUNDING and not by_rounding:
-        said = f"It gave the same answer all {repeats.answers} times, with logprobs up to {apart:.2g} apart."
+        said = say(
+            "It gave the same answer all {answers} times, with logprobs up to {apart:.2g} apart.",
+            answers=repeats.answers,
+            apart=apart,
+        )
         return Repetition(said, unsettled=True)
     return Repetition(_steady(case, repeats))
 
@@ -58,7 +70,7 @@ async def _replays(harness: Harness, unlike: list[Sample]) -> list[Replay]:
     case = harness.case
     if not (unlike and case.replay and harness.can("score")):
         return []
-    harness.begin("Replaying its other answers on the reference")
+    harness.begin(say("Replaying its other answers on the reference"))
     job = await harness.job()
     return [await harness.replay(job, _as_answer(case.result, sample)) for sample in unlike]
 
@@ -84,14 +96,25 @@ def _is_unsteady(case: Case, replays: list[Replay], apart: float) -> bool:
 
 def _of_the_reference(case: Case) -> str:
     own = case.reference and case.reference.result.repeats
-    return f" The reference gave {own.distinct} different answers." if own and own.distinct > 1 else ""
+    return (
+        say("The reference gave {distinct} different answers.", distinct=own.distinct)
+        if own and own.distinct > 1
+        else ""
+    )
 
 
 def _steady(case: Case, repeats: Repeats) -> str:
     reference = case.reference and case.reference.result
     if not (reference and reference.repeats and reference.repeats.distinct == 1 < reference.repeats.answers):
-        return f"It gave the same answer all {repeats.answers} times.{_of_the_reference(case)}"
+        return joined(
+            [
+                say("It gave the same answer all {count} times.", count=repeats.answers),
+                _of_the_reference(case),
+            ]
+        )
     if same_answer(reference, case.result):
-        return f"Both gave the same answer all {repeats.answers} times."
-    steady = f"Each gave its own answer all {repeats.answers} times"
-    return f"{steady}: they disagree with each other, and not with themselves."
+        return say("Both gave the same answer all {answers} times.", answers=repeats.answers)
+    return say(
+        "Each gave its own answer all {count} times: they disagree with each other, and not with themselves.",
+        count=repeats.answers,
+    )

@@ -17,6 +17,7 @@ from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.repeats import UNKNOWN_TOKEN, Sample
 from vlmdiff.schema.steps import Scored
+from vlmdiff.sentences import say
 
 Tokens = tuple[int, ...]
 LONGEST = 64
@@ -74,7 +75,9 @@ async def replayed(harness: Harness, samples: Sequence[Sample], texts_are_whole:
     positions: dict[Tokens, list[Position]] = {(): []}
     longest: list[Scored] = []
     for number, tokens in enumerate(distinct := sorted({*answers} - {()}), 1):
-        harness.begin(f"Replaying sampled answer {number} of {len(distinct)}")
+        harness.begin(
+            say("Replaying sampled answer {number} of {distinct}", number=number, distinct=len(distinct))
+        )
         asked = [[*always.union(tokens[:at] * decoding.penalised)] for at in range(len(tokens))]
         scored = await harness.logprobs(job, tokens, asked)
         if decoding.repetition_penalty != 1 and scored[0].normaliser is None:

@@ -16,19 +16,24 @@ from vlmdiff.diagnosis.verdict import Repetition
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.schema.findings import Cause
 from vlmdiff.schema.repeats import DistributionTest, Repeats
+from vlmdiff.sentences import joined, say
 
 _TEMPERATURES = (1.5, 2, 4)
 """The factors that are tried on each side. Answers are noise only if they rule out the first."""
-_GREEDY_SAYS_MORE = "A greedy run would say more."
+_GREEDY_SAYS_MORE = say("A greedy run would say more.")
 _CAUSES: tuple[Cause, ...] = get_args(Cause)
 _EXPLAIN_IT: tuple[Cause, ...] = (*_CAUSES[: _CAUSES.index("sampling")], "decoding")
 
 
 async def examine(harness: Harness, repeats: Repeats, texts_are_whole: bool, replays: bool) -> Repetition:
     case = harness.case
-    gave = f"It gave {repeats.distinct} different answers in {repeats.answers}."
+    gave = say(
+        "It gave {distinct} different answers in {answers}.",
+        distinct=repeats.distinct,
+        answers=repeats.answers,
+    )
     if repeats.distinct == 1:
-        gave = f"It gave the same answer under all {repeats.answers} seeds."
+        gave = say("It gave the same answer under all {answers} seeds.", answers=repeats.answers)
     if case.reference is None:
         return Repetition(gave)
     if replays and (found := await replayed(harness, repeats.samples, texts_are_whole)):
@@ -61,22 +66,29 @@ def _by_chances(case: Case, repeats: Repeats, found: Replayed, gave: str) -> Rep
     )
     test = test.replace(rules_out_below=below, rules_out_above=above)
     nearest = tuple(decoding.temperature * _TEMPERATURES[0] ** side for side in (-1, 1))
-    limits = [f"{value:.2g} or {side}" for value, side in ((below, "less"), (above, "more")) if value]
-    power = (
-        f"The answers rule out a temperature of {', and '.join(limits)}."
-        if limits
-        else "The answers rule out no other temperature."
-    )
+    limits = [
+        below and say("{value:.2g} or less", value=below),
+        above and say("{value:.2g} or more", value=above),
+    ]
+    said = [gave, say("That could have come from the reference's distribution ({test}).", test=_p(test))]
+    if below or above:
+        said.append(
+            say(
+                "The answers rule out a temperature of {limits}.",
+                limits=joined((one for one in limits if one), ", and "),
+            )
+        )
+    else:
+        said.append(say("The answers rule out no other temperature."))
     if below is None and above:
-        power += " They are too few or too alike to rule out a lower one."
-    said = f"{gave} That could have come from the reference's distribution ({_p(test)}). {power.strip()}"
+        said.append(say("They are too few or too alike to rule out a lower one."))
     if fits := (below, above) == nearest:
-        said += " A setting that moves little probability, such as a wide top-k, would not show."
+        said.append(say("A setting that moves little probability, such as a wide top-k, would not show."))
     elif not found.by_text:
-        said += " More samples, or a more open question, would narrow that."
+        said.append(say("More samples, or a more open question, would narrow that."))
     if found.by_text:
-        said += f" {_GREEDY_SAYS_MORE}"
-    return Repetition(said, test=test, fits=fits and not found.by_text)
+        said.append(_GREEDY_SAYS_MORE)
+    return Repetition(joined(said), test=test, fits=fits and not found.by_text)
 
 
 def _ruled_out(found: Replayed, decoding: Decoding, ratios: list[float]) -> float | None:
@@ -95,19 +107,31 @@ def _by_answers(case: Case, repeats: Repeats, own: Repeats, gave: str, texts_are
         method="answers", p_value=p_value, rejected=p_value <= thresholds.EXACT_FALSE_ALARMS
     )
     if not test.rejected:
-        said = (
-            f"{gave} They cannot be told from the reference's own answers ({_p(test)}), which is a weak test."
+        said = joined(
+            [
+                gave,
+                say(
+                    "They cannot be told from the reference's own answers ({test}), which is a weak test.",
+                    test=_p(test),
+                ),
+            ]
         )
-        return Repetition(f"{said} {_GREEDY_SAYS_MORE}", test=test)
+        return Repetition(joined([said, _GREEDY_SAYS_MORE]), test=test)
     stuck = repeats.distinct == 1 and 2 * own.distinct > own.answers
     cuts = decoding.top_k or decoding.top_p < 1 or decoding.min_p
     if stuck or (
         texts_are_whole and not (cuts or case.bits or decoding.temperature < thresholds.LOW_TEMPERATURE)
     ):
         return _rejected(case, repeats, test, gave, "")
-    said = (
-        f"{gave} They are unlike the reference's own answers ({_p(test)}). But that can come of a parser, of "
-        "quantisation, or of rounding at a cut-off or a low temperature."
+    said = joined(
+        [
+            gave,
+            say(
+                "They are unlike the reference's own answers ({test}). But that can come of a parser, of "
+                "quantisation, or of rounding at a cut-off or a low temperature.",
+                test=_p(test),
+            ),
+        ]
     )
     return Repetition(said, test=test)
 
@@ -120,7 +144,7 @@ def _rejected(case: Case, repeats: Repeats, test: DistributionTest, gave: str, w
     symptom = Symptom(difference(kind, way, None, agrees, repeats.answers), follows=_EXPLAIN_IT)
     if not agrees:
         symptom.status, symptom.repair, symptom.repair_scope = "suspected", GREEDY, "everyone"
-    said = f"{gave} The reference's distribution would not give that ({_p(test)})."
+    said = joined([gave, say("The reference's distribution would not give that ({test}).", test=_p(test))])
     return Repetition(said, (symptom,), test)
 
 

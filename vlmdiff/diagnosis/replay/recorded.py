@@ -11,6 +11,7 @@ from vlmdiff.runtime.recorded import GOLDEN, Recording
 from vlmdiff.schema.findings import Verdict
 from vlmdiff.schema.steps import Precision, Scored, Step
 from vlmdiff.schema.trace import Trace
+from vlmdiff.sentences import joined, say
 
 
 def is_golden(answer: Trace) -> bool:
@@ -41,7 +42,7 @@ def _only_recorded(step: Step, golden: Step) -> Step:
     return step._replace(top=tuple(one for one in step.top if one[0] in known))
 
 
-def joined(replay: Replay, more: Replay) -> Replay:
+def continued(replay: Replay, more: Replay) -> Replay:
     """With a later part of the golden answer, and no floor yet."""
     assert replay.coverage and more.coverage
     positions = replay.coverage.positions + more.coverage.positions
@@ -98,11 +99,16 @@ def as_far_as_covered(replay: Replay | None, verdict: Verdict, reason: str) -> t
     """A check that could not see does not pass, and each says how much it saw."""
     coverage, passes = replay and replay.coverage, verdict in ("identical", "noise")
     if not coverage:
-        blind = "No fault was found, but only logprobs can be held against a golden file, and it gave none."
+        blind = say(
+            "No fault was found, but only logprobs can be held against a golden file, and it gave none."
+        )
         return ("inconclusive", blind) if passes else (verdict, reason)
     if passes and coverage.is_too_little:
         verdict, reason = (
             "inconclusive",
-            "No fault was found, but too little of the answer could be compared.",
+            say("No fault was found, but too little of the answer could be compared."),
         )
-    return verdict, f"{reason.strip()} This covers {coverage.judged:,} of {coverage.tokens:,} golden tokens."
+    covers = say(
+        "This covers {judged:,} of {tokens:,} golden tokens.", judged=coverage.judged, tokens=coverage.tokens
+    )
+    return verdict, joined([reason, covers])

@@ -19,6 +19,7 @@ from vlmdiff.schema.findings import Depth
 from vlmdiff.schema.reduction import Reduced
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Run
+from vlmdiff.sentences import say
 
 _BUDGETS_IN_ALL = 3
 """In units of diagnosis.seconds. The cheap trials get the first; confirming and falling back get the rest."""
@@ -58,13 +59,19 @@ class Search:
                 raise
             if self._confirmed is None:
                 raise EngineError(
-                    "The reduction ran out of time before a case was confirmed. "
-                    "Check that the engines answer, or raise diagnosis.seconds."
+                    say(
+                        "The reduction ran out of time before a case was confirmed. Check that the engines "
+                        "answer, or raise diagnosis.seconds."
+                    )
                 ) from None
         if self._confirmed is None:
             raise InputError(
-                f"The fault did not reproduce: {self._target.column} was sent the same request again, and "
-                f"{self._target.finding.cause} did not show. It may come and go, or have been fixed."
+                say(
+                    "The fault did not reproduce: {column} was sent the same request again, and {cause} did "
+                    "not show. It may come and go, or have been fixed.",
+                    column=self._target.column,
+                    cause=self._target.finding.cause,
+                )
             )
         return await asyncio.to_thread(self._described, self._confirmed)
 
@@ -90,7 +97,7 @@ class Search:
 
     async def _cheapest_screen(self, request: Request) -> _Screen | None:
         """A server that hides its inputs shows its cause only in full, so a mismatch stands in for it."""
-        self._tell("Checking that the fault reproduces")
+        self._tell(say("Checking that the fault reproduces"))
         target, trial = self._target, await self._answered(request)
         diagnosed: dict[Depth, Trial] = {}
         for screen in (
@@ -120,7 +127,14 @@ class Search:
         if self._trials >= most:
             raise _OutOfTrialsError
         self._trials += 1
-        self._tell(f"Trial {self._trials} of at most {most}: {describe_size(size_of(request))}")
+        self._tell(
+            say(
+                "Trial {number} of at most {most}: {size}",
+                number=self._trials,
+                most=most,
+                size=describe_size(size_of(request)),
+            )
+        )
         try:
             return await self._test(request, self._screen)
         except EngineError:  # An engine may refuse this one request, and still answer the next.
@@ -129,7 +143,9 @@ class Search:
             return False
 
     async def _confirm(self, request: Request) -> bool:
-        self._tell(f"Confirming the cause with a full diagnosis: {describe_size(size_of(request))}")
+        self._tell(
+            say("Confirming the cause with a full diagnosis: {size}", size=describe_size(size_of(request)))
+        )
         return await self._test(request, self._in_full)
 
     async def _test(self, request: Request, screen: _Screen) -> bool:

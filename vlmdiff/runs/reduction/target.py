@@ -6,6 +6,7 @@ from vlmdiff.errors import InputError
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.findings import Finding
 from vlmdiff.schema.run import Run
+from vlmdiff.sentences import say
 
 
 @dataclass(frozen=True)
@@ -48,25 +49,36 @@ def reducible_columns(run: Run) -> list[str]:
 def choose_column(run: Run, pool: BackendPool, name: str | None) -> str:
     """`name`, or else the first column that can be reduced. Raises InputError with the reason if none can."""
     if run.checks:
-        raise InputError("A self-check takes many requests, so it cannot be reduced to one.")
+        raise InputError(say("A self-check takes many requests, so it cannot be reduced to one."))
     names, failing = [result.backend for result in run.results], _failing(run)
     if name is not None and name not in names:
-        raise InputError(f"The run has no column named {name[:64]!r}. It has: {', '.join(names)}.")
+        raise InputError(
+            say(
+                "The run has no column named {name!r}. It has: {names}.",
+                name=name[:64],
+                names=", ".join(names),
+            )
+        )
     unsettled = [r.backend for r in run.results if r.verdict == "inconclusive" and r.status == "ok"]
     failing += unsettled if run.diagnosis.depth != "full" else []
     if name is None and not failing:
-        raise InputError(f"The run has no mismatch to reduce: its verdict is {run.verdict}.")
+        raise InputError(
+            say("The run has no mismatch to reduce: its verdict is {verdict}.", verdict=run.verdict)
+        )
     name = name or next(iter(reducible_columns(run) or failing))
     if _is_pasted(run, name):
-        raise InputError("A pasted answer cannot be asked again, so it cannot be reduced.")
+        raise InputError(say("A pasted answer cannot be asked again, so it cannot be reduced."))
     if name not in failing:
-        raise InputError(f"{name} has no mismatch to reduce.")
+        raise InputError(say("{name} has no mismatch to reduce.", name=name))
     for column in (name, run.reference):
         configured = pool.backends.get(run.request.column(column).backend or "")
         if configured is None or not configured.config.was(run.result(column).config):
             raise InputError(
-                f"The config of {column} has changed since this run. Give the same config and flags, such "
-                "as --model, --server and --set; or run it again, and reduce the new run."
+                say(
+                    "The config of {column} has changed since this run. Give the same config and flags, "
+                    "such as --model, --server and --set; or run it again, and reduce the new run.",
+                    column=column,
+                )
             )
     return name
 
@@ -74,7 +86,9 @@ def choose_column(run: Run, pool: BackendPool, name: str | None) -> str:
 def target_in(run: Run, column: str) -> Target:
     """The column's first cause, in a run that has been diagnosed in full."""
     if not (causes := _causes(run, column)):
-        raise InputError(f"The diagnosis found no cause on {column} that a smaller case could keep.")
+        raise InputError(
+            say("The diagnosis found no cause on {column} that a smaller case could keep.", column=column)
+        )
     return Target(causes[0])
 
 

@@ -15,6 +15,7 @@ from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.findings import Depth
 from vlmdiff.schema.request import Column, Request
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import say
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ async def answered(request: Request, reference: str, blobs: Blobs, pool: Backend
 
     results = await asyncio.gather(*map(answer, request.columns))
     if failed := next((result for result in results if result.status != "ok"), None):
-        raise EngineError(f"{failed.backend} did not answer: {failed.error}")
+        raise EngineError(
+            say("{backend} did not answer: {error}", backend=failed.backend, error=failed.error)
+        )
     run = Run(
         id=secrets.token_hex(8),
         created_at=datetime.now(UTC),

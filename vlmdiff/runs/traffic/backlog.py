@@ -13,6 +13,7 @@ from vlmdiff.inputs.images import Blobs
 from vlmdiff.redaction import without_url_passwords
 from vlmdiff.runs.store import Store
 from vlmdiff.schema.run import Run
+from vlmdiff.values import STORED
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class Backlog:
         draft = self.folder / f"{run.created_at:%Y%m%dT%H%M%S%f}-{run.id}.draft"
         try:
             with draft.open("wb") as file:
-                file.write(msgspec.msgpack.encode(_Entry(run.model_dump_json(), dict(blobs))))
+                file.write(msgspec.msgpack.encode(_Entry(run.model_dump_json(context=STORED), dict(blobs))))
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(draft.with_suffix(".run"))

@@ -14,6 +14,7 @@ from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import ParsedBody, is_data_url, parse_body, printable, write_messages
 from vlmdiff.inputs.options import enforce_image_size
 from vlmdiff.redaction import without_secrets, without_url_passwords
+from vlmdiff.sentences import joined, say
 
 Body = dict[str, Any]
 
@@ -61,12 +62,16 @@ def read_for_the_log(body: Body, limits: Limits, max_tokens: int) -> tuple[Parse
         parsed = read(body, limits, max_tokens)
     except InputError as error:
         urls = [part for part in _parts(body) if _url_in(part) and not is_data_url(_url_in(part))]
-        why = "It names an image or a video by its URL, and vlmdiff fetches none." if urls else str(error)
+        why = (
+            say("It names an image or a video by its URL, and vlmdiff fetches none.") if urls else str(error)
+        )
         return _with_defaults(_readable_part(body, limits), max_tokens), printable(why)
     if unknown := _unknown(body, parsed):
-        return parsed, f"It has fields that vlmdiff cannot give every backend: {_listed(unknown)}."
+        return parsed, say(
+            "It has fields that vlmdiff cannot give every backend: {unknown}.", unknown=_listed(unknown)
+        )
     if any(image.original for image in parsed.conversation.images()):
-        return parsed, "The server got its HEIC image, and the other backends would get a PNG."
+        return parsed, say("The server got its HEIC image, and the other backends would get a PNG.")
     try:
         enforce_image_size(parsed.decoding.mm_processor_kwargs, limits)
     except InputError as error:
@@ -147,17 +152,26 @@ def _storable(value: Any, name: str = "", depth: int = 0) -> Any:
 def check_for_a_launched_server(body: Body, limits: Limits) -> None:
     """vlmdiff starts a server with flags that trust its own requests. An app's do not get that trust."""
     if body.get("chat_template") is not None:
-        raise InputError("A request cannot name a template. Set it on the server, in the backend's options.")
+        raise InputError(
+            say("A request cannot name a template. Set it on the server, in the backend's options.")
+        )
     options = {name: body[name] for name in ("chat_template_kwargs", "mm_processor_kwargs") if body.get(name)}
-    enforce_image_size(Decoding.parse(options, "The request").mm_processor_kwargs, limits)
+    enforce_image_size(Decoding.parse(options, say("The request")).mm_processor_kwargs, limits)
 
 
 def of_a_visitor(body: Body, parsed: ParsedBody) -> Body:
     """The request written anew from what was checked, since a server could read more in the original."""
     if unknown := _unknown(body, parsed):
-        raise InputError(f"Visitors cannot send {_listed(unknown)}. Remove it and send again.")
+        raise InputError(
+            say("Visitors cannot send {unknown}. Remove it and send again.", unknown=_listed(unknown))
+        )
     if body.get("top_logprobs") not in (None, *range(_MOST_TOP_LOGPROBS + 1)):
-        raise InputError(f"Visitors may ask for up to {_MOST_TOP_LOGPROBS} top_logprobs.")
+        raise InputError(
+            say(
+                "Visitors may ask for up to {most} top_logprobs.",
+                most=_MOST_TOP_LOGPROBS,
+            )
+        )
     # Not every server reads max_completion_tokens.
     dropped = {"max_completion_tokens", "extra_body", "samples", *_BOOKKEEPING}
     kept = {name: value for name, value in body.items() if value is not None and name not in dropped}
@@ -169,14 +183,21 @@ def check_for_a_worker(body: Body, parsed: ParsedBody) -> None:
     """What no worker can do."""
     unknown = _unknown(body, parsed) + [name for name in ("store", *_ASK_FOR_EVIDENCE) if body.get(name)]
     if body.get("logprobs") or body.get("top_logprobs"):
-        raise InputError("This backend is no server, and returns no logprobs here. They are in the run.")
+        raise InputError(say("This backend is no server, and returns no logprobs here. They are in the run."))
     if parsed.decoding.tools or parsed.decoding.tool_choice not in ("auto", "none"):
         raise InputError(
-            "This backend is no server, and has no parser that returns tool calls. Leave out tools, or "
-            "name a server in model."
+            say(
+                "This backend is no server, and has no parser that returns tool calls. Leave out tools, or "
+                "name a server in model."
+            )
         )
     if unknown:
-        raise InputError(f"This backend cannot honour {_listed(unknown)}. Leave it out, or name a server.")
+        raise InputError(
+            say(
+                "This backend cannot honour {unknown}. Leave it out, or name a server.",
+                unknown=_listed(unknown),
+            )
+        )
 
 
 def check_settings(body: Body, decoding: Decoding, support: Mapping[str, Support]) -> None:
@@ -186,4 +207,4 @@ def check_settings(body: Body, decoding: Decoding, support: Mapping[str, Support
         given = any(body.get(field) is not None for field in (name, _ALSO_GIVEN_AS.get(name, name)))
         matters = name in Decoding.model_fields and name != "tool_choice" and not decoding.is_neutral(name)
         if how.how == "unsupported" and given and matters:
-            raise InputError(f"This backend cannot honour {name}. {how.note}".strip())
+            raise InputError(joined([say("This backend cannot honour {name}.", name=name), how.note]))

@@ -16,6 +16,7 @@ from vlmdiff.runtime.relay import AppRequest, Relay, ReplyPart
 from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import observed
+from vlmdiff.sentences import joined, say
 from vlmdiff.transforms.overrides import Overrides
 
 _PARTS_AHEAD = 32
@@ -23,13 +24,17 @@ _PARTS_AHEAD = 32
 _SAMPLERS = ("top_k", "top_p", "min_p")
 _WITH_DEFAULTS = ("temperature", *_SAMPLERS, "repetition_penalty", "presence_penalty", "frequency_penalty")
 """The settings for which a server's flags, or its model's files, can hold a default."""
-_LEFT_OUT = Support(how="unknown", note="The request left it out, so the server used a default of its own.")
-_UNTRANSLATED = Support(
-    how="unknown", note="It was sent as the app wrote it, which this server may not read."
+_LEFT_OUT = Support(
+    how="unknown", note=say("The request left it out, so the server used a default of its own.")
 )
-_NOT_HELD = Support(how="unknown", note="The run does not hold all that the server was sent.")
-_ADOPTED = "For the settings that the request left out, the other backends got the server's own defaults."
-_WITHOUT_OVERRIDES = "The request was sent as it came, without the backend's overrides and options."
+_UNTRANSLATED = Support(
+    how="unknown", note=say("It was sent as the app wrote it, which this server may not read.")
+)
+_NOT_HELD = Support(how="unknown", note=say("The run does not hold all that the server was sent."))
+_ADOPTED = say(
+    "For the settings that the request left out, the other backends got the server's own defaults."
+)
+_WITHOUT_OVERRIDES = say("The request was sent as it came, without the backend's overrides and options.")
 
 
 class ServerAnswer(Answer):
@@ -96,7 +101,7 @@ class ServerAnswer(Answer):
         generation.end("cancelled")
         if why_not:
             generation.builder.add(observed(support={WHOLE_REQUEST: _NOT_HELD}))
-            return replace(parsed, notes=(f"The request cannot be compared. {why_not}",))
+            return replace(parsed, notes=(joined([say("The request cannot be compared."), why_not]),))
         generation.builder.add(observed(support=self._unknown(parsed)))
         return replace(parsed, notes=(_WITHOUT_OVERRIDES,) * self._has_overrides)
 

@@ -27,6 +27,7 @@ from vlmdiff.runtime.relay import AppRequest
 from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Origin, Run
+from vlmdiff.sentences import say
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +38,13 @@ Upload = Callable[[int], AbstractContextManager[object]]
 MOST_UNLOGGED_BYTES = 500_000_000
 """In memory. It is reached only if neither the database nor the disk takes runs as fast as they come."""
 _LEAST_BYTES_OF_A_RUN = 50_000
-_NOT_SAMPLED = "The other backends were not asked: this request is not in the sample (traffic.sample_rate)."
-_NO_ROOM = "The other backends were not asked, so that no answer would be delayed."
-_ELSEWHERE = "Backends on other machines were not asked, since traffic.compare_with does not name them."
-_NO_ANSWER = "The other backends were not asked, since this one gave no whole answer."
-_LATE = "It was logged late and was not compared, since the database was behind."
+_NOT_SAMPLED = say(
+    "The other backends were not asked: this request is not in the sample (traffic.sample_rate)."
+)
+_NO_ROOM = say("The other backends were not asked, so that no answer would be delayed.")
+_ELSEWHERE = say("Backends on other machines were not asked, since traffic.compare_with does not name them.")
+_NO_ANSWER = say("The other backends were not asked, since this one gave no whole answer.")
+_LATE = say("It was logged late and was not compared, since the database was behind.")
 _PAUSES, _PAUSE_SECONDS, _LATE_SECONDS = 7, 0.01, 0.004
 
 
@@ -88,7 +91,10 @@ class Traffic:
         if self.config.backend or len(serving) == 1:
             return backends[self.config.backend or serving[0].name]
         raise NotFoundError(
-            f"Set model to the backend that should answer: {', '.join(backends)}. Or set traffic.backend."
+            say(
+                "Set model to the backend that should answer: {names}. Or set traffic.backend.",
+                names=", ".join(backends),
+            )
         )
 
     async def answer(self, request: AppRequest, author: str, upload: Upload) -> Answer:
@@ -96,10 +102,15 @@ class Traffic:
         chosen = self.backend_for(request.body.get("model"))
         if self._in_flight >= self.pool.config.limits.runs_in_flight:
             raise BusyError(
-                f"{self._in_flight} runs are already under way (limits.runs_in_flight). Retry in a minute."
+                say(
+                    "{count} runs are already under way (limits.runs_in_flight). Retry in a minute.",
+                    count=self._in_flight,
+                )
             )
         if self._unlogged_bytes > MOST_UNLOGGED_BYTES:
-            raise BusyError("Too many answered requests wait to be logged. Check that the disk has room.")
+            raise BusyError(
+                say("Too many answered requests wait to be logged. Check that the disk has room.")
+            )
         origin = Origin(author=author, answered_by=chosen.name)
         self._in_flight += 1
         with ExitStack() as on_failure:

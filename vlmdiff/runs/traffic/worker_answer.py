@@ -15,8 +15,12 @@ from vlmdiff.schema.job import Job
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.trace import Evidence, Update, observed
+from vlmdiff.sentences import say
 
-_SAMPLED = f"The request set no temperature, so it is {requests.USUAL_TEMPERATURE:g}, as in OpenAI's API."
+_SAMPLED = say(
+    "The request set no temperature, so it is {usual:g}, as in OpenAI's API.",
+    usual=requests.USUAL_TEMPERATURE,
+)
 
 
 class WorkerAnswer(Answer):
@@ -35,10 +39,12 @@ class WorkerAnswer(Answer):
         """One for each choice. Raises the reason if one of them failed."""
         for one in self._generations:
             if one.status in ("error", "cancelled") and not (self.choices == 1 and self._has_finished()):
-                raise (InputError if one.refused else EngineError)(one.error or "The answer was cancelled.")
+                raise (InputError if one.refused else EngineError)(
+                    one.error or say("The answer was cancelled.")
+                )
         results = [one.result() for one in self._generations]
         if results[0].inputs_only:
-            raise InputError("This backend has no weights, so it cannot answer.")
+            raise InputError(say("This backend has no weights, so it cannot answer."))
         return results
 
     def _has_finished(self) -> bool:

@@ -10,6 +10,7 @@ from vlmdiff.diagnosis.experiments.search import Search
 from vlmdiff.diagnosis.experiments.trials import Trial
 from vlmdiff.diagnosis.faults import model, resize
 from vlmdiff.diagnosis.faults.fault import Fault, Faults
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 
@@ -17,7 +18,7 @@ async def known(search: Search) -> list[Found]:
     case, before = search.case, search.before
     if not (before.replay.by_logprobs and case.can_ask) or case.has_videos:
         return []
-    with search.harness.attempt("imitate", "Imitating what this engine is known to do"):
+    with search.harness.attempt("imitate", say("Imitating what this engine is known to do")):
         choices = [await of_images(search), [] if case.bits else singly(roundings(search))]
         found = await descend(search.trials, before, choices, partial=True)
         for cause in found:

@@ -112,7 +112,7 @@ async def markers(search: Search) -> Outcome | None:
         return None
     for width, height in OTHER_SIZES:
         counted = None
-        with harness.attempt("control", "Asking again, with another size of image"):
+        with harness.attempt("control", say("Asking again, with another size of image")):
             request = await asyncio.to_thread(requests.of_size, before.request, (width, height))
             counted = await search.trials.excess(request, before.faults, await search.trials.ask(request))
             sent = say(
@@ -195,7 +195,7 @@ async def _other_size(search: Search) -> Repair | None:
         changes[f"square:{side}"] = say("with the image as a square of {side:,} pixels", side=side)
     for step, name in changes.items() if search.case.can_ask else ():
         repair = repairs.by_overrides(trials, name, Overrides(images=(step,)))
-        with search.harness.attempt("repair", f"Asking again, {repair.name}"):
+        with search.harness.attempt("repair", say("Asking again, {how}", how=repair.name)):
             request = await repair.apply(before.request)
             if await trials.excess(request, before.faults, await trials.ask(request)) == trials.usage_offset:
                 after = await search.repaired(repair)

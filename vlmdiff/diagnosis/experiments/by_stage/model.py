@@ -40,7 +40,7 @@ async def mechanisms(search: Search, outcome: Outcome) -> Outcome:
     if elsewhere or not (blamed or (before.faulty and not search.miscounted)):
         return outcome
     tries, found = _Mechanisms(search), []
-    with search.harness.attempt("imitate", "Imitating known faults in the model"):
+    with search.harness.attempt("imitate", say("Imitating known faults in the model")):
         if not before.replay.only_outliers:
             found = await tries.find()
             found = found if _are_provable(found) else await tries.two() or found

@@ -84,7 +84,7 @@ async def _agrees_unresized(search: Search) -> bool:
 
     Another size gives the model other pixels, so this points to the resize and does not prove it.
     """
-    with search.harness.attempt("control", "Looking for a size that needs no resizing"):
+    with search.harness.attempt("control", say("Looking for a size that needs no resizing")):
         if request := await repairs.at_a_size_nearby(search.trials, search.before.request):
             control = Control(
                 say("with the image at a nearby size that needs no resizing"), lambda _: request
@@ -128,7 +128,7 @@ async def several(search: Search, outcome: Outcome) -> Outcome:
     in_the_pixels = any(symptom.cause in ("image_pixels", "image_size") for symptom in suspects)
     if any(s.decisive for s in suspects) or not (in_the_pixels and habits.can_try_pixels(search)):
         return outcome
-    with search.harness.attempt("imitate", "Combining changes to the image"):
+    with search.harness.attempt("imitate", say("Combining changes to the image")):
         choices = await _resizing(search)
         if any(s.difference.kind != "resizing" for s in suspects):  # else a control has cleared the rest
             choices += [await habits.of_images(search), *before_the_resize(search.before)]

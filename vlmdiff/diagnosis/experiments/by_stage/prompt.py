@@ -26,7 +26,7 @@ async def truncation(search: Search) -> Outcome | None:
         return None
     length, capped = len(before.inputs.ids), None
     if search.case.can_ask:
-        with harness.attempt("control", "Asking again, with a longer text"):
+        with harness.attempt("control", say("Asking again, with a longer text")):
             answer = await search.trials.ask(requests.longer(before.request, requests.ASKS_FOR_MORE[0]))
             capped = answer.prompt_token_count == before.answer.prompt_token_count
             description = say(

@@ -10,7 +10,7 @@ from vlmdiff.sentences import say
 
 async def ask_again(trials: Trials) -> Trial:
     """If the engine cannot be asked, only the answer at hand can be explained."""
-    with trials.harness.attempt("control", "Asking the same again"):
+    with trials.harness.attempt("control", say("Asking the same again")):
         return await trials.run(trials.request, ())
     return await trials.run(trials.request, (), trials.case.result)
 

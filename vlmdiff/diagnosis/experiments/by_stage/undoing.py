@@ -26,7 +26,7 @@ async def steps(search: Search) -> Outcome | None:
     harness, before = search.harness, search.before
     if not (harness.golden and search.case.can_ask and before.faulty and before.replay.by_logprobs):
         return None
-    harness.begin("Asking again, with a fault in the image undone")
+    harness.begin(say("Asking again, with a fault in the image undone"))
     repairs = {step: Overrides(images=(undo,)) for step, undo in UNDONE_BY.items()}
     if len({image.sha256 for image in before.request.conversation.images()}) > 1:
         repairs[_ORDER] = Overrides(messages=(_ORDER,))

@@ -33,7 +33,7 @@ async def text_alone(search: Search) -> Outcome | None:
     unproven = any(s.part and s.decisive and s.status != "proven" for s in symptoms)
     if unproven or not (search.case.can_ask and before.faulty):
         return None
-    search.harness.begin("Asking again, with text alone")
+    search.harness.begin(say("Asking again, with text alone"))
     request = requests.text_only(before.request)
     # On the reference's own prompt: the engine's would hide a fault in its template.
     answer, inputs = await trials.ask(request), await trials.inputs(request, ())

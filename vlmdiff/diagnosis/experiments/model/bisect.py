@@ -79,7 +79,7 @@ async def run(trials: Trials) -> Bisected | Symptom | None:
     """A symptom if recording made the fault vanish, and None if it is not known why it did."""
     # On an 8B model, each image token takes about 1.5 MB of a recording.
     request = (await Search(trials, await trials.run(trials.request, ())).smallest()).request
-    trials.harness.begin("Recording each block of its model")
+    trials.harness.begin(say("Recording each block of its model"))
     with tempfile.TemporaryFile(prefix="vlmdiff-") as recording:
         trial = await _ask(trials, request, recording)
         if trial.clean:
@@ -96,9 +96,9 @@ async def whatever_the_drift(trials: Trials) -> Bisected:
 
 async def _compare(trials: Trials, trial: Trial, recording: IO[bytes]) -> Bisected:
     harness, job, ids = trials.harness, trial.inputs.job, trial.inputs.ids
-    harness.begin("Giving each block of the reference the engine's input")
+    harness.begin(say("Giving each block of the reference the engine's input"))
     if not trial.replay.by_logprobs:
-        raise EngineError("It gave no logprobs, so nothing could be proven.")
+        raise EngineError(say("It gave no logprobs, so nothing could be proven."))
     steps = drift.usable_steps(trial.answer)[: len(trial.replay.scored)]
     fillers, precision = set(harness.reference.result.image_token_ids), harness.precision(job, trial.answer)
     forced = Forced(

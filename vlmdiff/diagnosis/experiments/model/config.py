@@ -31,7 +31,7 @@ async def prove(trials: Trials, before: Trial, keys: list[Difference]) -> Sympto
             )
             return None
 
-    harness.begin("Setting its config on the reference")
+    harness.begin(say("Setting its config on the reference"))
     whole = await with_keys(keys)
     if (
         whole is None and 1 < len(keys) <= _MOST_KEYS

@@ -13,6 +13,7 @@ from vlmdiff.diagnosis.experiments.trials import Trials
 from vlmdiff.runtime.inside import Loaded, Recorded
 from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import BlockError, Where
+from vlmdiff.sentences import say
 
 _KEYS_SHOWN = 5
 _MECHANISMS_IN: dict[Where | None, tuple[Where, ...]] = {
@@ -33,7 +34,7 @@ def is_possible(harness: Harness) -> bool:
 async def place_overflow(harness: Harness, symptom: Symptom) -> None:
     """For logprobs that are not numbers, whose drift says nothing."""
     if harness.case.replay and is_possible(harness):
-        with harness.attempt("control", "Recording each block of its model"):
+        with harness.attempt("control", say("Recording each block of its model")):
             bisected = await bisect.whatever_the_drift(Trials(harness, harness.case.replay))
             Places(harness, bisected, (Loaded(), Loaded())).place_overflow(symptom)
 
@@ -49,7 +50,7 @@ class Inside:
     async def examine(self) -> bool:
         """Whether a cause was proven. If none was, `annotate` keeps what was measured."""
         found: list[Symptom] = []
-        with self._harness.attempt("control", "Looking inside its model"):
+        with self._harness.attempt("control", say("Looking inside its model")):
             found = await self._causes()
         if not any(symptom.status == "proven" for symptom in found):
             self._unproven = found
@@ -94,7 +95,7 @@ class Inside:
             "projector",
         ):
             return
-        with self._harness.attempt("imitate", "Imitating known faults in the model"):
+        with self._harness.attempt("imitate", say("Imitating known faults in the model")):
             places = _MECHANISMS_IN.get(measured.where)
             if places and (known := await self._mechanism(places)) and known.difference.name and known.where:
                 measured.modules = measured.modules if measured.where == known.where else ()

@@ -30,7 +30,7 @@ async def examine(harness: Harness, symptom: Symptom) -> None:
     dtype = case.result.engine and case.result.engine.dtype
     if first is None or not harness.can("score") or dtype in ("float32", "bfloat16"):
         return
-    with harness.attempt("imitate", "Replaying the answer in float16"):
+    with harness.attempt("imitate", say("Replaying the answer in float16")):
         if await _breaks_at(harness, harness.request, case.result, "float32"):
             return  # no range is too small here
         # Of the usual dtypes, only float16 cannot hold what float32 does.
