@@ -1,4 +1,5 @@
 // One batch: its progress, its summary, and the cases that the URL selects.
+import { keepFields, restoreFields } from "../drafts.js";
 import { complainer, onAction, request } from "../http.js";
 import { setUpGrid } from "./grid.js";
 import { fill, html, pause } from "./parts.js";
@@ -14,10 +15,15 @@ export function follow(element, id) {
   let [summarised, summaryDue, polls, loads] = [null, 0, 0, 0];
   const markCase = setUpGrid(cases, () => showCases(false));
   setUpSettling(cases, id, redraw, complain);
+  keepFields(summary, `scoring.${id}`);
+
+  async function showSummary() {
+    if (fill(summary, await html(`batch/${id}/summary`))) restoreFields(summary, `scoring.${id}`);
+  }
 
   async function redraw() {
     await showCases(false);
-    fill(summary, await html(`batch/${id}/summary`));
+    await showSummary();
   }
 
   async function scoreAgain(button) {
@@ -50,7 +56,7 @@ export function follow(element, id) {
     const choosing = document.activeElement.matches("select");
     if (stamp !== summarised && (!underWay || (Date.now() >= summaryDue && !choosing))) {
       const began = Date.now();
-      fill(summary, await html(`batch/${id}/summary`));
+      await showSummary();
       await showCases(summarised === null && selection().size > 0);
       summarised = stamp;
       summaryDue = Date.now() + Math.max(1500, 10 * (Date.now() - began)); // a long batch's takes a while

@@ -1,4 +1,5 @@
 // Choosing files and sending them. After a refusal, everything chosen and typed is still there.
+import { keepDraft, keepFields } from "../drafts.js";
 import { quotaHeaders } from "../gpu_quota.js";
 import { complainer, onAction, request } from "../http.js";
 import { _ } from "../words.js";
@@ -11,6 +12,7 @@ const UNASKED_MEGABYTES = 50; // a preview uploads the files, so for more it wai
 export function setUpForm(form) {
   const [drop, chosen, sending, previewed] = ["drop", "chosen", "sending", "preview"].map((name) => form.querySelector(`[data-${name}]`));
   const complain = complainer(form);
+  keepFields(form, "batch");
   const files = new Map();
   const roles = new Map(); // of the columns that the person has named
   const megabytes = () => [...files.values()].reduce((sum, file) => sum + file.size, 0) / 1e6;
@@ -97,7 +99,9 @@ export function setUpForm(form) {
       const data = body(event.submitter);
       clearTimeout(previewTimer);
       for (const button of buttons) button.disabled = true;
-      location.assign(`./batch?id=${await send(data, (text) => (sending.textContent = text))}`);
+      const id = await send(data, (text) => (sending.textContent = text));
+      keepDraft("batch", undefined);
+      location.assign(`./batch?id=${id}`);
     } catch (error) {
       complain(error);
     }
