@@ -15,7 +15,7 @@ from storage.search.matching import matching
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import ForbiddenError, InputError
 from vlmdiff.review.decisions import Ruling
-from vlmdiff.review.queues import NewQueue, Queue, QueueProgress, QueueSettings, RunVotes
+from vlmdiff.review.queues import NewQueue, Queue, QueueProgress, RunVotes, SettingsEdit
 from vlmdiff.runs.history import RunFilter
 
 
@@ -55,12 +55,14 @@ class SqlQueues:
         with self.database.read() as connection:
             return _progress(connection, viewer, review_rows.read_queue(connection, viewer, queue_id))
 
-    def change(self, viewer: Viewer, queue_id: str, brief: QueueSettings) -> None:
+    def change(self, viewer: Viewer, queue_id: str, edit: SettingsEdit) -> dict[str, object]:
         viewer.require("team")
         with self.database.write() as connection:
-            queue = review_rows.read_queue(connection, viewer, queue_id, lock=True).replace(**dict(brief))
-            this = queues.update().where(queues.c.id == queue.id)
-            connection.execute(this.values(document=queue.model_dump_json()))
+            queue = review_rows.read_queue(connection, viewer, queue_id, lock=True)
+            if not (overtaken := edit.overtaken_in(queue)):
+                this = queues.update().where(queues.c.id == queue.id)
+                connection.execute(this.values(document=queue.replace(**edit.changes()).model_dump_json()))
+        return overtaken
 
     def delete(self, viewer: Viewer, queue_id: str) -> None:
         viewer.require("team")

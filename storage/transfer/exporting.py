@@ -62,12 +62,11 @@ def export(
     begun: set[str] = set()
 
     def chunks_of(connection: sa.Connection, seq: int, record: Record) -> list[bytes]:
+        record = _of_queue(record, wanted.queue)
         if kind == "csv":
-            return [
-                csv_rows(_of_queue(record, wanted.queue), inferred_by_backend(connection, seq), semicolons)
-            ]
+            return [csv_rows(record, inferred_by_backend(connection, seq), semicolons)]
         if kind == "pairs":
-            return list(_pair_lines(_of_queue(record, wanted.queue)))
+            return list(_pair_lines(record))
         if (carried := record.in_batch) and carried.batch.id not in begun:
             begun.add(carried.batch.id)
             record = replace(

@@ -9,6 +9,7 @@ from ui.identity import viewer_of
 from ui.rendering import render
 from vlmdiff.errors import NotFoundError
 from vlmdiff.review.blinding import by_answer, marked
+from vlmdiff.review.corrections import changes_of
 from vlmdiff.review.decisions import OvertakenError, Ruling
 from vlmdiff.review.queues import Queue, Queues, RunVotes
 from vlmdiff.review.results import for_the_lead, questions_about
@@ -32,6 +33,7 @@ def lead_routes(queues: Queues, store: Store) -> APIRouter:
             spans = marked([run.answer(run.result(columns[0])).said for columns in groups])
             answers, questions = list(zip(groups, spans, strict=True)), questions_about(queue, voted)
             shown = {"run": run, "voted": voted, "answers": answers, "questions": questions}
+            shown["changes"] = {v.reviewer: changes_of(run, v) for v in voted.votes if v.correction.strip()}
             seen = (
                 voted.decision.model_dump(mode="json", include={*Ruling.model_fields})
                 if voted.decision

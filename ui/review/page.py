@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, Response
 
 from ui.history.filters import filter_of
 from ui.identity import viewer_of
@@ -13,7 +13,7 @@ from ui.review.desk_routes import desk_routes, reviewer_of
 from ui.review.lead_routes import lead_routes
 from vlmdiff.auth.accounts import Accounts, check_account_names
 from vlmdiff.auth.viewer import LOCAL
-from vlmdiff.review.queues import Assignments, NewQueue, Queues, QueueSettings
+from vlmdiff.review.queues import Assignments, NewQueue, Queues, QueueSettings, SettingsEdit
 from vlmdiff.review.results import results
 from vlmdiff.review.votes import FLAWS
 from vlmdiff.runs.store import Store
@@ -61,12 +61,15 @@ def _queue_routes(queues: Queues, accounts: Accounts | None) -> APIRouter:
         check_names(new.reviewers)
         return {"id": queues.create(viewer, new).id}
 
-    @routes.put("/queues/{queue_id}", status_code=204)
-    def change(request: Request, queue_id: str, brief: QueueSettings) -> None:
+    @routes.put("/queues/{queue_id}")
+    def change(request: Request, queue_id: str, edit: SettingsEdit) -> Response:
         viewer = viewer_of(request, "team")
         listed = queues.progress(viewer, queue_id).queue.reviewers  # one of them may since have been removed
-        check_names(name for name in brief.reviewers if name not in listed)
-        queues.change(viewer, queue_id, brief)
+        check_names(name for name in edit.reviewers if name not in listed)
+        if (theirs := queues.change(viewer, queue_id, edit)) and edit.seen:
+            seen = edit.seen.replace(**theirs).model_dump(mode="json")
+            return HTMLResponse(render("review/overtaken.html", theirs=theirs, seen=seen))
+        return Response(status_code=204)
 
     @routes.delete("/queues/{queue_id}", status_code=204)
     def delete(request: Request, queue_id: str) -> None:
@@ -77,7 +80,8 @@ def _queue_routes(queues: Queues, accounts: Accounts | None) -> APIRouter:
         viewer = viewer_of(request, "team")
         progress = queues.progress(viewer, queue_id)
         found = results(progress.queue, queues.votes(progress.queue.id))
-        helpers = {"flaws": FLAWS, "accounts": viewer != LOCAL}
+        seen = {name: getattr(progress.queue, name) for name in QueueSettings.model_fields}
+        helpers = {"flaws": FLAWS, "accounts": viewer != LOCAL, "seen": seen}
         return render("review/results.html", progress=progress, results=found, **helpers)
 
     return routes

@@ -18,8 +18,8 @@ from vlmdiff.writing_systems import UNSPACED
 # `\w` would leave out the vowel signs of Indic scripts.
 _LETTER = rf"[^\s!-/:-@\[-`{{-~\u2010-\u205e\u3001-\u303f\uff01-\uff20{UNSPACED}]"
 _THAI_SIGN = r"[\u0e31\u0e33-\u0e3a\u0e47-\u0e4e]"
-_WORD = re.compile(rf"[{UNSPACED}]{_THAI_SIGN}*|{_LETTER}+(?:[.,'’]{_LETTER}+)*|\s+|.")
-_LONGEST_ALIGNED = 20_000
+WORD = re.compile(rf"[{UNSPACED}]{_THAI_SIGN}*|{_LETTER}+(?:[.,'’]{_LETTER}+)*|\s+|.")
+LONGEST_ALIGNED = 20_000
 """Alignment needs quadratic memory. With more words, all but the common prefix and suffix is marked."""
 
 
@@ -100,7 +100,7 @@ def page_length(part: MediaPart) -> float:
 
 def marked(texts: Sequence[str]) -> tuple[tuple[Span, ...], ...]:
     """Mark each word that some other answer lacks. No answer is the baseline, so marks give none away."""
-    words = [_WORD.findall(text) for text in texts]
+    words = [WORD.findall(text) for text in texts]
     differing: list[set[int]] = [set() for _ in texts]
     for a, b in combinations(range(len(texts)), 2):
         in_a, in_b = _differences(words[a], words[b])
@@ -117,7 +117,7 @@ def _differences(a: list[str], b: list[str]) -> tuple[set[int], set[int]]:
 
 
 def _unmatched(a: list[str], b: list[str]) -> tuple[set[int], set[int]]:
-    if max(len(a), len(b)) > _LONGEST_ALIGNED:
+    if max(len(a), len(b)) > LONGEST_ALIGNED:
         start = Prefix.similarity(a, b)
         end = Postfix.similarity(a[start:], b[start:])
         return set(range(start, len(a) - end)), set(range(start, len(b) - end))

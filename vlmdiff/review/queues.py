@@ -23,8 +23,27 @@ class QueueSettings(Value):
     guidelines: NoteText = ""
     reviewers: Annotated[tuple[Label, ...], Field(max_length=500)] = ()
     """The annotators who may see it. Empty means all of them."""
-    reveal: bool = when_used(True)
+    reveal: bool = False
     """Whether a reviewer may see the engines' names after a vote."""
+
+
+class SettingsEdit(QueueSettings):
+    """Settings from one form, which may not know what has been saved from another."""
+
+    seen: QueueSettings | None = None
+    """What the form began with."""
+
+    def changes(self) -> dict[str, object]:
+        wanted = {name: getattr(self, name) for name in QueueSettings.model_fields}
+        return {n: value for n, value in wanted.items() if not self.seen or value != getattr(self.seen, n)}
+
+    def overtaken_in(self, stored: QueueSettings) -> dict[str, object]:
+        """The stored settings that it would replace unseen."""
+        return {
+            name: getattr(stored, name)
+            for name, wanted in self.changes().items()
+            if self.seen and getattr(stored, name) not in (wanted, getattr(self.seen, name))
+        }
 
 
 class NewQueue(QueueSettings):
@@ -34,6 +53,8 @@ class NewQueue(QueueSettings):
 
 
 class Queue(QueueSettings):
+    reveal: bool = when_used(True)
+    """A stored or exported queue says so only when it does not reveal."""
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
     reviews: Reviews
     """How many votes each run should get."""
@@ -110,7 +131,8 @@ class Queues(Protocol):
 
     def progress(self, viewer: Viewer, queue_id: str) -> QueueProgress: ...
 
-    def change(self, viewer: Viewer, queue_id: str, brief: QueueSettings) -> None: ...
+    def change(self, viewer: Viewer, queue_id: str, edit: SettingsEdit) -> dict[str, object]:
+        """If it would replace settings unseen, nothing is saved, and those settings are returned."""
 
     def delete(self, viewer: Viewer, queue_id: str) -> None: ...
 

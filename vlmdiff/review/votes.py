@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from vlmdiff.inputs.conversation import Text
 from vlmdiff.runs.history import Label, NoteText
-from vlmdiff.values import Value
+from vlmdiff.values import Value, when_used
 
 Flaw = Literal["wrong", "hallucinated", "cut_off", "repeats", "bad_format"]
 FLAWS: tuple[Flaw, ...] = get_args(Flaw)
@@ -29,12 +29,14 @@ class Ballot(Value):
     flaws: dict[Annotated[int, Field(ge=0)], tuple[Flaw, ...]] = {}
     note: NoteText = ""
     correction: Annotated[Text, Field(max_length=200_000)] = ""
+    started_from: Annotated[int, Field(ge=0)] | None = when_used(None)
+    """The answer of which the correction began as a copy."""
 
     def problem(self, answers: int) -> str | None:
         """Why this cannot be a ballot on that many answers."""
         if (self.choice == "best") != (self.best is not None):
             return 'Give "best" when the choice is "best", and only then.'
-        if max([self.best or 0, *self.flaws]) >= answers:
+        if max([self.best or 0, self.started_from or 0, *self.flaws]) >= answers:
             return f"This run has only {answers} to choose from."
         if self.choice == "tie" and answers < 2:
             return "One answer cannot be a tie."
@@ -55,6 +57,7 @@ class Edit(Ballot):
             "flaws": stored.flaws if self.flaws == was.flaws else self.flaws,
             "note": _merged(stored.note, was.note, self.note),
             "correction": _merged(stored.correction, was.correction, self.correction),
+            "started_from": (stored if self.correction == was.correction else self).started_from,
         }
         return Ballot.parse(fields, "Together with what was written in another tab, the ballot")
 
@@ -65,6 +68,8 @@ def _merged(stored: str, was: str, now: str) -> str:
         return stored
     if stored == was or stored in now:
         return now
+    if was in now and now in stored:  # it is being sent again
+        return stored
     if was and was in stored:
         return stored.replace(was, now, 1)
     return stored if now in stored else f"{stored}\n{now}"

@@ -12,7 +12,7 @@ from vlmdiff.auth.viewer import LOCAL
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
 from vlmdiff.review.decisions import Ruling
 from vlmdiff.review.pairs import preference_pairs
-from vlmdiff.review.queues import QueueSettings
+from vlmdiff.review.queues import SettingsEdit
 from vlmdiff.review.results import for_the_lead, questions_about
 from vlmdiff.review.votes import Ballot
 from vlmdiff.runs.history import RunFilter
@@ -121,7 +121,7 @@ def test_undo_walks_back_through_votes_and_keeps_what_was_written(store, desk):
 
 
 def test_names_are_revealed_only_after_a_vote_which_is_then_final(store, desk):
-    queue = queue_of(store, 2)
+    queue = queue_of(store, 2, reveal=True)
     skipped, voted = desk.hand(ANA, queue.id).new
     with pytest.raises(InputError, match="just voted"):
         desk.reveal(ANA, queue.id)
@@ -164,7 +164,7 @@ def test_an_annotator_has_only_their_own_queues_and_tasks(store, desk):
     ):
         with pytest.raises(NotFoundError):
             attempt()
-    queues.change(LOCAL, hers.id, QueueSettings(name="His", reviewers=["bo"]))
+    queues.change(LOCAL, hers.id, SettingsEdit(name="His", reviewers=["bo"]))
     with pytest.raises(NotFoundError):
         desk.task(ANA, token)
 

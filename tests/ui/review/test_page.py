@@ -89,6 +89,7 @@ async def test_two_reviewers_finish_one_queue_at_once_by_keyboard_without_learni
     await expect(page.get_by_label("Only runs whose answers differ (6)")).to_be_checked()
     await page.get_by_role("textbox", name="Name").fill("Pets")
     await page.get_by_label("Guidelines").fill(f"Name the animal. {MARKUP}")
+    await page.get_by_label("reviewers can see who wrote").check()
     await page.get_by_role("button", name="Make the queue").click()
     link = page.locator("section", has_text="Pets").get_by_role("link", name="Review")
     url, wire = await link.evaluate("link => link.href"), []
@@ -147,10 +148,10 @@ async def test_the_desk_zooms_and_keeps_a_draft_through_a_failed_save_and_a_relo
         keep(store, png("blue", (900, 600)), f"Draft {number}", batch_id="drafts")
     queue = make_queue(store, source=RunFilter(batch="drafts"))
     await sit_down(page, f"{app.url}/review?desk={queue.id}", "Cy")
-    question, zoomed = await page.locator(".review-question").inner_text(), page.locator("[data-zoom] img")
+    question, zoomed = await page.locator(".review-question").inner_text(), page.locator("[data-zoomed]")
 
     await page.keyboard.press("z")
-    await page.wait_for_function("document.querySelector('[data-zoom] img').width > 1000")
+    await page.wait_for_function("document.querySelector('[data-zoomed]').width > 1000")
     for key in ("+", "+", "1"):  # a vote key does nothing while the image covers the answers
         await page.keyboard.press(key)
     assert (await zoomed.bounding_box())["width"] > 2 * 1000

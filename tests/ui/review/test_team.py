@@ -67,7 +67,6 @@ async def test_two_annotators_and_a_lead_take_a_queue_from_its_start_to_its_expo
     await visit(page, team, "lea", "review?batch=whole")
     await page.get_by_role("textbox", name="Name").first.fill("Whole")
     await page.locator("[name=reviewers]").fill("Anna\nbo")
-    await page.get_by_label("reviewers can see who wrote").uncheck()
     await page.get_by_role("button", name="Make the queue").click()
     await expect(page.get_by_role("alert")).to_have_text(
         "There is no account named 'anna'. The nearest is 'ana'."
@@ -128,6 +127,10 @@ async def test_two_annotators_and_a_lead_take_a_queue_from_its_start_to_its_expo
         ("a tie", "lea", ""),
     ]
     assert rows[0]["votes"] == "ana: hf\nbo: hf"
+    async with page.expect_download() as download:
+        await page.get_by_role("link", name="JSONL").click()
+    lines = map(json.loads, (await (await download.value).path()).read_text().splitlines())
+    assert [[review["queue"]["id"] for review in line["reviews"]] for line in lines] == [[queue_id]] * 4
 
 
 @pytest.mark.parametrize("second_click", [{"click_count": 2}, {}])
@@ -217,7 +220,7 @@ async def test_a_page_is_shown_at_a_readable_width_and_long_answers_open_where_t
     await expect(page.locator("mark", has_text="Also")).to_be_in_viewport()
     await expect(page.locator("mark", has_text="12")).not_to_be_in_viewport()
     await page.keyboard.press("z")
-    assert (await page.locator("[data-zoom] img").bounding_box())["width"] > 1000
+    assert (await page.locator("[data-zoomed]").bounding_box())["width"] > 1000
 
 
 async def test_an_admin_manages_accounts_and_a_changed_password_is_confirmed(team, page):

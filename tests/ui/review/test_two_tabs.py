@@ -80,3 +80,17 @@ async def test_a_token_outlasts_a_reload(team, page):
     await expect(page.locator(".access-token")).to_have_count(0)
     reply = httpx.get(f"{team.url}/account/me", headers={"Authorization": f"Bearer {token}"}, trust_env=False)
     assert reply.is_success and "<bdi>dee</bdi>" in reply.text
+
+
+async def test_a_note_that_waited_for_the_connection_joins_the_other_tabs_after_a_reload(team, page):
+    await at_the_desk(page, team, queue := queue_of(team, 1))
+    other = await page.context.new_page()
+    await other.goto(url := page.url)
+    await expect(other.locator(".review-card")).to_be_visible()
+    await page.evaluate("() => { window.fetch = () => Promise.reject(); }")
+    await page.locator("textarea[name=note]").fill("Blurry")
+    await write(other, "note", "Dark")
+    await page.goto(url)
+    await expect(page.locator("textarea[name=note]")).to_have_value("Blurry")
+    await press_and_move_on(page, "x")
+    assert [vote.note for vote in votes(team, queue)] == ["Dark\nBlurry"]

@@ -1,6 +1,8 @@
 // One run on the desk. Its elements hold the draft: pressed tags, the note and the correction.
 import { draftOf } from "../drafts.js";
-import { placesOf, scrollToPlace } from "./differences.js";
+import { fit, openAfter } from "./boxes.js";
+import { placesOf, scrollToPlace, textBefore } from "./differences.js";
+import { reload, retryImages } from "./images.js";
 
 export class Card {
   constructor({ token, html }) {
@@ -10,19 +12,25 @@ export class Card {
     this.answers = [...this.element.querySelectorAll("[data-place]")];
     [this.note, this.correction] = this.element.querySelectorAll("textarea");
     this.element.addEventListener("focusin", (event) => this.#mark(event.target.closest("[data-place]")));
-    this.correction.addEventListener("blur", () => {
-      if (this.correction.value === this.#copied) this.correction.value = "";
+    this.element.addEventListener("input", ({ target }) => {
+      if (!this.correction.value) this.#startedFrom = null;
+      this.#widen();
+      fit(target);
     });
+    this.images = this.element.querySelector(".review-images");
+    retryImages(this.element);
+    this.#startedFrom = JSON.parse(this.correction.dataset.startedFrom);
     this.was = this.ballot(); // What the server has, so that it can keep what another tab writes meanwhile.
     this.#restore(draftOf(token));
   }
 
-  #copied = null;
+  #startedFrom;
   #difference = -1;
 
   #restore(draft) {
     if (!draft) return;
     [this.note.value, this.correction.value] = [draft.note, draft.correction];
+    [this.#startedFrom, this.was] = [draft.started_from ?? null, draft.was ?? this.was];
     this.answers.forEach((answer, place) => {
       for (const button of answer.querySelectorAll("[aria-pressed]")) button.ariaPressed = String(Boolean(draft.flaws[place]?.includes(button.value)));
     });
@@ -36,7 +44,15 @@ export class Card {
     this.element.querySelector("[data-action=difference]").hidden = !long || !placesOf(this.#words).length;
     this.#difference = -1;
     if (long) this.nextDifference();
+    fit(this.note);
+    this.#openCorrection();
+    this.element.querySelectorAll("img").forEach(reload);
+    if (this.images) this.#watchImages.observe(this.images);
   }
+
+  #watchImages = new ResizeObserver(() => {
+    this.element.querySelector("[data-scrolls]").hidden = this.images.scrollHeight <= this.images.clientHeight + 1;
+  });
 
   get #words() {
     return this.answers.map((answer) => answer.querySelector("[data-words]"));
@@ -65,19 +81,47 @@ export class Card {
     next.querySelector("[data-words]").focus();
   }
 
-  /** Most corrections are small, so one starts from the current answer. Left unchanged, it is dropped. */
-  correct() {
-    if (!this.correction.value) {
-      this.correction.value = this.current.querySelector("[data-words]").textContent;
-      this.#copied = this.correction.value;
+  /** Most corrections are small, so one starts as a copy of an answer. What has been written is never replaced. */
+  correct(answer) {
+    this.#mark(answer);
+    if (!this.#corrected) {
+      this.#startedFrom = this.answers.indexOf(answer);
+      this.correction.value = this.#original;
+      this.#openCorrection();
     }
-    this.correction.focus();
+    this.correction.focus({ preventScroll: true });
+    this.correction.scrollIntoView({ block: "nearest" });
+  }
+
+  get #original() {
+    return this.#words[this.#startedFrom]?.textContent ?? "";
+  }
+
+  /** A copy that is left unchanged is no correction. */
+  get #corrected() {
+    return this.correction.value === this.#original ? "" : this.correction.value;
+  }
+
+  /** Once it holds more than a few words, the correction takes the whole width. */
+  #widen() {
+    if (/\n|.{80}/.test(this.correction.value)) this.correction.closest(".review-writing").classList.add("review-correcting");
+  }
+
+  /** A copy opens at the difference that the answers show, and a correction at its first change. */
+  #openCorrection() {
+    const [{ value }, original] = [this.correction, this.#original];
+    this.#widen();
+    const place = placesOf(this.#words)[Math.max(this.#difference, 0)];
+    let same = 0;
+    while (same < value.length && value[same] === original[same]) same++;
+    const isCopy = value && !this.#corrected && place !== undefined;
+    openAfter(this.correction, isCopy ? textBefore(this.#words[this.#startedFrom], place) : value.slice(0, same));
   }
 
   ballot(decision = {}) {
     const pressed = (answer) => [...answer.querySelectorAll("[aria-pressed=true]")].map((button) => button.value);
     const flaws = this.answers.map((answer, place) => [place, pressed(answer)]).filter(([, each]) => each.length);
-    const correction = this.correction.value === this.#copied ? "" : this.correction.value;
-    return { ...decision, flaws: Object.fromEntries(flaws), note: this.note.value, correction };
+    const correction = { correction: this.#corrected, started_from: this.#corrected ? this.#startedFrom : null };
+    return { ...decision, flaws: Object.fromEntries(flaws), note: this.note.value, ...correction };
   }
 }

@@ -2,7 +2,8 @@
 import { draftOf, keepDraft } from "../drafts.js";
 import { onAction, request } from "../http.js";
 import { Card } from "./card.js";
-import { keyOf, pressFor } from "./keys.js";
+import { reload } from "./images.js";
+import { SCROLLING, keyOf, pressFor } from "./keys.js";
 import { Zoom } from "./zoom.js";
 import { _ } from "../words.js";
 
@@ -56,6 +57,7 @@ export class Desk {
         button.ariaPressed = String(button.ariaPressed !== "true");
         this.#saveSoon(0);
       },
+      correct: (button) => this.card.correct(button.closest("[data-place]")),
       undo: (button, event) => event.detail > 1 || this.#undo(),
       unskip: async () => {
         await this.#send(`${this.queue}/skips`, { method: "DELETE" });
@@ -66,7 +68,12 @@ export class Desk {
         this.part("reveal").innerHTML = await (await this.#send(`${this.queue}/reveal`, { method: "POST" })).text();
         this.part("reveal").showModal();
       },
-      zoom: (button) => this.zoom.open(images(), button.querySelector("img")),
+      zoom: async (button) => {
+        const image = button.querySelector("img");
+        reload(image);
+        if (!image.naturalWidth) await image.decode().catch(() => {}); // a failure is shown in its place
+        if (image.naturalWidth && image.isConnected) this.zoom.open(images().filter((each) => each.naturalWidth), image);
+      },
       zoomIn: () => this.zoom.by(1),
       zoomOut: () => this.zoom.by(-1),
       zoomNext: () => this.zoom.next(),
@@ -83,7 +90,7 @@ export class Desk {
     const press = pressFor(keyOf(event), this);
     if (!press) return;
     event.preventDefault();
-    if (!event.repeat || this.zoom.dialog.open) press(); // a key held down must not vote on unseen runs
+    if (!event.repeat || this.zoom.dialog.open || keyOf(event) in SCROLLING) press(); // a key held down must not vote on unseen runs
   }
 
   /** One request at a time, so that the server sees them in the order made. */
@@ -105,7 +112,8 @@ export class Desk {
       await request(`review/tasks/${card.token}?${this.who}`, { method: "PUT", json: { ...sent, ...decision, was: card.was } });
       card.was = sent;
     });
-    if (decision || JSON.stringify(sent) === JSON.stringify(card.ballot())) keepDraft(card.token, undefined);
+    const saved = decision || JSON.stringify(sent) === JSON.stringify(card.ballot());
+    keepDraft(card.token, saved ? undefined : card.ballot({ was: card.was }));
   }
 
   async #saveDraft(card) {
@@ -122,7 +130,7 @@ export class Desk {
   #saveSoon(delay = 400) {
     const { card } = this;
     clearTimeout(this.#draftTimer);
-    keepDraft(card.token, card.ballot());
+    keepDraft(card.token, card.ballot({ was: card.was }));
     this.#draftTimer = setTimeout(() => this.#saveDraft(card), delay);
   }
 

@@ -21,7 +21,6 @@ function rangeAt(words, place) {
     range.selectNode(node);
     if (node.nodeName === "MARK") {
       if (left) continue;
-      node.classList.add("review-here");
       break;
     }
     if (left < length(node.data)) {
@@ -36,10 +35,20 @@ function rangeAt(words, place) {
   return range;
 }
 
+export function textBefore(words, place) {
+  if (!words.firstChild) return "";
+  const range = rangeAt(words, place);
+  range.collapse(true);
+  range.setStart(words, 0);
+  return range.toString();
+}
+
 export function scrollToPlace(answers, place) {
   for (const words of answers) {
     words.querySelector(".review-here")?.classList.remove("review-here");
-    const [line] = rangeAt(words, place).getClientRects();
+    const range = rangeAt(words, place);
+    if (!range.collapsed && range.startContainer === words) words.childNodes[range.startOffset].classList?.add("review-here");
+    const [line] = range.getClientRects();
     if (line) words.scrollTop += line.top - words.getBoundingClientRect().top - words.clientHeight / 3;
   }
 }

@@ -1,14 +1,19 @@
 // A queue's results, and the lead's decisions, which change them.
 import { draftOf, keepDraft } from "../drafts.js";
 import { onAction, request } from "../http.js";
+import { fit, openAfter } from "./boxes.js";
 import { placesOf, scrollToPlace } from "./differences.js";
+import { retryImages } from "./images.js";
 
 export async function setUpDecisions(view, queue, complain) {
   const part = view.querySelector("[data-decisions]");
   const nameOf = (box) => `${queue}/${box.closest("[data-run]").dataset.run}/${box.name}`;
 
   function prepare(card) {
-    for (const box of card.querySelectorAll("textarea")) box.value = draftOf(nameOf(box)) ?? box.value;
+    for (const box of card.querySelectorAll("textarea")) {
+      box.value = draftOf(nameOf(box)) ?? box.value;
+      openAfter(box, [...box.value].slice(0, Number(box.dataset.same)).join(""));
+    }
     const answers = [...card.querySelectorAll(".review-words")];
     const [first] = placesOf(answers);
     if (first) scrollToPlace(answers, first);
@@ -29,10 +34,14 @@ export async function setUpDecisions(view, queue, complain) {
     for (const name of ["[data-complete]", "[data-figures]"]) view.querySelector(name).replaceWith(results.querySelector(name));
   }
 
-  part.addEventListener("input", ({ target }) => keepDraft(nameOf(target), target.value));
+  part.addEventListener("input", ({ target }) => {
+    keepDraft(nameOf(target), target.value);
+    fit(target);
+  });
+  retryImages(part);
   onAction(part, {
     rule: (button, event) => rule(button, event, JSON.parse(button.value)),
-    approve: (button, event) => rule(button, event, { correction: button.parentElement.querySelector("textarea").value }),
+    approve: (button, event) => rule(button, event, { correction: button.closest("[data-correction]").querySelector("textarea").value }),
   }, complain);
   part.innerHTML = await (await request(`${queue}/decisions${location.search}`)).text();
   part.querySelectorAll("[data-run]").forEach(prepare);

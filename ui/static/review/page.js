@@ -1,8 +1,10 @@
 // The URL picks the view: ?desk=ID, ?results=ID, a history filter or ?new=1 to make a queue, or else the list.
+import { keepDraft, keepFields } from "../drafts.js";
 import { sentFilter, showLocalTimes, typedFilter } from "../history/filter.js";
 import { complainer, onAction, request } from "../http.js";
 import { Desk } from "./desk.js";
 import { setUpDecisions } from "./lead.js";
+import { setUpSettings } from "./settings.js";
 import { _ } from "../words.js";
 
 const NAME = "vlmdiff.reviewer";
@@ -34,15 +36,8 @@ async function show(element, complain) {
   view.innerHTML = await html(url).finally(() => view.replaceChildren());
   showLocalTimes(view);
   view.querySelector("[data-keeps-filter]")?.setAttribute("href", `./history?${typedFilter()}`);
-  view.addEventListener("submit", (event) => {
-    event.preventDefault();
-    const button = event.target.querySelector("button");
-    button.disabled = true;
-    submit(event.target, queue).catch((error) => {
-      button.disabled = false;
-      complain(error);
-    });
-  });
+  const form = view.querySelector("form");
+  if (form) setUpSettings(form, queue, complain);
   onAction(view, {
     async deleteQueue() {
       if (!confirm(_("Delete this queue and all its votes? Its runs stay in History. This cannot be undone."))) return;
@@ -53,27 +48,17 @@ async function show(element, complain) {
   if (query.has("results")) await setUpDecisions(view, queue, complain);
 }
 
-async function submit(form, queue) {
-  const { name, guidelines, reviewers, reviews, runs, reveal } = Object.fromEntries(new FormData(form));
-  const brief = { name, guidelines, reveal: Boolean(reveal), reviewers: reviewers.split(/[\n,;]/).filter((each) => each.trim()) };
-  if (form.dataset.form === "change") {
-    await request(queue, { method: "PUT", json: brief });
-    return location.reload();
-  }
-  const source = Object.fromEntries(sentFilter());
-  await request("review/queues", { json: { ...brief, source, reviews: Number(reviews), only_differing: runs === "differing" } });
-  location.assign("./review");
-}
-
 /** The query that names the reviewer. Only a server with no log-in sends the form that asks. */
 async function identify(element, needed) {
   const form = element.querySelector("[data-form=name]");
   let name = form && (sessionStorage.getItem(NAME) ?? localStorage.getItem(NAME));
   if (form && !name && needed) {
     form.hidden = false;
+    keepFields(form, "reviewer");
     form.elements.reviewer.focus();
     await new Promise((resolve) => form.addEventListener("submit", (event) => resolve(event.preventDefault())));
     form.hidden = true;
+    keepDraft("reviewer", undefined);
     localStorage.setItem(NAME, (name = form.elements.reviewer.value.trim()));
   }
   if (!name) return "";
