@@ -9,6 +9,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from storage.db.database import Database
+from storage.runs.usage import unsent_by
 from storage.schema.runs import blobs, run_blobs, runs, uploads
 
 _AT_ONCE = 100
@@ -36,12 +37,19 @@ def delete_runs(database: Database, seqs: Iterable[int]) -> int:
 
 def delete_stale_uploads(database: Database, older_than_seconds: float) -> int:
     """Forget the images of old drafts. Returns how many images nothing else used."""
-    stale = uploads.c.created_at < time.time() - older_than_seconds
-    names = database.scalars(sa.select(uploads.c.sha256).where(stale).distinct())
+    return _delete_uploads(database, uploads.c.created_at < time.time() - older_than_seconds)
+
+
+def delete_unsent_uploads(database: Database, author: str) -> int:
+    return _delete_uploads(database, unsent_by(author))
+
+
+def _delete_uploads(database: Database, which: sa.ColumnElement[bool]) -> int:
+    names = database.scalars(sa.select(uploads.c.sha256).where(which).distinct())
     deleted = 0
     for chunk in _chunks(names):
         with _erasing(database) as connection:
-            connection.execute(uploads.delete().where(stale, uploads.c.sha256.in_(chunk)))
+            connection.execute(uploads.delete().where(which, uploads.c.sha256.in_(chunk)))
             deleted += delete_unused_blobs(connection, chunk)
     return deleted
 

@@ -16,6 +16,19 @@ def stored_bytes(database: Database) -> int:
     return _sum(database, _IMAGES, _DOCUMENTS)
 
 
+def unsent_by(author: str) -> sa.ColumnElement[bool]:
+    """The author's uploads that none of their runs holds."""
+    sent = sa.exists().where(
+        run_blobs.c.sha256 == uploads.c.sha256, run_blobs.c.run_seq == runs.c.seq, runs.c.author == author
+    )
+    return (uploads.c.author == author) & ~sent
+
+
+def unsent_bytes(database: Database, author: str) -> int:
+    unsent = sa.select(uploads.c.sha256).where(unsent_by(author))
+    return _sum(database, _IMAGES.where(blobs.c.sha256.in_(unsent)))
+
+
 def _sum(database: Database, *queries: sa.Select[int]) -> int:
     return sum(int(database.scalar(query) or 0) for query in queries)
 

@@ -28,6 +28,7 @@ def excerpts_of(
     added = [*run.tags, *(note.text for note in run.notes)]
     hidden = set() if team else set(map(folded, added))
     written = [run.question, *(answer.start for answer in run.answers), *(added if team else ())]
+    written.append(run.batch_name)
     lines = [line for line in indexed.split("\n") if line not in hidden]
     texts = [*written, *(lines if team else map(Whereabouts().hide, lines))]  # An old index has addresses.
     found = (next(filter(None, map(pattern.search, texts)), None) for pattern in patterns)

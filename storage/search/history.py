@@ -8,8 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from storage.db.database import Database
-from storage.runs.deletion import delete_runs
+from storage.runs.deletion import delete_runs, delete_unsent_uploads
 from storage.runs.rows import read_run, without_nul
+from storage.runs.usage import unsent_bytes
 from storage.schema.history import notes, run_search, tags
 from storage.schema.runs import runs
 from storage.search import listing
@@ -67,6 +68,7 @@ class SqlHistory:
                 older=seqs[PAGE - 1] if len(seqs) > PAGE else None,
                 newer=before - 1 if before else None,
                 count=len(counted) if wanted.in_use() else None,
+                before=seqs[0] + 1 if seqs else 0,
             )
 
     def choices(self, viewer: Viewer) -> dict[str, dict[str, str]]:
@@ -82,6 +84,12 @@ class SqlHistory:
                 found.with_only_columns(sa.func.count(), sa.func.max(runs.c.seq))
             ).one()
         return count, (last or 0) + 1
+
+    def listed(self, viewer: Viewer, run_id: str) -> ListedRun:
+        with self.database.read() as connection:
+            run = _row(connection, viewer, run_id, lock=False)
+            viewer.require("team")
+            return listing.listed_runs(connection, [run.seq])[0]
 
     def tag(self, viewer: Viewer, run_id: str, tag: str, present: bool) -> ListedRun:
         with self.database.write() as connection:
@@ -112,7 +120,7 @@ class SqlHistory:
 
     def delete(self, viewer: Viewer, run_id: str) -> None:
         with self.database.write() as connection:
-            run = _locked_row(connection, viewer, run_id)
+            run = _row(connection, viewer, run_id)
         if not viewer.may_delete_runs_by(run.author):
             viewer.require("manage")
         if run.owner and not viewer.may("manage"):  # it counts against their limit until it ends
@@ -125,17 +133,23 @@ class SqlHistory:
             raise InputError("Set a filter first: this would delete every run.")
         return delete_runs(self.database, every_match(self.database, wanted, runs.c.seq < before))
 
+    def unsent_bytes(self, viewer: Viewer) -> int:
+        return unsent_bytes(self.database, viewer.name)
 
-def _locked_row(connection: sa.Connection, viewer: Viewer, run_id: str) -> Any:
+    def delete_unsent(self, viewer: Viewer) -> None:
+        delete_unsent_uploads(self.database, viewer.name)
+
+
+def _row(connection: sa.Connection, viewer: Viewer, run_id: str, lock: bool = True) -> Any:
     query = sa.select(runs.c.seq, runs.c.author, runs.c.owner).where(runs.c.id == without_nul(run_id))
-    run = connection.execute(query.with_for_update()).first()
+    run = connection.execute(query.with_for_update() if lock else query).first()
     if run is None or not viewer.sees_runs_by(run.author):
         raise NotFoundError(f"There is no run {run_id[:40]!r}.")
     return run
 
 
 def _locked(connection: sa.Connection, viewer: Viewer, run_id: str) -> int:
-    run = _locked_row(connection, viewer, run_id)
+    run = _row(connection, viewer, run_id)
     viewer.require("team")  # notes and tags are the team's, even on a visitor's own run
     return int(run.seq)
 

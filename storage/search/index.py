@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from storage.runs.rows import engine_of, model_of
+from storage.schema.batches import batches
 from storage.schema.history import notes, run_search, tags
+from storage.schema.runs import runs
 from storage.search.terms import facet, folded, terms_of
 from vlmdiff.runs.history import RunFilter
 from vlmdiff.runs.whereabouts import whereabouts_of
@@ -15,6 +17,8 @@ _SEQ = sa.bindparam("seq", type_=sa.Integer)
 _KNOWN = sa.union_all(
     sa.select(sa.literal("tag"), tags.c.tag).where(tags.c.run_seq == _SEQ),
     sa.select(sa.literal("note"), notes.c.text).where(notes.c.run_seq == _SEQ),
+    # A run of an earlier release does not hold its batch's name.
+    sa.select(sa.literal("batch"), batches.c.name).where(batches.c.id == runs.c.batch_id, runs.c.seq == _SEQ),
     sa.select(sa.literal("indexed"), sa.literal("")).where(run_search.c.run_seq == _SEQ),
 )
 
@@ -23,7 +27,7 @@ def index_run(connection: sa.Connection, seq: int, run: Run) -> None:
     """The caller has locked the run."""
     known = connection.execute(_KNOWN, {"seq": seq}).all()
     tagged = [text for kind, text in known if kind == "tag"]
-    row = search_row(run, tagged, [text for kind, text in known if kind == "note"])
+    row = search_row(run, tagged, [text for kind, text in known if kind in ("note", "batch")])
     if any(kind == "indexed" for kind, _ in known):
         connection.execute(run_search.update().where(run_search.c.run_seq == seq), row)
     else:
@@ -37,7 +41,7 @@ def search_row(run: Run, tagged: list[str], noted: list[str]) -> dict[str, str]:
 
 
 def _texts(run: Run) -> Iterator[str]:
-    yield from (run.id, run.origin.expected or "", *run.origin.also_accepted)
+    yield from (run.id, run.origin.batch_name, run.origin.expected or "", *run.origin.also_accepted)
     yield "/v1/chat/completions" if run.origin.answered_by else ""
     for message in run.request.conversation.messages:
         yield from (part.text if part.type == "text" else part.name for part in message.parts)

@@ -82,7 +82,7 @@ def _store(store: RunStore, record: Record) -> Ending:
         if in_batch := record.in_batch or rebuilt(run):
             join_batch(store.database, connection, seq, run, in_batch)
         gained = _annotate(store.database, connection, seq, record.annotations)
-        if gained:
+        if gained or (in_batch and not run.origin.batch_name):
             index_run(connection, seq, run)
     return "added" if new else "merged" if gained else "present"
 

@@ -208,8 +208,11 @@ async def batch_page(tab):
 async def review_page(tab):
     for path in ("frame", "new"):
         await tab.read(f"review/{path}")
-    made = await tab.send("POST", "review/queues", json={"name": "Colours", "guidelines": "Be strict."})
+    brief = {"name": "Colours", "guidelines": "Be strict.", "reveal": True}
+    made = await tab.send("POST", "review/queues", json=brief)
     queue = f"review/queues/{made.json()['id']}"
+    stale = brief | {"guidelines": "Be kind.", "seen": brief | {"guidelines": ""}}
+    assert "Be strict." in (await tab.send("PUT", queue, json=stale)).text
     ballots = {
         "ana": {"choice": "best", "best": 0, "note": "Clearly."},
         "bo": {"choice": "all_bad", "correction": "A red square."},
@@ -228,6 +231,7 @@ async def history_page(tab, run, store):
     await tab.read("history/frame")
     await tab.send("PUT", f"history/runs/{run.id}/tags", json={"tag": "colours", "present": True})
     await tab.send("POST", f"history/runs/{run.id}/notes", json={"text": "Seen on Monday."})
+    assert "Seen on Monday." in await tab.read(f"history/runs/{run.id}/annotations")
     listed = await tab.read("history/runs")
     assert "Seen on Monday." in listed and "(inferred)" in listed
     store.database.execute(documents.update().values(body=b"damaged"))

@@ -131,7 +131,7 @@ class Quotas:
             if own + spare > limits.megabytes * 1e6:
                 raise BusyError(
                     f"Your runs and images would take more than the {limits.megabytes:g} MB that a visitor "
-                    "may store. Delete some of your runs in History, or use smaller images."
+                    "may store. Delete some of your runs or unsent images in History, or use smaller images."
                 )
             if total + spare > limits.total_gigabytes * 1e9:
                 raise BusyError("The server's storage is full. Retry later.")
@@ -166,6 +166,8 @@ class Quotas:
             f"{key}/visitor/{name}": ("a visitor", 1),
             f"{key}/address/{address}": ("your network address", self._limits.visitors_per_address),
         }
+        if key == "megabytes":  # A visitor's own limit is on what is stored, so that deleting makes room.
+            del windows[f"{key}/visitor/{name}"]
         for window, (whose, shares) in windows.items():
             allowed, used = getattr(self._limits, key) * shares, cost
             limit = f"{allowed:,g} {key.partition('_')[0]} an hour"
@@ -190,7 +192,8 @@ class _VisitorAllowance(Allowance):
 
     def upload(self, size: int) -> Reservation:
         quotas, name = self._quotas, self._name
-        return quotas._reserve(quotas._room(name, size), quotas._per_hour(name, "megabytes", size / 1e6))
+        # The hour's limit comes first, so that nobody is told to delete runs when that would not help.
+        return quotas._reserve(quotas._per_hour(name, "megabytes", size / 1e6), quotas._room(name, size))
 
     def diagnosis(self, of_stored_run: bool = False) -> Reservation:
         quotas, name = self._quotas, self._name

@@ -128,6 +128,8 @@ class Listing:
     """Pass as `after` for the previous page. None on the first."""
     count: int | None = None
     """How many runs match a filter. Counting ends past MOST_COUNTED."""
+    before: int = 0
+    """Pass as `before` for this same page, whatever has been stored since."""
 
 
 class History(Protocol):
@@ -143,6 +145,9 @@ class History(Protocol):
     def count(self, viewer: Viewer, wanted: RunFilter) -> tuple[int, int]:
         """How many runs match, and a `before` that leaves out any stored later."""
 
+    def listed(self, viewer: Viewer, run_id: str) -> ListedRun:
+        """With its tags and notes, which are the team's."""
+
     def tag(self, viewer: Viewer, run_id: str, tag: str, present: bool) -> ListedRun: ...
 
     def add_note(self, viewer: Viewer, run_id: str, text: str) -> ListedRun: ...
@@ -152,6 +157,11 @@ class History(Protocol):
     def delete(self, viewer: Viewer, run_id: str) -> None: ...
 
     def delete_matching(self, viewer: Viewer, wanted: RunFilter, before: int) -> int: ...
+
+    def unsent_bytes(self, viewer: Viewer) -> int:
+        """The size of the images that the viewer attached, and that none of their runs holds."""
+
+    def delete_unsent(self, viewer: Viewer) -> None: ...
 
 
 class LeftOut(Value):

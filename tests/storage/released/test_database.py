@@ -119,3 +119,16 @@ def test_its_export_has_every_value_that_the_release_exported(store):
     assert [row["best_votes"] for row in rows] == ["2", "0"] * 3 + ["", ""]
     pairs = [json.loads(line) for line in exported(store, "pairs").splitlines()]
     assert [pair["chosen"][0]["content"][0]["text"].split()[1] for pair in pairs] == ["red", "red", "blue"]
+
+
+def test_its_batchs_runs_are_found_by_its_name_before_and_after_they_are_tagged(store):
+    history = SqlHistory(store.database)
+    runs = history.page(LOCAL, RunFilter(batch=BATCH)).runs
+    name = f'"{runs[0].batch_name}"'
+    assert found(store, q=name) == [SKY, DESCRIBE, DESCRIBE]
+    history.tag(LOCAL, runs[0].id, "seen", True)
+    assert found(store, q=name) == [SKY, DESCRIBE, DESCRIBE]
+
+
+def test_its_queue_still_reveals(store):
+    assert [each.queue.reveal for each in SqlQueues(store.database).listed(LOCAL)] == [True]

@@ -42,6 +42,8 @@ OPEN_TO = {
         "GET /history/frame",
         "GET /history/runs",
         "GET /history/count",
+        "GET /history/runs/{run_id}/annotations",  # empty
+        "DELETE /history/unsent",
         "GET /v1/models",
         "GET /v1/models/{name:path}",
     },

@@ -1,8 +1,12 @@
 // The URL holds the filter and the page. Everything that changes either goes through it.
 import { draftOf, keepDraft } from "../drafts.js";
 import { complainer, onAction, request } from "../http.js";
-import { KEYS, sentFilter, showLocalTimes, typedFilter } from "./filter.js";
+import { setUpAnnotating, showAnnotations } from "./annotating.js";
+import { KEYS, sentFilter, typedFilter } from "./filter.js";
+import { rememberRows, returnToRow } from "./place.js";
 import { _ } from "../words.js";
+
+const searchDraft = () => `history?${typedFilter()}`;
 
 export async function mount({ element }) {
   try {
@@ -14,16 +18,8 @@ export async function mount({ element }) {
   const [form, list] = ["filters", "list"].map((name) => element.querySelector(`[data-${name}]`));
   let loads = 0;
   const complain = complainer(element);
-  const nameOf = (draft) => `${draft.closest("[data-run]").dataset.run}.${draft.dataset.form}`;
-
-  /** What was typed and not saved comes back wherever its run is shown. */
-  function show(root) {
-    showLocalTimes(root);
-    for (const draft of root.querySelectorAll("[data-form]")) {
-      draft.elements.text.value = draftOf(nameOf(draft)) ?? "";
-      if (draft.elements.text.value) draft.hidden = false;
-    }
-  }
+  setUpAnnotating(list, "row", complain);
+  rememberRows(list);
 
   async function load() {
     const mine = ++loads;
@@ -36,13 +32,14 @@ export async function mount({ element }) {
     if (mine !== loads) return;
     complain(loaded instanceof Error ? loaded : null);
     list.innerHTML = loaded instanceof Error ? "" : loaded;
-    show(list);
+    showAnnotations(list);
     list.ariaBusy = "false";
   }
 
-  function followUrl() {
+  async function followUrl() {
     showFilter(element, form);
-    return load();
+    await load();
+    await returnToRow(list, load);
   }
 
   function go(query) {
@@ -50,36 +47,28 @@ export async function mount({ element }) {
     for (const key of [...KEYS, "before", "after"]) url.searchParams.delete(key);
     for (const [key, value] of query) if (value.trim()) url.searchParams.set(key, value);
     if (url.href !== location.href) history.pushState(null, "", url);
+    else history.replaceState(null, "");
     return followUrl();
   }
 
-  async function change(inside, path, options) {
-    const row = inside.closest("[data-run]");
-    const html = await (await request(`history/runs/${row.dataset.run}/${path}`, options)).text();
-    const fresh = document.createRange().createContextualFragment(html).firstElementChild;
-    if (inside.dataset.form) keepDraft(nameOf(inside), undefined);
-    list.querySelector(`[data-run="${row.dataset.run}"]`)?.replaceWith(fresh);
-    show(fresh);
-    complain(null);
-    fresh.querySelector(`[data-action=write][value=${path === "tags" ? "tag" : "note"}]`).focus();
+  function search(query) {
+    keepDraft(searchDraft(), undefined);
+    return go(query);
   }
 
-  const withKey = (button) => go([...typedFilter(), [button.dataset.key, button.value]]);
   onAction(element, {
-    clear: () => go([]),
-    filter: withKey,
-    turn: (button) => withKey(button).then(() => scrollTo(0, 0)),
-    untag: (button) => change(button, "tags", { method: "PUT", json: { tag: button.value, present: false } }),
-    deleteNote: (button) => confirm(_("Delete this note?")) && change(button, `notes/${button.value}`, { method: "DELETE" }),
-    write(button) {
-      const draft = button.closest("[data-run]").querySelector(`[data-form=${button.value}]`);
-      draft.hidden = !draft.hidden;
-      draft.elements.text.focus();
-    },
+    clear: () => search([]),
+    filter: (button) => search([...new FormData(form), [button.dataset.key, button.value]]),
+    turn: (button) => go([...typedFilter(), [button.dataset.key, button.value]]).then(() => scrollTo(0, 0)),
     async deleteRun(button) {
       if (!confirm(_("Delete this run, with its notes, votes and any images that nothing else uses? This cannot be undone."))) return;
       await request(`history/runs/${button.closest("[data-run]").dataset.run}`, { method: "DELETE" });
       await load();
+    },
+    async deleteUnsent(button) {
+      if (!confirm(_("Delete the images that you attached and did not send? Any that are still in your message must be added again."))) return;
+      await request("history/unsent", { method: "DELETE" });
+      button.closest("p").hidden = true;
     },
     async deleteMatching(button) {
       const filter = sentFilter();
@@ -94,20 +83,14 @@ export async function mount({ element }) {
     },
   }, complain);
 
-  list.addEventListener("input", ({ target }) => keepDraft(nameOf(target.form), target.value || undefined));
+  form.elements.q.addEventListener("input", ({ target }) => keepDraft(searchDraft(), target.value));
   form.addEventListener("change", (event) => {
     const halfTyped = event.target.type === "date" && event.target.value.startsWith("0");
-    if (event.target.name !== "q" && !halfTyped) go(new FormData(form));
+    if (event.target.name !== "q" && !halfTyped) search(new FormData(form));
   });
-  element.addEventListener("submit", async (event) => {
+  form.addEventListener("submit", (event) => {
     event.preventDefault();
-    const draft = event.target;
-    if (draft === form) return go(new FormData(form));
-    const text = draft.elements.text.value;
-    const [path, options] = draft.dataset.form === "tag" ? ["tags", { method: "PUT", json: { tag: text } }] : ["notes", { json: { text } }];
-    draft.querySelector("button").disabled = true;
-    await change(draft, path, options).catch(complain);
-    draft.querySelector("button").disabled = false;
+    search(new FormData(form));
   });
   addEventListener("popstate", followUrl);
   await followUrl();
@@ -116,7 +99,7 @@ export async function mount({ element }) {
 function showFilter(element, form) {
   const filter = typedFilter();
   for (const key of KEYS) {
-    const [field, value] = [form.elements[key], filter.get(key) ?? ""];
+    const [field, value] = [form.elements[key], (key === "q" ? draftOf(searchDraft()) : null) ?? filter.get(key) ?? ""];
     if (field.options && value) {
       if (![...field.options].some((option) => option.value === value)) field.add(new Option(value, value));
       field.closest("label").hidden = false;
