@@ -128,6 +128,7 @@ class Layout:
                 for at in range(columns)
             ]
         self._add(view(script="compare/page.js", elem_id="verdict"))
+        self._add(view(script="history/opened.js", elem_id="annotations"))
         self.examples = gr.Examples(
             [[example.title] for example in EXAMPLES],
             [self["example"]],
