@@ -13,6 +13,7 @@ commands = typer.Typer()
 
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="The ID, or its first four or more characters.")]
 Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each prompt and its token IDs.")]
+Experiments = Annotated[bool, typer.Option("--experiments", help="Also print each finding's experiments.")]
 
 
 @commands.command()
@@ -33,6 +34,7 @@ def run(
     pasted: Annotated[str | None, typer.Option(metavar="TEXT", help="An answer from elsewhere.")] = None,
     diagnose: Annotated[bool, typer.Option(help="Run experiments to prove the cause.")] = True,
     prompts: Prompts = False,
+    experiments: Experiments = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     model: Model = None,
@@ -54,16 +56,22 @@ def run(
     if notice:
         print(notice, file=sys.stderr)
     finished = compare(settings, body, backend, pasted, "full" if diagnose else "replay")
-    write(finished, as_json, prompts)
+    write(finished, as_json, prompts, experiments)
     raise typer.Exit(0 if finished.answered else 2)
 
 
 @commands.command()
-def show(run_id: RunId, prompts: Prompts = False, as_json: AsJson = False, config: ConfigFile = None) -> None:
+def show(
+    run_id: RunId,
+    prompts: Prompts = False,
+    experiments: Experiments = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
     """Print a stored run."""
     from cli.runs.compare import stored, write
 
-    write(stored(config, run_id)[0], as_json, prompts)
+    write(stored(config, run_id)[0], as_json, prompts, experiments)
 
 
 @commands.command()

@@ -126,8 +126,8 @@ def stored(config: Path | None, run_id: str) -> tuple[Run, Blobs]:
         return run, store.blobs(run.blob_names())
 
 
-def write(run: Run, as_json: bool, prompts: bool) -> None:
+def write(run: Run, as_json: bool, prompts: bool, experiments: bool = False) -> None:
     if as_json:
         sys.stdout.buffer.write(run.model_dump_json().encode() + b"\n")
     else:
-        print_run(run, Console(highlight=False), prompts)
+        print_run(run, Console(highlight=False), prompts, experiments)

@@ -1,5 +1,7 @@
 """A run, side by side in the terminal."""
 
+from collections.abc import Iterator
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -9,7 +11,8 @@ from vlmdiff.control_characters import spelled_out
 from vlmdiff.diff.alignment import first_difference
 from vlmdiff.diff.divergence import describe_divergence
 from vlmdiff.diff.outliers import describe_outliers
-from vlmdiff.diff.stages import DRIFT_AND_FLOOR, Cell, strips
+from vlmdiff.diff.stages import Cell, about_drift, strips
+from vlmdiff.diff.verdict_lines import Line, about_the_rest, headline, verdict_lines
 from vlmdiff.runs.reduction.sentences import describe_leftovers, describe_reduced
 from vlmdiff.schema.checks import Check
 from vlmdiff.schema.findings import Finding
@@ -19,6 +22,8 @@ _COLOURS = {"identical": "green", "noise": "green", "inconclusive": "yellow", "m
 _CHECK_COLOURS = {"passed": "green", "failed": "red", "not_asked": "dim"}
 _STYLES = {"same": "", "differs": "bold red", "not_seen": "dim"}
 _NARROWEST_COLUMN = 24
+_BAR = 5
+"""How many characters wide a share's bar is."""
 _REPEATS_SHOWN, _LONGEST_REPEAT = 4, 120
 
 
@@ -27,7 +32,7 @@ def plain(text: str, style: str = "") -> Text:
     return Text(spelled_out(text), style)
 
 
-def print_run(run: Run, console: Console, prompts: bool = False) -> None:
+def print_run(run: Run, console: Console, prompts: bool = False, experiments: bool = False) -> None:
     console.print(plain(f"Run {run.id}, {run.created_at:%Y-%m-%d %H:%M} UTC", "dim"))
     if (origin := run.origin).batch_id:
         case = origin.case_label or f"case {origin.case}"
@@ -44,33 +49,82 @@ def print_run(run: Run, console: Console, prompts: bool = False) -> None:
     per_row = max(1, console.width // _NARROWEST_COLUMN)
     for start in range(0, len(run.results), per_row):
         console.print(_table(run, run.results[start : start + per_row], prompts))
-    verdict = plain(run.verdict, f"bold {_COLOURS[run.verdict]}")
-    console.print(Text.assemble(verdict, " ", plain(describe_divergence(run))))
-    for column in (column for column in run.request.columns if column.fixes):
-        console.print(plain(column.about_its_fixes, "bold"))
-    if by_column := strips(run):
-        console.print(_stages(by_column, console.width))
-        console.print(plain(DRIFT_AND_FLOOR, "dim"))
-    for result in run.results:
-        if reason := f"{result.verdict_reason} {describe_outliers(result)}".strip():
-            console.print(plain(f"{result.backend}: {reason}"))
-    if run.checks:
-        console.print(_checks(run.checks))
-    for finding in run.findings:
-        console.print()
-        for line in _finding(run, finding):
-            console.print(line, soft_wrap=True)
-    if run.diagnosis.conclusion:
-        console.print()
-        console.print(plain(run.diagnosis.conclusion))
-    if run.diagnosis.depth == "full" and run.diagnosis.calls:
-        took = f"Model calls: {run.diagnosis.calls:,}, in {run.diagnosis.seconds:,.0f} s."
-        console.print(plain(took, "dim"))
-    if run.diagnosis.note:
-        console.print(plain(run.diagnosis.note, "dim"))
+    _print_verdict(run, console)
+    console.print()
+    _print_evidence(run, console, experiments)
     if run.timeline:
         console.print()
         print_timeline(run.timeline, console)
+
+
+def _print_verdict(run: Run, console: Console) -> None:
+    verdict = plain(f"{run.verdict}:", f"bold {_COLOURS[run.verdict]}")
+    console.print(verdict, plain(headline(run), "bold"), soft_wrap=True)
+    for line in verdict_lines(run):
+        console.print()
+        console.print(plain(line.backend, "bold") + plain(f" ({line.state or 'reference'})"))
+        for text in _explained(run, line):
+            console.print(Text("  ") + text, soft_wrap=True)
+    fixed = (column.about_its_fixes for column in run.request.columns if column.fixes)
+    for remark in filter(None, (about_the_rest(run), *fixed, run.diagnosis.note)):
+        console.print()
+        console.print(plain(remark), soft_wrap=True)
+
+
+def _explained(run: Run, line: Line) -> Iterator[Text]:
+    yield from map(plain, filter(None, (line.why, run.result(line.backend).error)))
+    for finding in (run.findings[index] for index in line.findings):
+        yield plain(_said(finding), "bold") + plain(_share(finding))
+        if finding.fix:
+            yield plain(f"  {finding.labelled_fix}")
+    if line.remark:
+        yield plain(line.remark)
+
+
+def _said(finding: Finding) -> str:
+    return f"[{finding.standing}] {finding.cause}: {finding.summary}"
+
+
+def _share(finding: Finding) -> str:
+    if finding.share is None or finding.harmless:
+        return ""
+    filled = round(finding.share * _BAR)
+    return f" {'█' * filled}{'░' * (_BAR - filled)} {finding.share:.0%} of the difference"
+
+
+def _print_evidence(run: Run, console: Console, experiments: bool) -> None:
+    console.print(plain(describe_divergence(run)))
+    if by_column := strips(run):
+        console.print(_stages(by_column, console.width))
+    for result in run.results:
+        if result.status == "ok" and (
+            reason := f"{result.verdict_reason} {describe_outliers(result)}".strip()
+        ):
+            console.print(plain(f"{result.backend}: {reason}"))
+    if legend := about_drift(run):
+        console.print(plain(legend, "dim"))
+    if run.checks:
+        console.print(_checks(run.checks))
+    for finding in (run.findings[index] for line in verdict_lines(run) for index in line.findings):
+        if details := _details(run, finding, experiments):
+            console.print(plain(f"Evidence for {finding.cause} in {finding.backend}:"))
+            for detail in details:
+                console.print(plain(f"  {detail}", "dim"), soft_wrap=True)
+    if run.diagnosis.depth == "full" and run.diagnosis.calls:
+        took = f"Model calls: {run.diagnosis.calls:,}, in {run.diagnosis.seconds:,.0f} s."
+        console.print(plain(took, "dim"))
+    if not experiments and any(finding.experiments for finding in run.findings):
+        console.print(plain(f"For the experiments: vlmdiff show {run.id} --experiments", "dim"))
+
+
+def _details(run: Run, finding: Finding, experiments: bool) -> list[str]:
+    lines = [*filter(None, [finding.place]), *finding.evidence]
+    if experiments:
+        lines += [f"Experiment: {run.experiments[index].outcome}" for index in finding.experiments]
+    for consequence in finding.consequences:
+        below = [consequence.labelled_fix, *_details(run, consequence, experiments)]
+        lines += [f"What follows: {_said(consequence)}", *(f"  {line}" for line in below if line)]
+    return lines
 
 
 def _checks(checks: tuple[Check, ...]) -> Table:
@@ -102,7 +156,8 @@ def _stages(by_column: dict[str, tuple[Cell, ...]], width: int) -> Table:
 def _table(run: Run, results: tuple[Result, ...], prompts: bool) -> Table:
     table = Table(expand=True, show_lines=True)
     for result in results:
-        role = "reference" if result.backend == run.reference else result.verdict or ""
+        outcome = result.verdict if result.status == "ok" else result.status
+        role = "reference" if result.backend == run.reference else outcome
         heading = plain(f"{result.backend} ({role})" if role else result.backend)
         table.add_column(heading, ratio=1, overflow="fold")
     table.add_row(*(plain(_engine(result), "dim") for result in results))
@@ -156,13 +211,3 @@ def _footer(run: Run, result: Result) -> str:
     ]
     caveats = (f"{name}: {s.how}. {s.note}" for name, s in result.caveats(run.request.decoding).items())
     return "\n".join([", ".join(str(fact) for fact in facts if fact), *caveats, *result.notes])
-
-
-def _finding(run: Run, finding: Finding) -> list[Text]:
-    lines = [plain(line, "dim") for line in (finding.place, *finding.evidence) if line]
-    lines += [plain(f"Experiment: {run.experiments[index].outcome}", "dim") for index in finding.experiments]
-    lines += [plain(f"Fix{' (checked)' * finding.fix_checked}: {finding.fix}")] if finding.fix else []
-    status = finding.status.replace("_", " ") + ", harmless for this answer" * finding.harmless
-    heading = plain(f"[{status}] {finding.cause}: {finding.summary}{finding.about_its_share}", "bold")
-    lines += [line for consequence in finding.consequences for line in _finding(run, consequence)]
-    return [heading, *(Text("  ") + line for line in lines)]

@@ -39,9 +39,15 @@ class ComparePage:
     async def write(self, text):
         await self.box.fill(text)
 
+    async def open_settings(self):
+        if not await self.page.locator("#sidebar.open").count():
+            await self.page.locator("#open_settings").dispatch_event("click")
+            await expect(self.page.locator("#sidebar.open")).to_be_attached()
+
     async def field(self, name):
         """A field of the sidebar, whose accordion is opened if it has to be."""
         field = self.page.locator(f"#{name} :is(textarea, input:not([type=range]))")
+        await self.open_settings()
         if not await field.is_visible():
             await self.page.locator(f"#{_ACCORDIONS.get(name, 'more')} > button").click()
         return field

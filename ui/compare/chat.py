@@ -92,6 +92,10 @@ def without_system(messages: Messages) -> Messages:
     return messages[Conversation(messages=messages).system is not None :]
 
 
+def with_one_history(messages: Messages) -> Messages:
+    return tuple(message.replace(by_column={}) if message.by_column else message for message in messages)
+
+
 def with_system(messages: Messages, text: str | None) -> Messages:
     """None is no system message, which differs from an empty one."""
     before = Conversation(messages=messages).system

@@ -62,9 +62,10 @@ class Events:
             self._in_browser([blocks.load], "folded", [], section)
         keep = f"(...values) => ({in_browser(_SCRIPT, 'keep')})({json.dumps(_KEPT)}, values)"
         gr.on([part.change for part in kept], None, kept, None, js=keep, show_progress="hidden")
-        self._in_browser([blocks.load], "openIfWide", [], page["sidebar"])
+        self._in_browser([blocks.load], "openIfWide", [page["engines"]], page["sidebar"])
         self._in_browser([page["open_settings"].click], "opened", [], page["sidebar"])
-        self._in_browser([page["paste_request"].click], "openIfWide", [], page["sidebar"])
+        pasted = [page["paste_request"].click, page["compare_pasted"].click]
+        self._in_browser(pasted, "closeIfNarrow", [], page["sidebar"])
 
     def _attach_actions(self) -> None:
         page, given = self._page, ("chat", "composer", *EDITOR, *SETTINGS)
@@ -80,7 +81,7 @@ class Events:
             "example", page["examples"].click, self._doing(composer.example), (*given, "examples"), everything
         )
         editing = (editor.save, editor.save_and_run, editor.insert, editor.delete, editor.cancel)
-        for action in (composer.add, composer.reset, *editing):
+        for action in (composer.add, composer.reset, composer.compare_pasted, *editing):
             self._on(action.__name__, page[action.__name__].click, self._doing(action), given, everything)
         self._on("new", page["new"].click, self._doing(editor.close, composer.new), given, everything)
         pasting = self._doing(editor.close, composer.paste_request)
@@ -93,7 +94,7 @@ class Events:
             redraw,
             handler(self._watch),
             [page[name] for name in ("chat", "engines", "text_form")],
-            [page["verdict"], page["on_show"], *page.chatbots],
+            [page["verdict"], page["on_show"], page["pictures"], *page.chatbots],
             api_name="watch",
             js=in_browser(_SCRIPT, "showAddress"),
             trigger_mode="multiple",

@@ -18,7 +18,7 @@ from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.run import Run
 
 Frame = list[Any]
-"""The verdict's HTML, a name for the evidence on show, and each Chatbot's messages."""
+"""The verdict's HTML, a name for the evidence on show, the pictures' HTML, and each Chatbot's messages."""
 
 
 class Screen:
@@ -83,7 +83,7 @@ class Screen:
         on_show = (
             f"{shown.id} {shown.state} {len(shown.experiments) * (shown.state == 'done')}" if shown else ""
         )
-        return [self._verdict, on_show if settled else "", *columns]
+        return [self._verdict, on_show if settled else "", self._transcript.pictures, *columns]
 
     def _draw_verdict(self, turns: dict[int, Run], shown: Run | None) -> str:
         chat, messages = self._chat, without_system(self._chat.turns.messages)

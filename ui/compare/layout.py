@@ -88,6 +88,7 @@ class Layout:
         with self._section("pasting", label("Compare with a pasted answer")):
             hint = label("What a demo or a colleague got for this conversation")
             self._add(gr.Textbox(label=label("Pasted answer"), placeholder=hint, lines=3, elem_id="pasted"))
+            self._add(gr.Button(label("Compare with this answer"), size="md", elem_id="compare_pasted"))
         with self._section("importing", label("Paste a request")):
             hint = label(
                 "JSON, a curl command or Python. It is never run, and its address and key are dropped."
@@ -107,26 +108,10 @@ class Layout:
             self._add(gr.Radio(forms, value="raw", container=False, scale=0, elem_id="text_form"))
 
     def _conversation(self, columns: int) -> None:
-        with gr.Row(elem_id="columns"):
-            # Their messages are our own escaped HTML. Gradio's Markdown would fetch an answer's images and
-            # trim its spaces, and its editor would show that HTML.
-            self.chatbots = [
-                self._add(
-                    gr.Chatbot(
-                        show_label=False,
-                        height=None,
-                        render_markdown=False,
-                        sanitize_html=False,
-                        allow_tags=False,
-                        latex_delimiters=[],
-                        autoscroll=False,
-                        buttons=[],
-                        elem_id=f"column_{at}",
-                        elem_classes="vd",
-                    )
-                )
-                for at in range(columns)
-            ]
+        with gr.Row(elem_id="conversation"):
+            self._add(view(elem_id="pictures", elem_classes="vd"))
+            with gr.Row(elem_id="columns"):
+                self.chatbots = [self._add(_chatbot(at)) for at in range(columns)]
         self._add(view(script="compare/page.js", elem_id="verdict"))
         self._add(view(script="history/opened.js", elem_id="annotations"))
         self.examples = gr.Examples(
@@ -195,3 +180,22 @@ class Layout:
 
     def _button(self, name: str, text: Any, **options: Any) -> None:
         self._add(gr.Button(text, size="sm", min_width=110, elem_id=name, **options))
+
+
+def _chatbot(at: int) -> gr.Chatbot:
+    """Its messages are our own escaped HTML.
+
+    Gradio's Markdown would fetch an answer's images and trim its spaces, and its editor would show that HTML.
+    """
+    return gr.Chatbot(
+        show_label=False,
+        height=None,
+        render_markdown=False,
+        sanitize_html=False,
+        allow_tags=False,
+        latex_delimiters=[],
+        autoscroll=False,
+        buttons=[],
+        elem_id=f"column_{at}",
+        elem_classes="vd",
+    )

@@ -3,32 +3,29 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from html import escape
-from os.path import commonprefix
 from typing import Any
 
-from ui.compare.chat import WANTED_NAME, Messages, Turns, without_system
-from ui.compare.visibility import run_if_visible
+from ui.compare.chat import WANTED_NAME, Messages, Turns, with_one_history, without_system
+from ui.compare.visibility import ancestry, run_if_visible
 from ui.rendering import macros
+from ui.run.answers import can_ask_again
 from ui.run.text import shown_as
 from vlmdiff.auth.viewer import Viewer
+from vlmdiff.diff.alignment import first_difference
 from vlmdiff.inputs.conversation import Conversation, Message
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.run import Result, Run
 
 Bubble = dict[str, Any]
-_MOST_PARENTS = 200
 
 
 async def runs_of(runner: Runner, viewer: Viewer, turns: Turns) -> dict[int, Run]:
     """The latest run that answered each start of the conversation, by its count of messages."""
-    messages, found = without_system(turns.messages), dict[int, Run]()
+    messages, found = with_one_history(without_system(turns.messages)), dict[int, Run]()
     answered = [at for at, message in enumerate(messages) if message.role == "assistant" and at]
-    run_id = turns.run
-    for _ in range(_MOST_PARENTS):
-        if not (run := await run_if_visible(runner, viewer, run_id)):
-            break
-        asked = without_system(run.request.conversation.messages)
-        at, run_id = len(asked), run.origin.parent_id
+    async for run in ancestry(runner, viewer, await run_if_visible(runner, viewer, turns.run)):
+        asked = with_one_history(without_system(run.request.conversation.messages))
+        at = len(asked)
         if asked == messages[:at] and (at == len(messages) or _source(run, messages[at]) is not None):
             found.setdefault(at, run)
         if all(at in found or at > len(asked) for at in answered) and (found or not answered):
@@ -50,6 +47,10 @@ class Transcript:
         self._messages: Messages = without_system(turns.messages)
         self._show, self._draw = shown_as(text_form), macros("compare/messages.html")
         self._as_written = shown_as("spaces" if text_form == "spaces" else "raw")
+        media = Conversation(messages=turns.messages).media()
+        self._media = {part.sha256: part for part in media if part.sha256 != WANTED_NAME}
+        self._numbers = {name: number for number, name in enumerate(self._media, 1)}
+        self.pictures = str(self._draw.pictures(self._media.values(), self._numbers))
         self._written: dict[tuple[int, str | None], Bubble] = {}
         self._answers: dict[tuple[int, str], tuple[object, Bubble]] = {}
 
@@ -79,7 +80,7 @@ class Transcript:
         key = (at, name if name in message.by_column else None)
         if key not in self._written:
             own = message.replace(content=message.by_column.get(name, message.content))
-            html = self._draw.message(own, at, WANTED_NAME, self._as_written)
+            html = self._draw.message(own, at, WANTED_NAME, self._numbers, self._as_written)
             self._written[key] = _bubble("assistant" if message.role == "assistant" else "user", html)
         return self._written[key]
 
@@ -109,8 +110,6 @@ class Transcript:
         return _bubble("assistant", opening + escape(result.text), bubble["content"][0]["text"])
 
     def _ended(self, at: int, run: Run, result: Result, history: Message | None) -> str:
-        texts = {run.answer(one).text for one in run.results if one.has_answer}
-        parted = len(commonprefix(list(texts))) if len(texts) > 1 and run.state != "running" else None  # noqa: RUF071
         sources = history and not history.by_column and _source(run, history)
         return str(
             self._draw.answer(
@@ -118,14 +117,26 @@ class Transcript:
                 result,
                 at,
                 self._show,
-                parted,
+                _first_difference(run, result),
                 system=Conversation(messages=self._turns.messages).system,
+                can_ask=can_ask_again(run),
                 is_last=history is None,
                 is_history=bool(sources) and result.backend in (sources or ()),
                 followed=history is None and result.backend == (self._turns.follow or run.reference),
                 went_on_from=sources[0] if sources and result.backend not in sources else "",
             )
         )
+
+
+def _first_difference(run: Run, result: Result) -> int | None:
+    """Where this answer leaves the reference's. For the reference, where the first of the others does."""
+    answered = [one for one in run.results if one.has_answer]
+    if run.state == "running" or not result.has_answer:
+        return None
+    reference = next((one for one in answered if one.backend == run.reference), answered[0])
+    others = answered if result.backend == reference.backend else [result]
+    places = (first_difference(run.answer(reference).text, run.answer(one).text) for one in others)
+    return min((at for at in places if at is not None), default=None)
 
 
 def _result(run: Run, name: str) -> Result | None:

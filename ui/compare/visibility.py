@@ -1,11 +1,15 @@
 """The runs that a person may see, and how much of them."""
 
+from collections.abc import AsyncIterator
+
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import NotFoundError
 from vlmdiff.runs.runner import Runner
 from vlmdiff.runs.whereabouts import Whereabouts, without_whereabouts
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.run import Run
+
+_MOST_PARENTS = 200
 
 
 async def visible_run(runner: Runner, viewer: Viewer, run_id: str) -> Run:
@@ -22,6 +26,15 @@ async def run_if_visible(runner: Runner, viewer: Viewer, run_id: str | None) -> 
         return None
     visible = run and run.id == run_id and viewer.sees_runs_by(run.origin.author)
     return as_shown_to(viewer, run) if run and visible else None
+
+
+async def ancestry(runner: Runner, viewer: Viewer, run: Run | None) -> AsyncIterator[Run]:
+    """The run, its parent, and so on."""
+    for _ in range(_MOST_PARENTS):
+        if run is None:
+            return
+        yield run
+        run = await run_if_visible(runner, viewer, run.origin.parent_id)
 
 
 def as_shown_to(viewer: Viewer, run: Run) -> Run:

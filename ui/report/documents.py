@@ -1,6 +1,7 @@
 """A run as one HTML file, as a notebook's output, or as Markdown for a GitHub issue."""
 
 import re
+from collections.abc import Iterator
 
 from markupsafe import Markup
 
@@ -14,7 +15,8 @@ from ui.run.pictures import inline
 from vlmdiff.control_characters import markdown_line, spelled_out
 from vlmdiff.diff.divergence import describe_divergence
 from vlmdiff.diff.outliers import describe_outliers
-from vlmdiff.diff.stages import DRIFT_AND_FLOOR, Cell, strips
+from vlmdiff.diff.stages import Cell, about_drift, strips
+from vlmdiff.diff.verdict_lines import Line, about_the_rest, headline, verdict_lines
 from vlmdiff.inputs.conversation import TextPart
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.inputs.videos import VideoPart
@@ -63,32 +65,33 @@ def _style() -> Markup:
 
 @speaking("en")
 def markdown_report(run: Run, private: bool) -> str:
-    stages = _stages(strips(run))  # They need evidence that the private form leaves out.
+    run = privacy.without_local_paths(run) if private else run
+    # These need evidence that the private form leaves out.
+    title, verdicts, the_rest, stages = headline(run), verdict_lines(run), about_the_rest(run), strips(run)
     if private:
         run = privacy.private(run)
-    lines = [
-        f"## vlmdiff: {run.verdict}",
-        "",
-        _LEFT_OUT if private else markdown_line(describe_divergence(run)),
-        "",
-    ]
-    if run.timeline:
-        lines = [*timeline_lines(run.timeline, markdown_line), *lines]
+    lines = timeline_lines(run.timeline, markdown_line) if run.timeline else []
+    lines += [f"## vlmdiff: {run.verdict}", "", f"**{markdown_line(title)}**", ""]
+    for line in verdicts:
+        lines += [f"- **{markdown_line(line.backend)}** ({line.state or 'reference'})"]
+        lines += [f"  {text}" for text in _explained(run, line)]
+    lines += ["", *(f"{markdown_line(text)}\n" for text in (the_rest, run.diagnosis.note) if text)]
     if run.origin.example:
         lines += ["This is a built-in example: its fault is planted.", ""]
     for column in (column for column in run.request.columns if column.fixes):
         lines += [f"**{markdown_line(column.about_its_fixes)}**", ""]
     if run.reduced:
         lines += [f"{markdown_line(describe_reduced(run.reduced))} **{describe_leftovers(run.reduced)}**", ""]
+    lines += ["### Evidence", "", _LEFT_OUT if private else markdown_line(describe_divergence(run)), ""]
     lines += ["| column | engine | model | dtype | device | prompt tokens | verdict |", "|---" * 7 + "|"]
     lines += [_row(run, result) for result in run.results]
     reasons = ((r.backend, f"{r.verdict_reason} {describe_outliers(r)}".strip()) for r in run.results)
-    lines += [*stages, "", *(f"- {markdown_line(f'{name}: {reason}')}" for name, reason in reasons if reason)]
-    if run.diagnosis.conclusion:
-        lines += ["", markdown_line(run.diagnosis.conclusion)]
-    if run.findings:
-        lines += ["", "### Findings", ""]
-        lines += [line for finding in run.findings for line in _finding(run, finding, "")]
+    lines += [*_stages(stages), ""]
+    lines += [f"- {markdown_line(f'{name}: {reason}')}" for name, reason in reasons if reason]
+    lines += ["", about_drift(run)]
+    if found := [run.findings[index] for line in verdicts for index in line.findings]:
+        lines += ["", "<details><summary>Each finding's evidence and experiments</summary>", ""]
+        lines += [*(text for finding in found for text in _details(run, finding)), "", "</details>"]
     for name, blocks in {one.backend: one.blocks for one in run.findings if one.blocks}.items():
         lines += ["", f"### Inside {markdown_line(name)}'s model", "", _fenced(bisect.as_text(blocks))]
     lines += ["", "### Request", "", _fenced(run.request.decoding.model_dump_json())]
@@ -116,7 +119,7 @@ def _stages(by_column: dict[str, tuple[Cell, ...]]) -> list[str]:
     for name, cells in by_column.items():
         labels = {c.stage: f"**{c.label}**" if c.state == "differs" else c.label for c in cells}
         rows.append([markdown_line(name), *(labels.get(stage, "") for stage in titles)])
-    return ["", *(f"| {' | '.join(row)} |" for row in rows), "", DRIFT_AND_FLOOR]
+    return ["", *(f"| {' | '.join(row)} |" for row in rows)]
 
 
 def _row(run: Run, result: Result) -> str:
@@ -124,24 +127,35 @@ def _row(run: Run, result: Result) -> str:
     about: tuple[object, ...] = ("",) * 4
     if engine:
         about = (f"{engine.engine} {engine.version or ''}", engine.model, engine.dtype, engine.device)
-    verdict: str | None = "reference" if result.backend == run.reference else result.verdict
+    outcome = result.verdict if result.status == "ok" else result.status
+    verdict: str | None = "reference" if result.backend == run.reference else outcome
     if run.request.column(result.backend).fixes:
         verdict = f"{verdict}, with a fix"
     cells = (result.backend, *about, result.prompt_token_count, verdict)
     return "| " + " | ".join(markdown_line(str(cell or "")) for cell in cells) + " |"
 
 
-def _finding(run: Run, finding: Finding, indent: str) -> list[str]:
+def _explained(run: Run, line: Line) -> Iterator[str]:
+    yield from (f"- {markdown_line(text)}" for text in (line.why, run.result(line.backend).error) if text)
+    for finding in (run.findings[index] for index in line.findings):
+        yield _said(finding)
+        if finding.fix:
+            yield f"  - {markdown_line(finding.labelled_fix)}"
+    if line.remark:
+        yield f"- {markdown_line(line.remark)}"
+
+
+def _said(finding: Finding) -> str:
+    summary = markdown_line(finding.summary)
+    return f"- **{finding.standing}** `{finding.cause}`: {summary}{finding.about_its_share}"
+
+
+def _details(run: Run, finding: Finding) -> list[str]:
     details = [*filter(None, [finding.place]), *finding.evidence]
     details += [f"Experiment: {run.experiments[index].outcome}" for index in finding.experiments]
-    details += [f"Fix{' (checked)' * finding.fix_checked}: {finding.fix}"] if finding.fix else []
-    status = finding.status.replace("_", " ") + ", harmless for this answer" * finding.harmless
-    summary = markdown_line(finding.summary)
-    return [
-        f"{indent}- **{status}** `{finding.cause}`: {summary}{finding.about_its_share}",
-        *(f"{indent}  - {markdown_line(detail)}" for detail in details),
-        *(line for consequence in finding.consequences for line in _finding(run, consequence, indent + "  ")),
-    ]
+    below = [f"- {markdown_line(detail)}" for detail in details]
+    below += [line for consequence in finding.consequences for line in _details(run, consequence)]
+    return [_said(finding), *(f"  {line}" for line in below)]
 
 
 def _conversation(run: Run) -> str:

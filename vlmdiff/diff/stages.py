@@ -17,7 +17,7 @@ from vlmdiff.sentences import say
 
 State = Literal["same", "differs", "not_seen"]
 
-DRIFT_AND_FLOOR = say(
+_DRIFT_AND_FLOOR = say(
     "Drift is how far an engine's logprobs are from the reference's on the same tokens; the floor is the "
     "drift that rounding alone gives."
 )
@@ -91,8 +91,9 @@ def strips(run: Run) -> dict[str, tuple[Cell, ...]]:
 
 def _cells(run: Run, result: Result) -> Iterator[Cell]:
     # A fault in the reference's own column also parts the two.
-    roots = [f for f in run.findings if f.backend in (result.backend, run.reference) and _counts(run, f)]
-    findings = [finding for finding in _with_consequences(roots) if _counts(run, finding)]
+    of_the_two = (finding for finding in run.findings if finding.backend in (result.backend, run.reference))
+    roots = [finding for finding in of_the_two if not is_sampling_as_asked(run, finding)]
+    findings = [finding for finding in _with_consequences(roots) if not is_sampling_as_asked(run, finding)]
     observed = _observed(run, result, roots, findings) if _compared(run) else {}
     has_images = any(run.request.conversation.media())
     for stage in _STAGES:
@@ -115,11 +116,15 @@ def _is_hidden(stage: Stage, result: Result) -> bool:
     return stage in _SHOWN_BY and not result.seen(_SHOWN_BY[stage])
 
 
-def _counts(run: Run, finding: Finding) -> bool:
+def is_sampling_as_asked(run: Run, finding: Finding) -> bool:
     """That the request itself asked for sampling is a finding, and not a difference between two engines."""
     by_repeats = any(one.kind in ("other_distribution", "one_answer") for one in finding.differences)
-    asked_for = finding.cause == "sampling" and not (run.request.decoding.greedy or by_repeats)
-    return not asked_for
+    return finding.cause == "sampling" and not (run.request.decoding.greedy or by_repeats)
+
+
+def about_drift(run: Run) -> str:
+    """Empty for a run that shows no drift."""
+    return _DRIFT_AND_FLOOR if any(result.drift for result in run.results) else ""
 
 
 def _with_consequences(findings: Iterable[Finding]) -> Iterator[Finding]:

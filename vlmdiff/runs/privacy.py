@@ -18,7 +18,11 @@ _MAY_HOLD_TEXT = {"stop", "json_schema", *EXTRAS} - {"n"}
 
 
 def private(run: Run) -> Run:
-    document = _safe_fields(run).model_dump_json()
+    return without_local_paths(_safe_fields(run))
+
+
+def without_local_paths(run: Run) -> Run:
+    document = run.model_dump_json()
     for path in sorted(_local_paths(run), key=len, reverse=True):  # a sentence can name the model too
         document = document.replace(_in_json(path), _in_json(PureWindowsPath(path).name))
     return Run.model_validate_json(document)
@@ -109,7 +113,7 @@ def _result(result: Result) -> Result:
 
 def _finding(finding: Finding) -> Finding:
     safe = {"backend", "cause", "status", "summary", "fix", "experiments", "harmless", "fix_checked"}
-    safe |= {"where", "when", "modules", "blocks"}
+    safe |= {"share", "where", "when", "modules", "blocks"}
     return Finding(
         **finding.model_dump(include=safe),
         differences=tuple(Difference(stage=one.stage, kind=one.kind) for one in finding.differences),

@@ -56,6 +56,14 @@ def without_fixes(run: Run, name: str) -> Request:
     return run.request.replace(columns=tuple(columns))
 
 
+def without_planted_faults(run: Run) -> Request:
+    """An example, as if its servers had been mended. The fixes that made up for them go too."""
+    if not any(column.planted for column in run.request.columns):
+        raise InputError(say("That run has no planted fault."))
+    columns = (column.replace(planted=None, fixes=()) for column in run.request.columns)
+    return run.request.replace(columns=tuple(columns))
+
+
 def carried_over(run: Run, conversation: Conversation) -> dict[str, Column]:
     """The engines' columns, for a later turn. A fix to the system message ends when that is typed anew."""
     retyped = conversation.system != run.request.conversation.system

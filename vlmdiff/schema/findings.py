@@ -110,7 +110,15 @@ class Finding(Value):
     @property
     def about_its_share(self) -> str:
         """To follow the summary."""
-        return "" if self.share is None or self.harmless else f" ({self.share:.0%} of the drift)"
+        return "" if self.share is None or self.harmless else f" ({self.share:.0%} of the difference)"
+
+    @property
+    def standing(self) -> str:
+        return f"{self.status}, harmless for this answer" if self.harmless else self.status
+
+    @property
+    def labelled_fix(self) -> str:
+        return self.fix and f"{'Fix (checked)' if self.fix_checked else 'Fix'}: {self.fix}"
 
     @property
     def place(self) -> str:

@@ -49,6 +49,13 @@ class Result(Trace):
     def has_answer(self) -> bool:
         return self.status == "ok" and not self.inputs_only
 
+    @property
+    def tokens_not_rebuilt(self) -> int:
+        """The engine's own count of prompt tokens, less that of the prompt which vlmdiff rebuilt for it."""
+        if self.source("prompt_token_ids") != "reconstructed" or not self.prompt_token_count:
+            return 0
+        return self.prompt_token_count - len(self.prompt_token_ids or ())
+
     def caveats(self, decoding: Decoding) -> dict[str, Support]:
         """The settings that matter for this request and that the engine did not apply as asked."""
         return {

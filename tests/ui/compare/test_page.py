@@ -52,7 +52,8 @@ async def test_a_two_turn_conversation_shows_its_evidence_and_reopens_after_a_re
     second = await compare.ask("Where is it?")
     assert turns(second)[1:] == [("assistant", [first["results"][0]["text"]]), ("user", ["Where is it?"])]
     assert len({result["prompt"] for result in second["results"]}) == 1
-    await expect(page.locator(".run-headline")).to_contain_text("The same answer this time, but bgr gave the")
+    await expect(page.locator(".run-headline")).to_contain_text("bgr swapped the red and blue channels")
+    await expect(page.locator("[data-line=bgr]")).to_contain_text("The answer is the same this time")
 
     app.stop()
     app.start()
@@ -134,7 +135,7 @@ async def test_copy_request_gives_what_ran_and_not_what_the_page_holds_now(compa
     parts = [{"type": "text", "text": "a\r\nb"}, {"type": "image_url", "image_url": {"url": address}}]
     messages = [{"role": "system", "content": "c\r\n"}, {"role": "user", "content": parts}]
     await compare.paste_request({"messages": messages, "top_p": 0.5, "stop": "\n"})
-    await expect(compare.first_column.locator("img")).to_be_visible()
+    await expect(compare.page.locator("#pictures img")).to_be_visible()
     await compare.press(SEND)
     await compare.write("Not sent")
     await compare.set(top_p=0.9, system="Typed later")

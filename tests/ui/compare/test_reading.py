@@ -52,7 +52,7 @@ async def test_a_phone_shows_the_answers_and_the_verdict_without_scrolling(page,
 
 async def test_a_tall_document_is_zoomed_at_its_own_resolution(compare, page):
     await compare.ask("Read it.", saved(Image.new("L", (1200, 7000), 200)))
-    await compare.first_column.locator("[data-zoom]").click()
+    await compare.first_column.locator("[data-picture]").click()
     image = page.locator("dialog img")
     await expect(image).to_have_js_property("naturalHeight", 7000)
     assert (await image.bounding_box())["width"] > 1000

@@ -8,7 +8,7 @@ from ui.compare.chat import (
     turns_of,
     with_system,
 )
-from vlmdiff.runs.reruns import with_fix, without_fixes
+from vlmdiff.runs.reruns import with_fix, without_fixes, without_planted_faults
 
 
 async def open_run(tab: Tab, click: Click) -> None:
@@ -70,7 +70,11 @@ async def unfix(tab: Tab, click: Click) -> None:
     await tab.rerun(await tab.run(click), partial(without_fixes, name=click.column))
 
 
-_ACTIONS = (edit, show, follow, retry, restore, discard, stop, diagnose, reduce, fix, unfix)
+async def unplant(tab: Tab, click: Click) -> None:
+    await tab.rerun(await tab.run(click), without_planted_faults)
+
+
+_ACTIONS = (edit, show, follow, retry, restore, discard, stop, diagnose, reduce, fix, unfix, unplant)
 CLICKS = {"open": open_run} | {action.__name__: action for action in _ACTIONS}
 """By the button's `data-action`."""
 BESIDE_THE_EDITOR = (show, discard, stop, diagnose, reduce)

@@ -11,6 +11,7 @@ from ui.compare.chat import (
     Messages,
     Turns,
     wanted,
+    without_system,
     written,
 )
 from ui.compare.editing import Typed
@@ -38,6 +39,22 @@ async def send(tab: Tab) -> None:
     elif messages or last:
         await tab.start(messages, last, only_if_changed=True)
     tab.changes["sent"] = _sent(tab, typed)
+
+
+async def compare_pasted(tab: Tab) -> None:
+    """With the last turn. Only the first question of a conversation is taken from the composer."""
+    typed, messages = Typed.read(tab.given["composer"]), tab.messages()
+    if not tab.given["pasted"]:
+        raise InputError(_("Paste the answer first."))
+    if without_system(messages):
+        tab.chat = tab.chat.replace(
+            pasted_for=None
+        )  # It is meant for this turn, whichever it was for before.
+        await tab.start(messages, await tab.last_run())
+    elif typed.text or typed.files:
+        await send(tab)
+    else:
+        raise InputError(_("Write the question that it answers in the message box, with its images."))
 
 
 async def add(tab: Tab) -> None:

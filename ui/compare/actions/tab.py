@@ -15,13 +15,14 @@ from ui.compare.chat import (
     paste_digests,
     turns_of,
     wanted,
+    with_one_history,
     with_system,
     without_system,
 )
 from ui.compare.editing import Typed
 from ui.compare.layout import SETTINGS
 from ui.compare.uploads import Uploads
-from ui.compare.visibility import is_under_way, run_if_visible, visible_run
+from ui.compare.visibility import ancestry, is_under_way, run_if_visible, visible_run
 from ui.i18n import _
 from ui.identity import allowance_of, viewer_of
 from vlmdiff.errors import InputError
@@ -97,14 +98,16 @@ class Tab:
         if missing := wanted(messages):
             raise InputError(ask_for(missing))
         decoding, samples = settings.read(self.given)
+        if not self.given["each_its_own"]:
+            messages = with_one_history(messages)
         conversation, blobs = await asyncio.to_thread(self.uploads.resolve, self.viewer, messages)
-        columns = self._columns(conversation, parent)
+        columns = await self._columns(conversation, parent)
         asked = Request(conversation=conversation, decoding=decoding, columns=columns, samples=samples)
         if only_if_changed and parent and asked == parent.request and parent.answered:
             return
         if parent and parent.state == "running":
             raise InputError(_("The engines are still answering. Wait, or press Stop."))
-        origin = self._origin(parent, any(column.planted for column in columns))
+        origin = self._origin(parent, asked)
         run = await self.runner.start(asked, blobs, origin, notes=self.chat.turns.notes)
         if set_aside:
             self.set_aside(set_aside)
@@ -121,12 +124,16 @@ class Tab:
         ended = parent.id if parent and not is_under_way(parent) else None
         self.chat = moved.replace(left=tuple(run_id for run_id in moved.left if run_id != ended))
 
-    def _columns(self, conversation: Conversation, parent: Run | None) -> tuple[Column, ...]:
-        """A column of the parent run keeps its fixes, and its planted fault."""
+    async def _columns(self, conversation: Conversation, parent: Run | None) -> tuple[Column, ...]:
+        """A column keeps its fixes and its planted fault from the last run that it was in."""
         names, pasted = self.given["engines"], str(self.given["pasted"] or "")
         if not (names and isinstance(names, list)):
             raise InputError("Pick at least one engine.")
-        kept = carried_over(parent, conversation) if parent else {}
+        kept: dict[str, Column] = {}
+        async for run in ancestry(self.runner, self.viewer, parent):
+            kept |= {name: one for name, one in carried_over(run, conversation).items() if name not in kept}
+            if all(str(name) in kept for name in names):
+                break
         order = dict.fromkeys(map(str, (*kept, *self.runner.pool.backends, *names)))
         columns = [kept.get(name) or self.runner.pool.columns([name])[0] for name in order if name in names]
         if self.paste_was_judged() and paste_digests(pasted, conversation.messages) != self.chat.pasted_for:
@@ -139,13 +146,15 @@ class Tab:
         judged, pasted = self.chat.pasted_for, str(self.given["pasted"] or "")
         return judged is not None and paste_digests(pasted, ())[0] == judged[0]
 
-    def _origin(self, parent: Run | None, planted: bool) -> Origin:
+    def _origin(self, parent: Run | None, asked: Request) -> Origin:
+        planted = any(column.planted for column in asked.columns)
         example = parent.origin.example if parent and planted else None
         return Origin(author=self.viewer.name, parent_id=parent.id if parent else None, example=example)
 
     async def rerun(self, run: Run, changed: Callable[[Run], Request]) -> None:
         blobs = await asyncio.to_thread(self.runner.store.blobs, run.blob_names())
-        again = await self.runner.start(changed(run), blobs, self._origin(run, True))
+        asked = changed(run)
+        again = await self.runner.start(asked, blobs, self._origin(run, asked))
         if run.id != self.chat.turns.run or self.chat.turns.unsent:
             self.set_aside()
         self._show_settings(again)
@@ -159,6 +168,8 @@ class Tab:
         request, engines = run.request, [column.name for column in run.request.columns if column.backend]
         theirs = settings.as_fields(request.decoding, request.samples) | {"pasted": _pasted_in(run)}
         theirs |= system_fields(request.conversation.messages) | {"engines": engines}
+        if any(message.by_column for message in request.conversation.messages):
+            theirs["each_its_own"] = True
         own = self.own_settings()
         borrowed = {name: (own[name], value) for name, value in theirs.items() if value != own[name]}
         self.chat = self.chat.replace(borrowed=borrowed)

@@ -2,6 +2,7 @@
 import { request } from "../http.js";
 import { _ } from "../words.js";
 import { scrollToPanel, scrollTogether } from "./scrolling.js";
+import { tendVerdict } from "./verdict.js";
 import { zoom } from "./zoom.js";
 
 const update = (props) => ({ __type__: "update", ...props });
@@ -64,7 +65,9 @@ export function changed(defaults, values) {
 export const showControls = () => document.body.classList.add("chat-loaded");
 export const folded = () => update({ open: false });
 export const opened = () => update({ open: true });
-export const openIfWide = () => update({ open: innerWidth > 1100 });
+/** Beside it, every engine's column must fit. */
+export const openIfWide = (engines) => update({ open: innerWidth > Math.max(1100, 560 + 200 * engines.length) });
+export const closeIfNarrow = () => update(innerWidth > 1100 ? {} : { open: false });
 export const clickedPanel = () => panel;
 
 export function showAddress(chat, ...others) {
@@ -91,9 +94,9 @@ export function mount({ element, trigger }) {
   };
   page.addEventListener("click", (event) => {
     const button = event.target.closest("button");
-    const { action, copy, field, opens, zoom: picture } = button?.dataset ?? {};
+    const { action, copy, field, opens, picture, zoom: zooms } = button?.dataset ?? {};
     if (event.detail > 1) return; // The first click may have put another button there.
-    if (picture) zoom(button);
+    if (zooms || picture) zoom(zooms ? button : page.querySelector(`[data-shows="${picture}"] button`));
     else if (copy || field) copyFrom(button).catch((error) => flash(button, error.message));
     else if (opens) {
       panel = opens;
@@ -110,6 +113,7 @@ export function mount({ element, trigger }) {
   page.addEventListener("keypress", sendAtOnce, true);
   document.addEventListener("input", keepTyped);
   dropAnywhere();
+  tendVerdict(page, element);
   scrollTogether(document.getElementById("columns"));
 }
 

@@ -27,13 +27,15 @@ export function scrollTogether(row) {
     if (now !== step) [step, following] = [now, true];
     if (!following) return;
     leader = null;
+    const pictures = document.getElementById("pictures");
+    pictures.scrollTop = pictures.scrollHeight;
     for (const box of boxes()) {
       const parted = box.querySelector("[data-last] [data-parted]");
       box.scrollTop = parted ? topOf(parted, box) - box.clientHeight / 2 : box.scrollHeight;
     }
   };
   new MutationObserver(settle).observe(row, { childList: true, subtree: true });
-  row.addEventListener("load", settle, true);
+  new ResizeObserver(settle).observe(row);
 }
 
 /** The panel is drawn a moment later and changes the page's height, so it is followed until the person moves. */

@@ -1,0 +1,32 @@
+// The verdict is drawn again at each step of a diagnosis. This keeps its timer, its open details and its room.
+import { _ } from "../words.js";
+
+export function tendVerdict(page, verdict) {
+  const opened = new Set();
+  const keyOf = (details) => `${details.closest("[data-run]")?.dataset.run} ${details.dataset.key}`;
+  let began = null;
+
+  const tick = () => {
+    const timer = verdict.querySelector("[data-elapsed]");
+    began = timer && Math.min(began ?? Infinity, Date.now() - 1000 * timer.dataset.elapsed);
+    const text = timer && _("{seconds} s", { seconds: Math.floor((Date.now() - began) / 1000) });
+    if (timer && timer.textContent !== text) timer.textContent = text;
+  };
+  const reopen = () => {
+    for (const details of verdict.querySelectorAll("details[data-key]:not([open])")) details.open ||= opened.has(keyOf(details));
+  };
+  /** Details that are open take no room from the answers, so that the page stands still under the pointer. */
+  const makeRoom = () => {
+    const lines = verdict.querySelector(".run-verdict");
+    if (!lines || lines.querySelector("details[open]")) return;
+    page.style.setProperty("--verdict", `${lines.getBoundingClientRect().bottom - verdict.getBoundingClientRect().top}px`);
+  };
+
+  verdict.addEventListener("click", ({ target }) => {
+    const details = target.closest("[data-key] > summary")?.parentElement;
+    if (details) opened[details.open ? "delete" : "add"](keyOf(details));
+  });
+  new MutationObserver(() => { reopen(); tick(); }).observe(verdict, { childList: true, subtree: true, attributeFilter: ["open"] });
+  new ResizeObserver(() => requestAnimationFrame(makeRoom)).observe(verdict);
+  setInterval(tick, 500);
+}
