@@ -73,9 +73,11 @@ def _print_verdict(run: Run, console: Console) -> None:
 
 def _explained(run: Run, line: Line) -> Iterator[Text]:
     yield from map(plain, filter(None, (line.why, run.result(line.backend).error)))
+    fixes = {""}
     for finding in (run.findings[index] for index in line.findings):
         yield plain(_said(finding), "bold") + plain(_share(finding))
-        if finding.fix:
+        if finding.fix not in fixes:
+            fixes.add(finding.fix)
             yield plain(f"  {finding.labelled_fix}")
     if line.remark:
         yield plain(line.remark)

@@ -67,16 +67,17 @@ class _Diagnosis:
     def _report(self, activity: str = "", depth: Depth | None = None) -> None:
         self._depth = depth or self._depth
         run, examined = self._run, self._columns
+        seconds = time.monotonic() - self._began
         if self._depth == "static" and run.diagnosis.depth in ("replay", "full"):
             # A stored verdict stands until the replay has been done again.
-            self._publish(run.replace(diagnosis=run.diagnosis.replace(activity=activity)))
+            self._publish(run.replace(diagnosis=run.diagnosis.replace(activity=activity, seconds=seconds)))
             return
         results = tuple(column.result() for column in examined)
         verdicts: list[Verdict] = [result.verdict for result in results if result.verdict]
         verdicts += ["mismatch" for column in examined if column.is_decisive]
         # The reference's own faults come last: the first finding is about an engine under test.
         ordered = sorted(examined, key=lambda column: column.case.candidate.name == run.reference)
-        note, seconds = joined(self._notes), time.monotonic() - self._began
+        note = joined(self._notes)
         found = tuple(finding for column in ordered for finding in column.findings())
         calls = sum(column.harness.calls for column in examined)
         progress = Progress(depth=self._depth, activity=activity, note=note, seconds=seconds, calls=calls)

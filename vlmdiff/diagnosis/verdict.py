@@ -331,20 +331,20 @@ def _drift(replay: Replay) -> Sentence:
     if replay.costs:
         values = {"drift": replay.drift, "floors": replay.floors, "bits": replay.bits}
         return say(
-            "Drift is {drift:.2g}, which is {floors:,.1f} times what is usual at {bits} bits."
+            "Its logprobs drift by {drift:.2g}, which is {floors:,.1f} times what is usual at {bits} bits."
             if replay.floors >= 1
-            else "Drift is {drift:.2g}, which is within what is usual at {bits} bits.",
+            else "Its logprobs drift by {drift:.2g}, which is within what is usual at {bits} bits.",
             **values,
         )
     if not replay.floor:
-        return say("Drift is {drift:.2g}.", drift=replay.drift)
-    if replay.bits:
-        return say("Drift is {drift:.2g}, which is no more than rounding gives.", drift=replay.drift)
-    if replay.floors < 1:
-        return say("Drift is {drift:.2g}, which is under the floor for rounding.", drift=replay.drift)
+        return say("Its logprobs drift by {drift:.2g}.", drift=replay.drift)
+    if replay.bits or replay.floors < 1:
+        return say(
+            "Its logprobs drift by {drift:.2g}, which is no more than rounding gives.", drift=replay.drift
+        )
     floors = f"{replay.floors:,.{int(replay.floors < 20)}f}"
     return say(
-        "Drift is {drift:.2g}, which is {floors} times the floor for rounding.",
+        "Its logprobs drift by {drift:.2g}, which is {floors} times what rounding alone gives.",
         drift=replay.drift,
         floors=floors,
     )

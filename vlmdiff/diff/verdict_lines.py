@@ -116,6 +116,10 @@ def _without_a_cause(run: Run, result: Result, first: Finding | None) -> str:
     if result.verdict == "inconclusive":
         if not run.result(run.reference).has_answer:
             return say("{name} could not be fully checked, because {reference} gave no answer.", **names)
+        if first and is_sampling_as_asked(run, first):
+            return say(
+                "The request asks for sampling, so one answer cannot show if {name} is wrong.", **names
+            )
         if _answers_alike(run, result):
             return say("{name} answers as {reference} does, but a fault has not been ruled out.", **names)
         return say("{name} answers differently from {reference}, and it is not known why.", **names)

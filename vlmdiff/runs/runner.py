@@ -358,7 +358,7 @@ class Runner:
             async for run in diagnose(live.run, live.blobs, self.pool, depth):
                 live.publish(run)
 
-        live.publish(live.run.replace(state="diagnosing"))
+        live.publish(live.run.replace(state="diagnosing", diagnosis=live.run.diagnosis.replace(seconds=0)))
         note = None
         try:
             if not await live.unless_cancelled(until_refused(work)):

@@ -18,6 +18,7 @@ from vlmdiff.diagnosis.kinds import difference
 from vlmdiff.inputs.conversation import Conversation, Message
 from vlmdiff.runs.runner import Runner
 from vlmdiff.runtime.pool import BackendPool
+from vlmdiff.transforms.overrides import Overrides
 
 TOY = str(ROOT / "tests/support/toy_model")
 LANGUAGE = difference("other_logprobs", "text_alone")
@@ -79,3 +80,18 @@ async def test_vllm_is_given_the_flags_of_its_release(case_of, version, old):
     cache = explained(case, difference("stale_cache")).fix
     assert ("--disable-mm-preprocessor-cache" in cache, "--mm-processor-cache-gb" in cache) == (old, not old)
     assert ("upgrade to vLLM 0.11.0" in explained(case, difference("other_grammar")).fix) == old
+
+
+@pytest.mark.parametrize(
+    ("found", "overrides", "named"),
+    [
+        (difference("image_step", "bgr"), {"images": ["bgr"]}, True),
+        (difference("added_system", candidate="Be terse."), {"system": "Be terse."}, True),
+        (difference("only_as_sent"), {"images": ["normalise"]}, False),
+    ],
+)
+async def test_an_override_is_named_as_the_cause_unless_it_is_the_cure(case_of, found, overrides, named):
+    case = await case_of("vllm")
+    candidate = replace(case.candidate, result=case.result.replace(config={"overrides": overrides}))
+    finding = explained(replace(case, candidate=candidate), found, repair=Overrides(**overrides))
+    assert finding.fix.startswith("This backend's config sets overrides.") == named

@@ -4,13 +4,14 @@ import { _ } from "../words.js";
 export function tendVerdict(page, verdict) {
   const opened = new Set();
   const keyOf = (details) => `${details.closest("[data-run]")?.dataset.run} ${details.dataset.key}`;
-  let began = null;
+  let reported, since; // The server says how long it has been only when a step begins.
 
   const tick = () => {
     const timer = verdict.querySelector("[data-elapsed]");
-    began = timer && Math.min(began ?? Infinity, Date.now() - 1000 * timer.dataset.elapsed);
-    const text = timer && _("{seconds} s", { seconds: Math.floor((Date.now() - began) / 1000) });
-    if (timer && timer.textContent !== text) timer.textContent = text;
+    if (timer?.dataset.elapsed !== reported) [reported, since] = [timer?.dataset.elapsed, Date.now()];
+    if (!timer) return;
+    const text = _("{seconds} s", { seconds: Math.floor(Number(reported) + (Date.now() - since) / 1000) });
+    if (timer.textContent !== text) timer.textContent = text;
   };
   const reopen = () => {
     for (const details of verdict.querySelectorAll("details[data-key]:not([open])")) details.open ||= opened.has(keyOf(details));

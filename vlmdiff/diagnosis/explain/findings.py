@@ -32,10 +32,12 @@ def findings(case: Case, symptoms: Sequence[Symptom]) -> list[Finding]:
     """
     roots = roots_of(symptoms)
     unexplained = 1 - sum(root.share or 0 for root in roots)
+    has_cause = any(root.decisive and not root.harmless for root in roots)
 
     def rank(symptom: Symptom) -> tuple[int, float, int]:
         if symptom.difference.kind == "sampling_asked":
-            return -1, 0, 0  # nothing else can be read off a sampled answer until this is known
+            # It is no fault, so it follows any real cause. But a suspect may be only the luck of the draw.
+            return 0 if has_cause else -1, 1, 0
         share = unexplained if symptom.share is None else symptom.share
         order = len(_CAUSAL_ORDER) if symptom.status == "suspected" else _CAUSAL_ORDER.index(symptom.cause)
         return symptom.harmless, -share, order

@@ -104,6 +104,8 @@ _OVERRIDES: dict[Cause, tuple[str, ...]] = {
     "stop_tokens": ("ignore_eos", "stop_token_ids", "decoding"),
     **dict.fromkeys(("sampling", "decoding", "structured_output", "detokenization"), ("decoding",)),
 }
+_REPAIRED_BY_DOING_THE_SAME = ("image_step", "added_system", "other_default_system")
+"""The repair swaps the channels back, or gives the others that prompt. An override like it is the cause."""
 
 
 def advice(case: Case, symptom: Symptom) -> tuple[Advice, ...]:
@@ -118,7 +120,8 @@ def advice(case: Case, symptom: Symptom) -> tuple[Advice, ...]:
 def _in_the_config(column: ColumnEvidence, symptom: Symptom) -> str:
     """A backend's own overrides have the last word, so no other fix works while one of them is the cause."""
     overrides = column.result.config.get("overrides", {})
-    repair = symptom.repair.model_dump(mode="json") if symptom.repair else {}
+    is_a_cure = symptom.repair and symptom.difference.kind not in _REPAIRED_BY_DOING_THE_SAME
+    repair = symptom.repair.model_dump(mode="json") if symptom.repair and is_a_cure else {}
     named = (key for key in _OVERRIDES.get(symptom.cause, ()) if key in overrides)
     keys = [f"overrides.{key}" for key in named if overrides[key] != repair.get(key)]
     if not keys or not symptom.decisive:
