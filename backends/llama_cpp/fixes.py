@@ -15,6 +15,10 @@ _ROPE = ("--rope-freq-base", "--rope-freq-scale", "--rope-scale", "--rope-scalin
 _OWN_TEMPLATE = say(
     "Start llama-server with --jinja, and with the model's own template in --chat-template-file."
 )
+_MAY_NEED_ANOTHER = say(
+    "If it has that already, it needs a template written for llama.cpp, which gives a template each message "
+    "as one string. `vlmdiff run` with --model NAME prints such a template where it can."
+)
 _FELL_BACK = say(
     "It is using ChatML, as llama.cpp does when told to, and when it cannot parse the model's template."
 )
@@ -76,14 +80,14 @@ def for_server(build: Build, vocabulary: Vocabulary | None) -> Fixes:
 def _template(build: Build, vocabulary: Vocabulary | None) -> str | Remedy:
     """The model's own has its tools, and so is kept wherever this build renders it rightly."""
     turns = turns_of(vocabulary) if vocabulary else None
-    fell_back = f"{_FELL_BACK} " * build.uses_chatml
+    fell_back = _FELL_BACK if build.uses_chatml else ""
     if turns is None:
-        return fell_back + _OWN_TEMPLATE
+        return joined([fell_back, _OWN_TEMPLATE, _MAY_NEED_ANOTHER])
     reads_parts = turns.opening_an_image != turns.opening["user"] or turns.after_image
     if not (reads_parts or build.uses_chatml or build.newline_at_images):
         return _OWN_TEMPLATE
     return _FLAGS.replace(
-        note=fell_back + WITHOUT_TOOLS,
+        note=joined([fell_back, WITHOUT_TOOLS]),
         add=("--jinja", "--chat-template-file FILE"),
         remove=("--chat-template",),
         template=template.written(turns, build.newline_at_images),

@@ -91,6 +91,8 @@ def print_summary(summary: Summary, console: Console) -> None:
         by_value = [engine.accuracy_by.get(column, {}) for engine in summary.engines]
         table = ((value, *(_right(one.get(value)) for one in by_value)) for value in values)
         console.print(_table((f"Accuracy by {column}", *(e.backend for e in summary.engines)), table))
+    for line in _about_the_scores(summary):
+        console.print(plain(line, "dim"), soft_wrap=True)
     for engine in summary.engines:
         if engine.cost:
             what = "quantisation costs" if engine.bits else "is lost"
@@ -146,10 +148,7 @@ def _figures(engine: EngineSummary) -> tuple[str, str, str]:
     )
 
 
-def _remarks(summary: Summary) -> Iterable[str]:
-    batch = summary.batch
-    if len(summary.causes) > _CAUSES_SHOWN:
-        yield f"{len(summary.causes) - _CAUSES_SHOWN} rarer causes are left out; --json has them all."
+def _about_the_scores(summary: Summary) -> Iterable[str]:
     if rules := next((engine.rules for engine in summary.engines if engine.rules), None):
         yield f"Scored by: {', '.join(f'{rule} ({count:,})' for rule, count in rules.items())}."
     for engine in (one for one in summary.engines if one.scored_by):
@@ -157,8 +156,14 @@ def _remarks(summary: Summary) -> Iterable[str]:
     if any(engine.accuracy and engine.accuracy.unread for engine in summary.engines):
         yield (
             "An unread reply is neither right nor wrong. Settle those on the Batch page, or with: "
-            f"vlmdiff score {batch.id} --extract-with BACKEND"
+            f"vlmdiff score {summary.batch.id} --extract-with BACKEND"
         )
+
+
+def _remarks(summary: Summary) -> Iterable[str]:
+    batch = summary.batch
+    if len(summary.causes) > _CAUSES_SHOWN:
+        yield f"{len(summary.causes) - _CAUSES_SHOWN} rarer causes are left out; --json has them all."
     for engine in summary.engines:
         yield from (f"{engine.backend} failed {n:,} case(s): {error}" for error, n in engine.errors.items())
     yield from (f"Bad row, {row.label}: {row.problem}" for row in summary.bad_rows)

@@ -159,7 +159,7 @@ def _table(run: Run, results: tuple[Result, ...], prompts: bool) -> Table:
     table = Table(expand=True, show_lines=True)
     for result in results:
         outcome = result.verdict if result.status == "ok" else result.status
-        role = "reference" if result.backend == run.reference else outcome
+        role = "reference" if result.backend == run.reference and not run.checks else outcome
         heading = plain(f"{result.backend} ({role})" if role else result.backend)
         table.add_column(heading, ratio=1, overflow="fold")
     table.add_row(*(plain(_engine(result), "dim") for result in results))

@@ -118,7 +118,7 @@ class Finding(Value):
 
     @property
     def labelled_fix(self) -> str:
-        return self.fix and f"{'Fix (checked)' if self.fix_checked else 'Fix'}: {self.fix}"
+        return self.fix and f"{'Fix (checked)' if self.fix_checked else 'Fix to try'}: {self.fix}"
 
     @property
     def place(self) -> str:

@@ -79,7 +79,11 @@ _SWITCHES: dict[When, str] = {
     "stream": say("Ask with stream=false."),
 }
 """For an engine that names no switch of its own."""
+_BEFORE_THE_ENGINE = say(
+    "If it stays, the fault may be in a proxy or gateway: run the self-check on the engine's own address."
+)
 _IF_IT_STAYS: dict[str, str] = {
+    **dict.fromkeys(("under_load", "warm_prefix", "stale_image"), _BEFORE_THE_ENGINE),
     "varies": say("If it stays, check each replica behind this address, and the hardware."),
     "past_a_length": say("If it stays, the fault is in the engine's positions or its sliding window."),
     "while_decoding": say("If it stays, the fault is in the engine's positions or its KV cache."),
