@@ -1,11 +1,13 @@
 """A benchmark's TSV, from the upload to a comparison, on the toy model."""
 
 import base64
+import json
 
 import pytest
 from playwright.async_api import expect
 
 from benchmarks.bug_reports.own_engine.engine import Engine
+from tests.cli.golden.test_released import GOLDEN
 from tests.support.batches import jsonl
 from tests.support.server import App
 from tests.support.toy import PLACES, picture, saved
@@ -94,3 +96,10 @@ async def test_a_tsv_becomes_a_grid_that_is_settled_and_compared(app, page, monk
     await expect(change.locator("[data-answer]").first).to_contain_text("bottom left")
     await change.scroll_into_view_if_needed()
     await expect(change.locator("img")).to_have_js_property("naturalWidth", 112)
+
+
+async def test_a_golden_files_row_says_that_it_answered_and_was_not_timed(app, page, toy_servers):
+    checked = app.command("check", "--golden", GOLDEN, "--server", toy_servers.good, "--json")
+    await page.goto(f"{app.url}/batch?id={json.loads(checked.stdout)['id']}")
+    await expect(page.locator("[data-engines] tr", has_text="reference")).to_contain_text("Not timed")
+    await expect(page.locator("[data-engines]")).not_to_contain_text("No answers")
