@@ -37,12 +37,14 @@ async def test_a_long_correction_opens_at_the_difference_and_the_lead_sees_what_
     await page.keyboard.insert_text(f"12 {MARKUP}")  # nearer to the other answer than to its own
     await page.reload()
     await expect(box).to_have_value(invoice(f"12 {MARKUP}"))
+    await box.fill(invoice(f"12 {MARKUP}!"))
+    await page.keyboard.press("Escape")
     await press_and_move_on(page, "x")
 
     await visit(page, team, "lea", f"review?results={queue.id}")
     await expect(page.locator("[data-correction]")).to_contain_text("What ana changed in the answer of prod")
     await expect(page.locator("[data-changes] del")).to_have_text(["21"])
-    await expect(page.locator("[data-changes] ins")).to_have_text([f"12 {MARKUP}"])
+    await expect(page.locator("[data-changes] ins")).to_have_text([f"12 {MARKUP}!"])
     await expect(page.locator("[data-changes]")).not_to_contain_text("Item 20")
     box = page.get_by_label("The correction by ana")
     assert (await box.bounding_box())["height"] > 300 and await box.evaluate(CARET_IS_IN_VIEW)

@@ -197,6 +197,7 @@ export class Desk {
     if (!this.card) return;
     for (const name of ["waiting", "finished", "skipped"]) this.part(name).hidden = true;
     this.card.appear();
+    if (draftOf(this.card.token)) this.#saveDraft(this.card); // before it is edited, or it would pass for another tab's
     this.#holdVotes(this.#pressed + DOUBLE_PRESS - Date.now());
     if (table.getBoundingClientRect().top < 0) table.scrollIntoView();
   }
