@@ -126,7 +126,7 @@ class PageClient:
         ended = False
         try:
             async with aclosing(self.outputs()) as outputs:
-                async for verdict, _, *columns in outputs:
+                async for verdict, _, _, *columns in outputs:
                     yield verdict, [[part["text"] for part in one[-1]["content"]] for one in columns if one]
             ended = True
         finally:
