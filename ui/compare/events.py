@@ -14,7 +14,7 @@ from ui.compare import evidence, settings
 from ui.compare.actions import composer, editor
 from ui.compare.actions.buttons import BESIDE_THE_EDITOR, CLICKS, open_run
 from ui.compare.actions.tab import Click, Tab
-from ui.compare.chat import Chat
+from ui.compare.chat import Chat, Turns
 from ui.compare.editing import Typed
 from ui.compare.frames import Frame, Screen
 from ui.compare.layout import EDITOR, SETTINGS, Layout
@@ -194,6 +194,9 @@ class Events:
         tab, problem = Tab(self._runner, self._uploads, request, values), {}
         configured = self._runner.pool.backends
         tab.show_engines([n for n in values["engines"] if n in configured or tab.chat.turns.run])
+        if (turns := tab.chat.turns).run and not turns.unsent and not await tab.last_run():
+            # It was deleted with its answers and images, so no message could follow its turns.
+            tab.chat = tab.chat.replace(turns=turns.replace(unsent=True)).leaving_for(Turns())
         if given["link"] and given["link"] != tab.chat.turns.run:
             try:
                 await editor.close(tab)

@@ -37,6 +37,5 @@ async def test_a_visitor_who_deletes_a_run_or_an_unsent_image_can_go_on(public, 
     await expect(page.get_by_text("No runs yet")).to_be_visible()
 
     await compare.open(public.url)
-    await compare.act("#new")
     run = await compare.ask("Second", noise())
     assert [result["status"] for result in run["results"]] == ["ok", "ok"]

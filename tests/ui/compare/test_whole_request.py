@@ -47,7 +47,7 @@ async def test_a_video_is_attached_and_each_engines_frames_are_shown(page, app):
     await compare.set(max_tokens=6)
     await compare.attach(clip(), "clip.mp4")
     run = await compare.ask("Describe the image.")
-    await expect(compare.first_column).to_contain_text("8 frames at 4 a second")
+    await expect(page.locator("#pictures")).to_contain_text("8 frames at 4 a second")
     assert [finding["cause"] for finding in run["findings"]] == ["video"]
     frames = await compare.panel("frames")
     await expect(frames.locator("[data-column=sampling] figcaption")).to_have_text(["0", "2", "4", "6"])
