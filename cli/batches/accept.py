@@ -17,6 +17,7 @@ from vlmdiff.batches.reports.summary import summarise
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 
+_MOST_NAMED = 10
 _STATES = {
     "as accepted": "Accepted",
     "changed": "Accepted, and its cases have changed",
@@ -36,12 +37,15 @@ def accept(store: RunStore, batch_id: str, output: Path, limits: Limits, as_json
     cases = sum(map(len, accepted.cases.values()))
     if as_json:
         differences = [one.model_dump(mode="json") for one in accepted.difference]
-        written = {"file": str(output), "cases": cases, "differences": differences, "left_out": left_out}
+        counts = {why: len(labels) for why, labels in left_out.items()}
+        written = {"file": str(output), "cases": cases, "differences": differences, "left_out": counts}
         print(json.dumps(written | {"dropped": [one.model_dump(mode="json") for one in dropped]}))
         return
     lines = [f"Wrote {output}: {len(accepted.difference):,} difference(s) in {cases:,} case(s)."]
     lines += [f"  {one.cases:,} case(s): {one.summary}" for one in accepted.difference]
-    lines += [f"{count:,} case(s) are left out, and will not pass: {why}." for why, count in left_out.items()]
+    for why, labels in left_out.items():
+        lines += [f"{len(labels):,} case(s) are left out, and will not pass: {why}."]
+        lines += [f"  {' '.join(label.split())}" for label in labels[:_MOST_NAMED]]
     lines += [
         f"No longer in the file: {one.summary}{f' Its note was: {one.note}' * bool(one.note)}"
         for one in dropped

@@ -117,8 +117,14 @@ class Finding(Value):
         return f"{self.status}, harmless for this answer" if self.harmless else self.status
 
     @property
+    def fix_label(self) -> str:
+        if self.fix_checked:
+            return say("Fix (checked):")
+        return say("What can be done:" if any(one.no_setting for one in self.remedies) else "Fix to try:")
+
+    @property
     def labelled_fix(self) -> str:
-        return self.fix and f"{'Fix (checked)' if self.fix_checked else 'Fix to try'}: {self.fix}"
+        return self.fix and f"{self.fix_label} {self.fix}"
 
     @property
     def place(self) -> str:

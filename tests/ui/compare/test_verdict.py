@@ -82,11 +82,8 @@ async def test_every_wrong_engines_line_is_on_the_first_screen_with_the_largest_
     await expect(compare.answer("hf")).to_contain_text("·")
     await expect(experiment).to_be_visible()
 
-    before = [
-        await compare.message(name).locator("[data-parted]").evaluate(TEXT_BEFORE)
-        for name in ("prod", "staging")
-    ]
-    assert before == ["A·", "A·red·square·at·the·top·"]
+    for name, before in [("prod", "A·"), ("endless", "A·red·square·at·the·top·left.")]:
+        assert await compare.message(name).locator("[data-parted]").evaluate(TEXT_BEFORE) == before
 
 
 async def test_a_diagnosis_counts_its_seconds_and_has_a_stop_that_says_what_it_stops(compare, page, app):

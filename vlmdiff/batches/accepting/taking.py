@@ -22,8 +22,8 @@ _NO_HOLD = "only a greedy answer with logprobs and a replay can be held to what 
 
 class Taken(NamedTuple):
     accepted: Accepted
-    left_out: dict[str, int]
-    """How many answers, by the reason."""
+    left_out: dict[str, list[str]]
+    """The label of each answer's case, by the reason."""
     dropped: tuple[AcceptedDifference, ...]
     """Those of the earlier file that nothing in the new one follows."""
 
@@ -35,7 +35,7 @@ def taken(summary: Summary, queries: BatchQueries, run_of: Callable[[str], Run],
         raise InputError(f"Batch {batch.id} is {batch.status}. Only one that is done can be accepted.")
     differences: dict[tuple[str, str], AcceptedDifference] = {}
     cases: dict[str, dict[str, AcceptedCase]] = {}
-    left_out, counts, reference = Counter[str](), Counter[int](), ""
+    left_out, counts, reference = defaultdict[str, list[str]](list), Counter[int](), ""
     rows = list(every_case(batch.id, queries))
     diagnosed = {(one.backend, one.group) for row in rows for one in row.results if one.diagnosed}
     follows: dict[int, dict[int, AcceptedDifference]] = defaultdict(dict)
@@ -59,7 +59,7 @@ def taken(summary: Summary, queries: BatchQueries, run_of: Callable[[str], Run],
         if row.outcome in ("identical", "noise"):
             continue
         if row.outcome in (None, "error") or not row.run_id:
-            left_out[_FAILED] += 1
+            left_out[_FAILED].append(row.label)
             continue
         run = run_of(row.run_id)
         reference, key = (
@@ -72,14 +72,15 @@ def taken(summary: Summary, queries: BatchQueries, run_of: Callable[[str], Run],
             if (passes and not of_the_reference.findings) or key in cases.get(counted.backend, ()):
                 continue
             if counted.outcome == "inconclusive" and not (counted.findings or _drifts(result)):
-                left_out[_UNSEEN] += 1
+                left_out[_UNSEEN].append(row.label)
             elif case := holding.kept(
                 run, result, ids_of(run, result, of_the_reference if passes else counted, key)
             ):
                 cases.setdefault(counted.backend, {})[key] = case
                 counts.update(case.differences)
             else:
-                left_out[_NO_HOLD] += 1
+                why = result.withheld.get("logprobs", "").removesuffix(".")
+                left_out[f"{_NO_HOLD}. {why}" if why else _NO_HOLD].append(row.label)
     listed = tuple(
         one.replace(cases=counts[one.id], note=_notes(follows[one.id].values()))
         for one in differences.values()
