@@ -4,7 +4,8 @@ from typing import IO, TypeVar
 
 from pydantic import ValidationError
 
-from vlmdiff.errors import EngineError, explain
+from vlmdiff.errors import EngineError
+from vlmdiff.mistakes import explain
 from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
@@ -16,7 +17,7 @@ def read_inside(kind: type[Inside], data: object) -> Inside:
         return kind.model_validate(data)
     except ValidationError as error:
         raise EngineError(
-            say("What the engine says of its model cannot be read: {error}.", error=explain(error))
+            say("What the engine says of its model cannot be read: {error}.", error=explain(error.errors()))
         ) from None
 
 

@@ -21,10 +21,11 @@ from backends.launch.process import Launch, Process
 from backends.quantised import Quantised
 from backends.workers.server import content_parts
 from vlmdiff.config.backend import BackendConfig
-from vlmdiff.errors import EngineError, OutOfMemoryError, explain
+from vlmdiff.errors import EngineError, OutOfMemoryError
 from vlmdiff.inputs.decoding import Support
 from vlmdiff.inputs.images import digest
 from vlmdiff.inputs.openai_format import write_messages
+from vlmdiff.mistakes import explain
 from vlmdiff.redaction import scrub, secrets_of
 from vlmdiff.runtime.backend import Vocabularies
 from vlmdiff.runtime.inside import Bisection, Forced, Loaded, Measured
@@ -326,5 +327,5 @@ def read_evidence(fields: dict[str, Any]) -> Evidence:
         return observed(blobs, **fields)
     except ValidationError as error:
         raise EngineError(
-            say("The engine's evidence cannot be read: {error}.", error=explain(error))
+            say("The engine's evidence cannot be read: {error}.", error=explain(error.errors()))
         ) from None

@@ -17,6 +17,7 @@ from vlmdiff.auth.accounts import SECRET_PREFIX, VISITOR_PREFIX, CredentialKind,
 from vlmdiff.auth.viewer import LOCAL, Viewer
 from vlmdiff.config.server import TeamRole
 from vlmdiff.errors import InputError, NotFoundError
+from vlmdiff.sentences import say
 
 SHORTEST_PASSWORD = 10
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
@@ -49,14 +50,14 @@ class AccountStore:
         """Returns the name as it is stored."""
         name = account_name(name)
         if not _NAME.fullmatch(name):
-            raise InputError("A name is up to 64 letters, digits and . _ @ + -, with no spaces.")
+            raise InputError(say("A name is up to 64 letters, digits and . _ @ + -, with no spaces."))
         if name == LOCAL.name or name.startswith(VISITOR_PREFIX):
-            raise InputError(f"The name {name!r} is reserved. Pick another.")
+            raise InputError(say("The name {name!r} is reserved. Pick another.", name=name))
         row = accounts.insert().values(name=name, role=role, password_hash=_hash(password))
         try:
             self._database.execute(row)
         except sa.exc.IntegrityError:
-            raise InputError(f"There is already an account named {name!r}.") from None
+            raise InputError(say("There is already an account named {name!r}.", name=name)) from None
         return name
 
     def all(self) -> list[Viewer]:
@@ -79,7 +80,9 @@ class AccountStore:
     def _change(self, name: str, change: sa.Update | sa.Delete, log_out: bool) -> None:
         with self._database.write() as connection:
             if not connection.execute(change.where(_named(name))).rowcount:
-                raise NotFoundError(f"There is no account named {name!r}. See `vlmdiff users list`.")
+                raise NotFoundError(
+                    say("There is no account named {name!r}. See `vlmdiff users list`.", name=name)
+                )
             if log_out:
                 connection.execute(credentials.delete().where(credentials.c.name == account_name(name)))
 
@@ -128,7 +131,12 @@ def _encoded(password: str) -> bytes:
 
 def _hash(password: str) -> str:
     if len(password) < SHORTEST_PASSWORD:
-        raise InputError(f"A password needs at least {SHORTEST_PASSWORD} characters.")
+        raise InputError(
+            say(
+                "A password needs at least {shortest_password} characters.",
+                shortest_password=SHORTEST_PASSWORD,
+            )
+        )
     return _hasher.hash(_encoded(password))
 
 

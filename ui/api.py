@@ -17,6 +17,7 @@ from vlmdiff.inputs.openai_format import parse_body
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Origin, Run
+from vlmdiff.sentences import say
 
 
 def with_api(page: Page, runner: Runner) -> Page:
@@ -32,9 +33,9 @@ def with_api(page: Page, runner: Runner) -> Page:
         if backends is not None and not (
             isinstance(backends, list) and all(isinstance(n, str) for n in backends)
         ):
-            raise InputError("backends must be a list of backends' names.")
+            raise InputError(say("backends must be a list of backends' names."))
         if backends == []:
-            raise InputError("Pick at least one engine, or leave backends out for all of them.")
+            raise InputError(say("Pick at least one engine, or leave backends out for all of them."))
         parsed = await asyncio.to_thread(parse_body, body, runner.pool.config.limits)
         columns = runner.pool.columns(backends)
         upload = partial(allowance.upload, sum(map(len, parsed.blobs.values())))
@@ -69,6 +70,6 @@ def _as_json(run: Run) -> dict[str, Any]:
     data = run.model_dump(mode="json")
     if names_a_file(data["request"]["decoding"]):
         raise InputError(
-            f"Gradio would take this run's JSON schema or tools for a file. Use GET runs/{run.id}."
+            say("Gradio would take this run's JSON schema or tools for a file. Use GET runs/{id}.", id=run.id)
         )
     return data

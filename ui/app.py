@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import gradio as gr
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from ui.access.account_routes import AccountPages
@@ -40,6 +40,7 @@ from vlmdiff.auth.quotas import Quotas, Usage
 from vlmdiff.batches.execution.service import Batches
 from vlmdiff.config.file import Config
 from vlmdiff.errors import VlmdiffError
+from vlmdiff.mistakes import explain
 from vlmdiff.review.queues import Assignments, Queues
 from vlmdiff.runs.history import Exporter, History
 from vlmdiff.runs.runner import Runner
@@ -166,6 +167,5 @@ async def _refuse(request: Request, error: Exception) -> Response:
 
 
 async def _refuse_malformed(_: Request, error: Exception) -> Response:
-    problems = error.errors()[:5] if isinstance(error, RequestValidationError) else []
-    message = "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems)
-    return JSONResponse({"error": message}, 400)
+    problems = error.errors() if isinstance(error, RequestValidationError) else []
+    return as_json(400, explain([one | {"loc": one["loc"][1:] or one["loc"]} for one in problems]))

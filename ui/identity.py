@@ -11,6 +11,7 @@ from vlmdiff.auth.viewer import Permission, Viewer
 from vlmdiff.errors import EngineError, ForbiddenError, StorageError
 from vlmdiff.runs import gpu_quota
 from vlmdiff.runs.whereabouts import Whereabouts
+from vlmdiff.sentences import say
 
 # The keys of the ASGI scope that AccessMiddleware fills.
 VIEWER = "vlmdiff.viewer"
@@ -21,7 +22,7 @@ def viewer_of(request: HTTPConnection | gr.Request, permission: Permission | Non
     """Call this first in every event and route."""
     viewer: Viewer | None = _scope(request).get(VIEWER)
     if viewer is None:
-        raise ForbiddenError("Log in first.")
+        raise ForbiddenError(say("Log in first."))
     if permission:
         viewer.require(permission)
     return viewer

@@ -1,10 +1,5 @@
 """Errors whose message is written for the person who will read it."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from pydantic import ValidationError
-
 
 class VlmdiffError(Exception):
     """A failure that is shown as one plain message, without a traceback."""
@@ -44,14 +39,3 @@ class StorageError(VlmdiffError):
 
 class DiskFullError(StorageError):
     """The disk or its quota has no room."""
-
-
-def explain(error: "ValidationError") -> str:
-    """Each problem as `where: what`, without echoing values, which may be secret or huge."""
-    lines = []
-    for problem in error.errors()[:5]:
-        where = ".".join(str(step) for step in problem["loc"])
-        what = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
-        what = what.removeprefix("Value error, ")
-        lines.append(f"{where}: {what}" if where else what)
-    return "; ".join(lines)

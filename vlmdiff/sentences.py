@@ -83,13 +83,13 @@ def from_stored(data: Any, depth: int = 0) -> str:
         return data
     message, values = (data.get("message"), data.get("values", {})) if isinstance(data, dict) else (None, {})
     if not isinstance(message, str) or not isinstance(values, dict | list) or depth > _DEEPEST:
-        raise ValueError("not a sentence")
+        raise ValueError(say("must be text"))
     if isinstance(values, dict):
         specs = {name: spec for name, _, spec in PLACEHOLDER.findall(message)}
         values = {name: _of_number(value, specs[name]) for name, value in values.items() if name in specs}
     values = _changed(values, lambda value: from_stored(value, depth + 1))
     if sum(map(len, pieces(message, values))) > _MOST_GROWTH * len(str(data)):
-        raise ValueError("not a sentence")
+        raise ValueError(say("must be text"))
     return _made(message, values)
 
 

@@ -9,27 +9,40 @@ from pydantic import (
     PlainSerializer,
     SerializationInfo,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
 
-from vlmdiff.errors import InputError, explain
-from vlmdiff.sentences import Sentence, from_stored, to_stored
+from vlmdiff.errors import InputError
+from vlmdiff.mistakes import explain
+from vlmdiff.sentences import Sentence, from_stored, say, to_stored
 
-STORED = {"sentences": True}
+STORED = {"stored": True}
 """The context of a dump that is read back later. Any other dump has plain English."""
 
 
-def _read(value: Any, as_text: ValidatorFunctionWrapHandler) -> Any:
-    return from_stored(value) if isinstance(value, Sentence | dict) else as_text(value)
+def _read(value: Any, as_text: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    if isinstance(value, Sentence | dict):
+        return from_stored(value)
+    text = as_text(value)
+    return info.context["sentences"].get(text, text) if info.context else text
 
 
 def _dumped(text: str, info: SerializationInfo) -> Any:
-    return to_stored(text) if info.context == STORED else text
+    if info.context == STORED:
+        return to_stored(text)
+    if info.context and isinstance(text, Sentence):
+        info.context["sentences"][text] = text
+    return text
 
 
 Said = Annotated[str, WrapValidator(_read), PlainSerializer(_dumped)]
-"""A field that a page translates. A field of `str` would keep only a sentence's English."""
+"""A field that a page translates. A field of `str` would keep only a sentence's English.
+
+With the context `{"sentences": found}`, a dump adds each sentence to `found` under its English, and
+validation takes it from there.
+"""
 
 
 def when_used(default: Any, **rules: Any) -> Any:
@@ -43,12 +56,12 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, data: object, what: str) -> Self:
+    def parse(cls, data: object, what: str, context: object = None) -> Self:
         """Validate outside input; `what` names it in the error."""
         try:
-            return cls.model_validate(data)
+            return cls.model_validate(data, context=context)
         except ValidationError as error:
-            raise InputError(f"{what}: {explain(error)}") from None
+            raise InputError(say("{who}: {what}", who=what, what=explain(error.errors()))) from None
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields replaced. The new values are not validated."""

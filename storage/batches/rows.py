@@ -16,6 +16,7 @@ from vlmdiff.batches.cases import Case
 from vlmdiff.batches.results import CaseFinding, CaseResult, results_of
 from vlmdiff.batches.scores import Scored
 from vlmdiff.schema.run import Run
+from vlmdiff.values import STORED
 
 FINDINGS = TypeAdapter(tuple[CaseFinding, ...])
 ATTENDED = sa.exists().where(owners.c.id == batches.c.owner)
@@ -34,12 +35,14 @@ def read_batches(connection: sa.Connection, where: Any, limit: int | None, offse
 
 
 def batch_columns(batch: Batch) -> dict[str, Any]:
-    return batch.model_dump(mode="json", exclude={"attended"}) | {"created_at": batch.created_at.timestamp()}
+    own = {"created_at": batch.created_at.timestamp(), "note": batch.note}
+    return batch.model_dump(mode="json", exclude={"attended"}, context=STORED) | own
 
 
 def add_pending(connection: sa.Connection, batch_id: str, cases: Sequence[tuple[int, Case]]) -> None:
     bodies = [
-        {"case_index": i, "body": zlib.compress(case.model_dump_json().encode(), 1)} for i, case in cases
+        {"case_index": i, "body": zlib.compress(case.model_dump_json(context=STORED).encode(), 1)}
+        for i, case in cases
     ]
     links = [{"case_index": i, "sha256": name} for i, case in cases for name in case.blob_names()]
     for table, values in ((pending, bodies), (pending_blobs, links)):
@@ -61,7 +64,7 @@ def result_columns(result: CaseResult) -> dict[str, Any]:
     return result.model_dump(mode="json", exclude={"findings"}) | {
         **score_columns(result),
         "kind": result.kind,
-        "blames": FINDINGS.dump_json(result.findings).decode(),
+        "blames": FINDINGS.dump_json(result.findings, context=STORED).decode(),
         "error": without_nul(result.error),
         "engine": without_nul(result.engine),
     }

@@ -20,9 +20,12 @@ from vlmdiff.batches.scores import Scored
 from vlmdiff.batches.store import FinishedCase, StoredCase
 from vlmdiff.errors import BusyError, NotFoundError
 from vlmdiff.schema.run import Run
+from vlmdiff.sentences import say, to_stored
 
 _AT_ONCE = 32
-_RECONFIGURED = "It was resumed under another config after {:,} case(s), so its figures mix the two."
+_RECONFIGURED = say(
+    "It was resumed under another config after {count:,} case(s), so its figures mix the two."
+)
 
 _ANNOTATED = sa.or_(*(sa.exists().where(t.c.run_seq == runs.c.seq) for t in (review.items, notes, tags)))
 """When such a run is replaced, it leaves its batch instead of being deleted."""
@@ -64,7 +67,8 @@ class SqlBatchStore:
 
     def seal(self, batch_id: str, fingerprint: str, notes: Sequence[str]) -> None:
         reading = _update(batch_id).where(batches.c.state == "reading")
-        self.database.execute(reading.values(state="running", fingerprint=fingerprint, notes=list(notes)))
+        stored = list(map(to_stored, notes))
+        self.database.execute(reading.values(state="running", fingerprint=fingerprint, notes=stored))
 
     def abort(self, batch_id: str, why: str) -> None:
         unread = _update(batch_id).where(batches.c.state.in_(["reading", "failed"]))
@@ -81,10 +85,10 @@ class SqlBatchStore:
 
     def get(self, batch_id: str) -> Batch:
         with self.database.read() as connection:
-            full_id = run_rows.by_prefix(connection, batches.c.id, batch_id, "batch").id
+            full_id = run_rows.by_prefix(connection, batches.c.id, batch_id, say("batch")).id
             found = rows.read_batches(connection, batches.c.id == full_id, 1)
         if not found:  # on PostgreSQL, another process can delete it between the two statements
-            raise NotFoundError("The batch has just been deleted.")
+            raise NotFoundError(say("The batch has just been deleted."))
         return found[0]
 
     def recent(self, limit: int, offset: int = 0) -> list[Batch]:
@@ -165,10 +169,12 @@ class SqlBatchStore:
                 return
             notes = [
                 *batch.notes,
-                *[_RECONFIGURED.format(batch.finished)] * bool(batch.finished and setup != batch.setup),
+                *[_RECONFIGURED.format(count=batch.finished)] * bool(batch.finished and setup != batch.setup),
             ]
             connection.execute(
-                _update(batch_id).where(~at_work).values(state="running", setup=setup, note="", notes=notes)
+                _update(batch_id)
+                .where(~at_work)
+                .values(state="running", setup=setup, note="", notes=list(map(to_stored, notes)))
             )
 
     def _requeue_errors(self, batch_id: str) -> int:
@@ -179,7 +185,7 @@ class SqlBatchStore:
         with self.database.write() as connection:
             _locked(connection, batch_id)
             if connection.scalar(sa.exists().where(batches.c.id == batch_id, rows.ATTENDED).select()):
-                raise BusyError("The batch is still running. Retry its errors once it has ended.")
+                raise BusyError(say("The batch is still running. Retry its errors once it has ended."))
             found = connection.execute(failed.limit(_AT_ONCE)).all()
             again = [(index, _case_of(run_rows.read_run(connection, seq))) for index, seq in found]
             rows.add_pending(connection, batch_id, again)

@@ -13,6 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from storage.db.machines import hold_for_this_machine
 from vlmdiff.errors import DiskFullError, InputError, StorageError
+from vlmdiff.sentences import say
 
 BUSY_SECONDS = 10
 _T = TypeVar("_T")
@@ -27,7 +28,13 @@ class Database:
             try:
                 self.file.parent.mkdir(0o700, parents=True, exist_ok=True)
             except OSError as error:
-                raise StorageError(f"Cannot create {self.file.parent}: {error.strerror}.") from None
+                raise StorageError(
+                    say(
+                        "Cannot create {parent}: {strerror}.",
+                        parent=self.file.parent,
+                        strerror=error.strerror,
+                    )
+                ) from None
             self._held = hold_for_this_machine(self.file)
             url = sa.URL.create("sqlite", database=str(self.file))
             self.engine = sa.create_engine(
@@ -97,18 +104,23 @@ class Database:
             )
             raise (DiskFullError if full else StorageError)(self.explain(str(error.orig))) from error
         except sa.exc.TimeoutError:
-            raise StorageError("The database is busy: no connection came free. Retry in a minute.") from None
+            raise StorageError(
+                say("The database is busy: no connection came free. Retry in a minute.")
+            ) from None
 
     def explain(self, problem: str) -> str:
-        where = self.file or "The database"
+        where = self.file or say("The database")
         if "disk is full" in problem or "No space left" in problem:
-            return f"{where} cannot be written: the disk is full. Free some space."
+            return say("{where} cannot be written: the disk is full. Free some space.", where=where)
         if "is locked" in problem or "lock timeout" in problem:
-            return f"{where} is locked by another program. Close that program, then retry."
+            return say("{where} is locked by another program. Close that program, then retry.", where=where)
         if "disk I/O error" in problem:
-            return f"{where} cannot be written (disk I/O error). Check that the disk and its quota have room."
+            return say(
+                "{where} cannot be written (disk I/O error). Check that the disk and its quota have room.",
+                where=where,
+            )
         first_line = problem.partition("\n")[0].rstrip(".")
-        return f"{where} cannot be used: {first_line}."
+        return say("{where} cannot be used: {first_line}.", where=where, first_line=first_line)
 
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
@@ -137,8 +149,10 @@ def _postgres_url(text: str) -> sa.URL:
         url = None
     if url is None or "@" in (url.host or ""):  # the rest of the password would be shown as the host
         raise InputError(
-            "database_url must look like postgresql://user@host:5432/database. "
-            "Percent-encode a password in it, or put the password in PGPASSWORD."
+            say(
+                "database_url must look like postgresql://user@host:5432/database. Percent-encode a "
+                "password in it, or put the password in PGPASSWORD."
+            )
         )
     query = {"connect_timeout": str(BUSY_SECONDS), "client_encoding": "utf8", **url.query}
     return url.set(drivername="postgresql+psycopg", query=query)

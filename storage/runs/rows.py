@@ -13,7 +13,7 @@ from storage.schema import runs as tables
 from vlmdiff.errors import NotFoundError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.run import Result, Run
-from vlmdiff.sentences import edited
+from vlmdiff.sentences import edited, say
 from vlmdiff.values import STORED
 
 PREVIEW_CHARACTERS = 300
@@ -110,7 +110,7 @@ def read_run(connection: sa.Connection, seq: int) -> Run:
     rows = connection.execute(sa.select(documents.c.part, documents.c.body).where(documents.c.run_seq == seq))
     parts = {part: zlib.decompress(body) for part, body in rows}
     if not parts:  # on PostgreSQL, another process can delete it between two statements
-        raise NotFoundError("The run has just been deleted.")
+        raise NotFoundError(say("The run has just been deleted."))
     head = json.loads(parts[""])
     results = [Result.model_validate_json(parts[column["name"]]) for column in head["request"]["columns"]]
     return Run.model_validate(head | {"results": results})
@@ -121,8 +121,15 @@ def by_prefix(connection: sa.Connection, ids: sa.Column[str], prefix: str, what:
     query = sa.select(ids.table).where(ids.between(prefix, prefix.ljust(32, "f"))).limit(2)
     found = connection.execute(query).all() if re.fullmatch(r"[0-9a-f]{4,32}", prefix) else []
     if len(found) != 1:
-        problem = f"More than one {what} has an ID that starts with" if found else f"There is no {what}"
-        raise NotFoundError(f"{problem} {prefix[:40]!r}.")
+        raise NotFoundError(
+            say(
+                "More than one {what} has an ID that starts with {prefix!r}."
+                if found
+                else "There is no {what} {prefix!r}.",
+                what=what,
+                prefix=prefix[:40],
+            )
+        )
     return found[0]
 
 

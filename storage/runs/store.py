@@ -14,6 +14,7 @@ from storage.schema.runs import runs
 from vlmdiff.errors import NotFoundError, StorageError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import say
 
 Indexer = Callable[[sa.Connection, int, Run], None]
 """Keeps derived rows in step with a run, in the transaction that writes it."""
@@ -104,13 +105,13 @@ class RunStore:
 
     @staticmethod
     def seq_of(connection: sa.Connection, run_id: str) -> int:
-        return int(run_rows.by_prefix(connection, runs.c.id, run_id, "run").seq)
+        return int(run_rows.by_prefix(connection, runs.c.id, run_id, say("run")).seq)
 
     @staticmethod
     def _locked(connection: sa.Connection, run_id: str) -> int:
         seq = connection.scalar(sa.select(runs.c.seq).where(runs.c.id == run_id).with_for_update())
         if seq is None:
-            raise NotFoundError(f"There is no run {run_id[:40]!r}.")
+            raise NotFoundError(say("There is no run {id!r}.", id=run_id[:40]))
         return int(seq)
 
     def blobs(self, names: Iterable[str]) -> dict[str, bytes]:
@@ -118,7 +119,7 @@ class RunStore:
         with self.database.read() as connection:
             found = run_rows.read_blobs(connection, wanted)
         if wanted - found.keys():
-            raise NotFoundError("An image is no longer stored. Add it again.")
+            raise NotFoundError(say("An image is no longer stored. Add it again."))
         return found
 
     def add_upload(self, author: str, blobs: Blobs) -> None:

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from storage.schema.runs import metadata
+from storage.schema.sentence_text import SentenceText
 
 
 def _case_key(table: str) -> tuple[sa.schema.SchemaItem, ...]:
@@ -32,7 +33,7 @@ batches = sa.Table(
     sa.Column("finished", sa.Integer, nullable=False),
     sa.Column("bad_rows", sa.Integer, nullable=False),
     sa.Column("seconds_left", sa.Double),
-    sa.Column("note", sa.Text, nullable=False),
+    sa.Column("note", SentenceText, nullable=False),
     sa.Column("notes", sa.JSON, nullable=False),
 )
 
@@ -41,9 +42,9 @@ cases = sa.Table(
     metadata,
     sa.Column("batch_id", sa.ForeignKey("batches.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("case_index", sa.Integer, primary_key=True),
-    sa.Column("label", sa.Text, nullable=False),
+    sa.Column("label", SentenceText, nullable=False),
     sa.Column("key", sa.String(32)),  # pairs it with the same case in another batch
-    sa.Column("problem", sa.Text),  # for a bad row
+    sa.Column("problem", SentenceText),  # for a bad row
 )
 
 # The cells of a case's row that are not sent, such as its category.
@@ -81,7 +82,7 @@ results = sa.Table(
     sa.Column("kind", sa.String(16), nullable=False),
     sa.Column("diagnosed", sa.Boolean, nullable=False),
     sa.Column("blames", sa.Text, nullable=False),  # the findings, as JSON
-    sa.Column("error", sa.Text, nullable=False),
+    sa.Column("error", SentenceText, nullable=False),
     sa.Column("engine", sa.Text, nullable=False),
     sa.Column("answer", sa.String(16), nullable=False),
     sa.Column("match", sa.Integer),

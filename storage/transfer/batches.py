@@ -14,7 +14,8 @@ from vlmdiff.batches.batch import Batch, Plan
 from vlmdiff.batches.cases import Case
 from vlmdiff.batches.results import CaseResult, results_of
 from vlmdiff.schema.run import Run
-from vlmdiff.values import Value, when_used
+from vlmdiff.sentences import say
+from vlmdiff.values import Said, Value, when_used
 
 _REBUILT = "rebuilt on import"
 """The fingerprint of a batch that an earlier release's export named, but did not hold."""
@@ -22,13 +23,13 @@ _REBUILT = "rebuilt on import"
 
 class BadCase(Value):
     case: int = Field(ge=0, lt=2**31)
-    label: str
-    problem: str
+    label: Said
+    problem: Said
 
 
 class InBatch(Value):
     batch: Batch
-    label: str
+    label: Said
     key: str | None = Field(max_length=32)
     columns: dict[str, str]
     results: tuple[CaseResult, ...]
@@ -94,7 +95,9 @@ def rebuilt(run: Run) -> InBatch | None:
         setup="",
         fingerprint=_REBUILT,
         state="done",
-        notes=("The export did not hold this batch, so it was rebuilt from the runs that were imported.",),
+        notes=(
+            say("The export did not hold this batch, so it was rebuilt from the runs that were imported."),
+        ),
     )
     label = without_nul(origin.case_label or f"case {origin.case + 1}")
     key = Case(label=label, conversation=run.request.conversation).key()

@@ -16,10 +16,11 @@ from storage.search.matching import every_match
 from storage.transfer.batches import read_bad_rows
 from storage.transfer.csv_export import csv_header, csv_rows
 from storage.transfer.records import Record, read_record
-from vlmdiff.errors import StorageError, explain
+from vlmdiff.errors import StorageError
 from vlmdiff.inputs.conversation import Message, TextPart
 from vlmdiff.inputs.images import data_url
 from vlmdiff.inputs.openai_format import write_beside_content
+from vlmdiff.mistakes import explain
 from vlmdiff.review.pairs import preference_pairs
 from vlmdiff.runs.history import ExportFormat, LeftOut, RunFilter
 from vlmdiff.schema.run import Run
@@ -93,7 +94,7 @@ def _reason(error: Exception) -> str:
     if isinstance(error, StorageError):
         return str(error)
     if isinstance(error, ValidationError):
-        return f"Its record is damaged: {explain(error)}."
+        return f"Its record is damaged: {explain(error.errors())}."
     return "Its record is damaged, and cannot be read."
 
 

@@ -23,7 +23,8 @@ from vlmdiff.review.queues import QueueEntry
 from vlmdiff.review.votes import Vote
 from vlmdiff.runs.history import Note, Tag
 from vlmdiff.schema.run import Run
-from vlmdiff.values import Value
+from vlmdiff.sentences import say, to_stored
+from vlmdiff.values import Said, Value
 
 
 class Annotations(Value):
@@ -42,6 +43,12 @@ class Annotations(Value):
         return [review.decision for review in self.reviews if review.decision]
 
 
+class _Sentences(Value):
+    """The messages of the English in a line, so that pages can translate an imported run."""
+
+    sentences: tuple[Said, ...]
+
+
 @dataclass(frozen=True)
 class Record:
     run: Run
@@ -52,11 +59,13 @@ class Record:
     def line(self) -> bytes:
         """ASCII, so that no shell, editor or line splitter can mangle it."""
         blobs = {name: base64.b64encode(data).decode() for name, data in sorted(self.blobs.items())}
-        fields = (
-            self.run.model_dump(mode="json") | self.annotations.model_dump(mode="json") | {"blobs": blobs}
-        )
+        said: dict[str, str] = {}
+        fields = self.run.model_dump(mode="json", context={"sentences": said})
+        fields |= self.annotations.model_dump(mode="json") | {"blobs": blobs}
         if self.in_batch and not self.in_batch.is_only_rebuilt:
-            fields["in_batch"] = self.in_batch.model_dump(mode="json")
+            fields["in_batch"] = self.in_batch.model_dump(mode="json", context={"sentences": said})
+        if said:
+            fields["sentences"] = [to_stored(said[english]) for english in sorted(said)]
         return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
@@ -76,23 +85,25 @@ def read_record(connection: sa.Connection, seq: int, files_of: Callable[[Run], s
     blobs = run_rows.read_blobs(connection, names) if names else {}
     for name in sorted(names):
         if name not in blobs:
-            raise StorageError(f"Its image {name[:12]} is missing.")
+            raise StorageError(say("Its image {name} is missing.", name=name[:12]))
         if digest(blobs[name]) != name:
-            raise StorageError(f"Its image {name[:12]} is damaged.")
+            raise StorageError(say("Its image {name} is damaged.", name=name[:12]))
     return Record(run, annotations, blobs, read_in_batch(connection, seq) if run.origin.batch_id else None)
 
 
 def parse_record(fields: Any) -> Record:
     if not isinstance(fields, dict) or "results" not in fields:
-        raise InputError("It is not a run from `vlmdiff export --format jsonl`.")
+        raise InputError(say("It is not a run from `vlmdiff export --format jsonl`."))
     added = {key: fields.pop(key) for key in Annotations.model_fields if key in fields}
     blobs = _decoded(fields.pop("blobs", {}))
+    listed = _Sentences.parse({"sentences": fields.pop("sentences", ())}, "The run").sentences
+    said = {"sentences": {sentence: sentence for sentence in listed}}
     carried = fields.pop("in_batch", None)
-    in_batch = None if carried is None else InBatch.parse(carried, "The run's batch")
-    run = Run.parse(ruled_out_as_notes(fields), "The run")
+    in_batch = None if carried is None else InBatch.parse(carried, "The run's batch", said)
+    run = Run.parse(ruled_out_as_notes(fields), "The run", said)
     record = Record(run, Annotations.parse(added, "The run"), blobs, in_batch)
     if problem := next(_problems(record), None):
-        raise InputError(f"The run {problem}.")
+        raise InputError(say("The run {problem}.", problem=problem))
     return record
 
 
@@ -100,9 +111,11 @@ def _decoded(blobs: Any) -> Blobs:
     try:
         decoded = {name: base64.b64decode(text, validate=True) for name, text in blobs.items()}
     except (AttributeError, TypeError, ValueError, binascii.Error):
-        raise InputError('Its "blobs" are not base64 by SHA-256.') from None
+        raise InputError(say('Its "blobs" are not base64 by SHA-256.')) from None
     if damaged := next((name for name, data in decoded.items() if digest(data) != name), None):
-        raise InputError(f"The image {damaged[:12]!r} is damaged: its bytes have another SHA-256.")
+        raise InputError(
+            say("The image {name!r} is damaged: its bytes have another SHA-256.", name=damaged[:12])
+        )
     return decoded
 
 

@@ -25,6 +25,7 @@ from vlmdiff.auth.accounts import PASSWORD_REALM, SECRET_PREFIX, VISITOR_PREFIX,
 from vlmdiff.auth.viewer import LOCAL, Viewer
 from vlmdiff.config.server import RetentionConfig
 from vlmdiff.errors import BusyError, ForbiddenError, InputError
+from vlmdiff.sentences import say
 
 TICKET_COOKIE = "vlmdiff_ticket"
 TICKET_SECONDS = 900
@@ -92,7 +93,7 @@ class AccountPages:
         except BusyError as error:
             return self._log_in_page(then, 429, str(error), name)
         if account is None:
-            return self._log_in_page(then, 401, "The name or the password is wrong.", name)
+            return self._log_in_page(then, 401, say("The name or the password is wrong."), name)
         return await self._begin_session(request, account, then)
 
     async def _verify(self, request: Request, name: str, password: str) -> str | None:
@@ -127,9 +128,9 @@ class AccountPages:
         viewer = _logged_in_viewer(request)
         try:
             if repeated and repeated != new:
-                raise InputError("The two new passwords differ. Type them again.")
+                raise InputError(say("The two new passwords differ. Type them again."))
             if not await self._verify(request, viewer.name, password):
-                raise InputError("The current password is wrong.")
+                raise InputError(say("The current password is wrong."))
             async with self._hashing:
                 await asyncio.to_thread(self._accounts.set_password, viewer.name, new)
         except (InputError, BusyError) as error:
@@ -139,7 +140,7 @@ class AccountPages:
     async def make_token(self, request: Request) -> Response:
         viewer, realm, days = _logged_in_viewer(request), self._auth.realm, self._config.token_days
         if api_key(request).startswith(SECRET_PREFIX):  # Otherwise a token could renew itself for ever.
-            raise ForbiddenError("A token cannot make another. Use the account page in a browser.")
+            raise ForbiddenError(say("A token cannot make another. Use the account page in a browser."))
         await asyncio.to_thread(self._accounts.revoke, viewer.name, "token")
         token = await asyncio.to_thread(self._accounts.issue, realm, viewer.name, "token", days)
         return self._account_page(viewer, token=token)
@@ -150,7 +151,7 @@ class AccountPages:
     async def start_oauth_for_frame(self, request: Request, then: str = "", claim: Field = "") -> Response:
         """A claim comes only by POST, which no other site can send: whoever knows it gets the session."""
         if claim and not re.fullmatch(r"[0-9a-f-]{36}", claim):
-            raise InputError("The claim must be a UUID.")
+            raise InputError(say("The claim must be a UUID."))
         return await self._to_the_hub(request, then, claim)
 
     async def _to_the_hub(self, request: Request, then: str, claim: str) -> Response:
@@ -170,8 +171,12 @@ class AccountPages:
             user = await self._hub.finish(_callback(request), ticket, state, code)
             if organization and organization.lower() not in user.organizations:
                 raise ForbiddenError(
-                    f"{user.username} is not in the organisation {organization}, or did not share that "
-                    "membership when logging in."
+                    say(
+                        "{username} is not in the organisation {organization}, or did not share that "
+                        "membership when logging in.",
+                        username=user.username,
+                        organization=organization,
+                    )
                 )
         except ForbiddenError as error:
             response = self._log_in_page(unquote(then), 403, str(error))
@@ -207,5 +212,5 @@ def _is_logged_in(viewer: Viewer) -> bool:
 def _logged_in_viewer(request: Request) -> Viewer:
     viewer = viewer_of(request)
     if not _is_logged_in(viewer):
-        raise ForbiddenError("Log in first.")
+        raise ForbiddenError(say("Log in first."))
     return viewer

@@ -6,6 +6,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Send
 
 from ui.access.refusals import refusal
+from vlmdiff.sentences import say
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,13 @@ class BodyLimit:
 
     @property
     def message(self) -> str:
-        named = f" ({self.key})" if self.key else ""
-        return f"The request is larger than the limit of {self.megabytes:g} MB{named}. Send less at once."
+        return say(
+            "The request is larger than the limit of {megabytes:g} MB ({key}). Send less at once."
+            if self.key
+            else "The request is larger than the limit of {megabytes:g} MB. Send less at once.",
+            megabytes=self.megabytes,
+            key=self.key,
+        )
 
 
 async def bounded(

@@ -24,12 +24,13 @@ from ui.page import Page
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
 from vlmdiff.inputs.openai_format import load_json
+from vlmdiff.sentences import say
 
 _READ_ONLY = ("/config", "/gradio_api/info", "/gradio_api/app_id")
 _EVENT_FIELDS = ("data", "event_data", "fn_index", "trigger_id")
 _CALL = re.compile(r"/gradio_api/call(?P<by_name>/v2)?/(?P<name>\w+)(?:/(?P<event>\w+))?")
 _HEARTBEAT = "/gradio_api/heartbeat/"
-_NOT_FOUND = "There is no such page or event."
+_NOT_FOUND = say("There is no such page or event.")
 
 
 def guard_gradio(app: FastAPI, pages: Sequence[Page]) -> None:
@@ -144,9 +145,9 @@ def _session(viewer: Viewer, named: object) -> str:
 async def _body(request: Request) -> dict[str, Any]:
     body = load_json(await request.body())
     if not isinstance(body, dict):
-        raise InputError("The request must be a JSON object.")
+        raise InputError(say("The request must be a JSON object."))
     if names_a_file(body):
-        raise InputError("vlmdiff takes no file references. Put an image in the request as a data URL.")
+        raise InputError(say("vlmdiff takes no file references. Put an image in the request as a data URL."))
     return body
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from authlib.integrations.httpx_client import AsyncOAuth2Client
 
 from vlmdiff.errors import ForbiddenError, InputError
+from vlmdiff.sentences import say
 
 HUB = "https://huggingface.co"
 
@@ -37,8 +38,11 @@ class HubLogin:
         client_id, secret = os.environ.get("OAUTH_CLIENT_ID"), os.environ.get("OAUTH_CLIENT_SECRET")
         if not client_id or not secret:
             raise InputError(
-                "Log-in with Hugging Face needs OAUTH_CLIENT_ID and OAUTH_CLIENT_SECRET. On a Space, put "
-                "`hf_oauth: true` in README.md; elsewhere, create an OAuth app in your Hugging Face settings."
+                say(
+                    "Log-in with Hugging Face needs OAUTH_CLIENT_ID and OAUTH_CLIENT_SECRET. On a Space, "
+                    "put `hf_oauth: true` in README.md; elsewhere, create an OAuth app in your Hugging Face "
+                    "settings."
+                )
             )
         return cls(os.environ.get("OPENID_PROVIDER_URL", HUB).rstrip("/"), client_id, secret, memberships)
 
@@ -68,9 +72,9 @@ class HubLogin:
     async def finish(self, callback: str, ticket: str, state: str, code: str) -> HubUser:
         expected, _, verifier = ticket.partition(".")
         if not verifier or not hmac.compare_digest(expected.encode(), state.encode()):
-            raise ForbiddenError("That log-in has expired, or was begun in another browser. Try again.")
+            raise ForbiddenError(say("That log-in has expired, or was begun in another browser. Try again."))
         if not code:
-            raise ForbiddenError("Hugging Face did not confirm the log-in. Try again.")
+            raise ForbiddenError(say("Hugging Face did not confirm the log-in. Try again."))
         with _as_refusal():
             async with self._client(callback) as client:
                 endpoints = await self._endpoints(client)
@@ -86,4 +90,6 @@ def _as_refusal() -> Iterator[None]:
         yield
     except Exception as error:  # Its message is not shown, because it could hold a token.
         kind = type(error).__name__
-        raise ForbiddenError(f"The log-in with Hugging Face failed ({kind}). Try again.") from None
+        raise ForbiddenError(
+            say("The log-in with Hugging Face failed ({kind}). Try again.", kind=kind)
+        ) from None

@@ -32,19 +32,26 @@ from vlmdiff.auth.accounts import VISITOR_PREFIX
 from vlmdiff.auth.quotas import Quotas
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import StorageError
+from vlmdiff.sentences import joined, say
 
 STATIC_PATHS = ("/ui/", "/assets/", "/static/", "/svelte/", "/theme.css", "/favicon.ico")
 """Static files, which are served without a log-in."""
 BEFORE_LOG_IN = ("/account/login", "/account/huggingface", "/account/callback", "/account/claim")
 _LOG_IN_FIRST = {
-    "local": "Only the user who started vlmdiff gets in without a token. Send the token that it printed when "
-    "it started as `Authorization: Bearer TOKEN`, which is an OpenAI client's api_key.",
-    "accounts": "Log in first. A program sends an API token as `Authorization: Bearer TOKEN`.",
-    "huggingface": "Log in first. A program sends an API token as `Authorization: Bearer TOKEN`.",
-    "proxy": "Open vlmdiff through its proxy. No trusted proxy said who you are (access.trusted_proxies, "
-    "access.user_header, access.proxy_secret_env).",
-    "public": "Your browser sent no cookie: open this page in a tab of its own. A program sends "
-    "`Authorization: Bearer KEY`, with a valid API token or 24 or more random characters of its own.",
+    "local": say(
+        "Only the user who started vlmdiff gets in without a token. Send the token that it printed when "
+        "it started as `Authorization: Bearer TOKEN`, which is an OpenAI client's api_key."
+    ),
+    "accounts": say("Log in first. A program sends an API token as `Authorization: Bearer TOKEN`."),
+    "huggingface": say("Log in first. A program sends an API token as `Authorization: Bearer TOKEN`."),
+    "proxy": say(
+        "Open vlmdiff through its proxy. No trusted proxy said who you are (access.trusted_proxies, "
+        "access.user_header, access.proxy_secret_env)."
+    ),
+    "public": say(
+        "Your browser sent no cookie: open this page in a tab of its own. A program sends `Authorization: "
+        "Bearer KEY`, with a valid API token or 24 or more random characters of its own."
+    ),
 }
 
 
@@ -68,7 +75,7 @@ class AccessMiddleware:
             try:
                 answer = await self._admit(request, Headers(scope=scope), extra)
             except StorageError:
-                answer = refusal(request, 503, "The database cannot be read. Retry in a minute.")
+                answer = refusal(request, 503, say("The database cannot be read. Retry in a minute."))
             send = self._adding_headers(send, request, extra)
             await bounded(answer or self.app, self._body_limit(request), request, receive, send)
 
@@ -90,10 +97,14 @@ class AccessMiddleware:
         if route == "/health":
             return None
         if config.mode == "local" and not network.is_for_this_machine(sent, config):
-            message = "vlmdiff has no log-in, so it answers only to this machine's own name and no proxy."
-            return refusal(request, 403, f"{message} Set access.mode, or list the name in access.hosts.")
+            message = say(
+                "vlmdiff has no log-in, so it answers only to this machine's own name and no proxy."
+            )
+            return refusal(
+                request, 403, joined([message, say("Set access.mode, or list the name in access.hosts.")])
+            )
         if network.is_from_another_site(request):
-            return refusal(request, 403, "vlmdiff takes no requests from the pages of other sites.")
+            return refusal(request, 403, say("vlmdiff takes no requests from the pages of other sites."))
         if not route:
             return RedirectResponse(f"{config.root_path}/?{request.url.query}".rstrip("?"))
         if route.startswith(STATIC_PATHS):
@@ -129,7 +140,9 @@ class AccessMiddleware:
             return RedirectResponse(f"./{allowed.path}")
         if viewer.role == "visitor" and self._config.mode == "public" and wants_page(request):
             return self._ask_to_log_in(request)  # perhaps a member who has not logged in yet
-        return refusal(request, 403, f"Your role ({viewer.role}) does not allow this page. Ask an admin.")
+        return refusal(
+            request, 403, say("Your role ({role}) does not allow this page. Ask an admin.", role=viewer.role)
+        )
 
     def _body_limit(self, request: HTTPConnection) -> BodyLimit:
         viewer, config = request.scope.get(VIEWER), self._config

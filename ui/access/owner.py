@@ -10,6 +10,7 @@ from starlette.requests import HTTPConnection
 
 from ui.access.peers import OwnProcesses, socket_owner
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 TOKEN_VARIABLE = "VLMDIFF_LOCAL_TOKEN"
 
@@ -19,8 +20,11 @@ class Owner:
         self.token = os.environ.get(TOKEN_VARIABLE, "").strip() or secrets.token_hex(24)
         if not re.fullmatch(r"[\w-]{24,}", self.token, re.ASCII):
             raise InputError(
-                f"{TOKEN_VARIABLE} must be 24 or more letters, digits, - and _, such as the output of "
-                "`openssl rand -hex 24`."
+                say(
+                    "{token_variable} must be 24 or more letters, digits, - and _, such as the output of "
+                    "`openssl rand -hex 24`.",
+                    token_variable=TOKEN_VARIABLE,
+                )
             )
         self._processes = OwnProcesses()
 

@@ -16,6 +16,7 @@ from vlmdiff.auth.accounts import SECRET_PREFIX, Accounts, account_name
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.config.server import TeamRole
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
+from vlmdiff.sentences import say
 
 Field = Annotated[str, Form()]
 
@@ -41,7 +42,7 @@ def people_routes(accounts: Accounts) -> APIRouter:
     ) -> Response:
         admin, stored = viewer_of(request, "manage"), account_name(name)
         if api_key(request).startswith(SECRET_PREFIX):  # Otherwise a token could outlive its own end.
-            raise ForbiddenError("A token cannot change accounts. Use the page in a browser.")
+            raise ForbiddenError(say("A token cannot change accounts. Use the page in a browser."))
         changes: dict[str, tuple[Callable[[], object], str]] = {
             "add": (partial(accounts.add, name, role, password), _("{name} was added.", name=stored)),
             "role": (partial(accounts.set_role, name, role), _("{name} has a new role.", name=stored)),
@@ -54,7 +55,7 @@ def people_routes(accounts: Accounts) -> APIRouter:
         work, done = changes[action]
         try:
             if action != "add" and stored == admin.name:  # so there is always an admin left
-                raise InputError("Ask another admin to change your own account.")
+                raise InputError(say("Ask another admin to change your own account."))
             async with hashing:
                 await asyncio.to_thread(work)
         except (InputError, NotFoundError) as error:

@@ -22,6 +22,7 @@ from vlmdiff.runs.traffic.answer import Answer
 from vlmdiff.runs.traffic.server_answer import ServerAnswer
 from vlmdiff.runs.traffic.worker_answer import WorkerAnswer
 from vlmdiff.runtime.relay import AppRequest, Head
+from vlmdiff.sentences import say
 
 RUN_HEADER = "x-vlmdiff-run"
 _LARGE = 500_000
@@ -49,7 +50,7 @@ def traffic_routes(traffic: Traffic) -> APIRouter:
         data = await request.body()
         body = await asyncio.to_thread(load_json, data) if len(data) > _LARGE else load_json(data)
         if not isinstance(body, dict):
-            raise InputError("The request must be a JSON object.")
+            raise InputError(say("The request must be a JSON object."))
         headers = () if visitor else headers_to_send_on(request, config.access.user_header)
         return AppRequest(body, headers, len(data), visitor)
 
@@ -118,7 +119,7 @@ class _Answering(Response):
             return RelayedResponse(answer, head, self._for_a_visitor)
         if isinstance(answer.failure, VlmdiffError):
             raise answer.failure
-        raise EngineError("The request could not be sent. The details are in vlmdiff's own log.")
+        raise EngineError(say("The request could not be sent. The details are in vlmdiff's own log."))
 
     async def _of_a_worker(self, answer: WorkerAnswer) -> Response:
         body, completion = answer.request.body, Completion(answer)

@@ -12,6 +12,7 @@ from limits.storage import MemoryStorage
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.config.server import TeamRole
 from vlmdiff.errors import BusyError, InputError
+from vlmdiff.sentences import joined, say
 
 CredentialKind = Literal["session", "token"]
 SECRET_PREFIX = "vlmdiff_"
@@ -65,7 +66,7 @@ class Throttle:
         keys = _keys(name, address)
         wait = max(self._wait(key, self.FREE_TRIES[kind]) for kind, key in keys.items())
         if wait > 0:
-            raise BusyError(f"Too many failed log-ins. Try again in {math.ceil(wait)} s.")
+            raise BusyError(say("Too many failed log-ins. Try again in {wait} s.", wait=math.ceil(wait)))
         for key in keys.values():
             count = self._failures.get(key) if self._since_failure(key) < self.MEMORY_SECONDS else 0
             for counter, value in ((key, count + 1), (f"when/{key}", int(self._clock() * 1000))):
@@ -98,10 +99,11 @@ def is_named(name: str, typed: str) -> bool:
 def check_account_names(typed: Iterable[str], known: Sequence[str]) -> None:
     for name in map(account_name, typed):
         if name not in known:
-            guess = "".join(
-                f" The nearest is {near!r}." for near in difflib.get_close_matches(name, known, 1)
+            guesses = (
+                say("The nearest is {near!r}.", near=near)
+                for near in difflib.get_close_matches(name, known, 1)
             )
-            raise InputError(f"There is no account named {name!r}.{guess}")
+            raise InputError(joined([say("There is no account named {name!r}.", name=name), *guesses]))
 
 
 def account_name(typed: str) -> str:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from vlmdiff.errors import ForbiddenError
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 Role = Literal["visitor", "annotator", "member", "admin"]
@@ -26,7 +27,7 @@ class Viewer(Value):
 
     def require(self, permission: Permission) -> None:
         if not self.may(permission):
-            raise ForbiddenError(f"Your role ({self.role}) does not allow this. Ask an admin.")
+            raise ForbiddenError(say("Your role ({role}) does not allow this. Ask an admin.", role=self.role))
 
     def sees_runs_by(self, author: str) -> bool:
         return self.may("team") or (self.may("compare") and author == self.name)

@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import Field
 
 from vlmdiff.schema.findings import Depth
-from vlmdiff.values import Value, when_used
+from vlmdiff.sentences import say
+from vlmdiff.values import Said, Value, when_used
 
 BatchState = Literal["reading", "running", "diagnosing", "done", "cancelled", "stopped", "failed"]
 """`stopped` means that vlmdiff gave up, and `note` says why. `failed` means the cases could not be read."""
 UNDER_WAY: tuple[BatchState, ...] = ("reading", "running", "diagnosing")
-STOPPED_READING = "vlmdiff stopped while it was reading the cases. Start the batch again."
+STOPPED_READING = say("vlmdiff stopped while it was reading the cases. Start the batch again.")
 
 
 class Plan(Value):
@@ -42,9 +43,9 @@ class Batch(Value):
     finished: int = 0
     bad_rows: int = 0
     seconds_left: float | None = None
-    note: str = ""
+    note: Said = ""
     """What is being done, or why it ended early."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Said, ...] = ()
     """Remarks on how the cases were read, such as a guessed encoding."""
 
     @property
@@ -65,5 +66,9 @@ class Batch(Value):
             return ""
         minutes = round(self.seconds_left / 60)
         if minutes >= 60:
-            return f"about {minutes // 60} h {minutes % 60} min left"
-        return f"about {minutes} min left" if minutes > 1 else f"about {max(self.seconds_left, 1):.0f} s left"
+            return say("about {hours} h {minutes} min left", hours=minutes // 60, minutes=minutes % 60)
+        return (
+            say("about {minutes} min left", minutes=minutes)
+            if minutes > 1
+            else say("about {left:.0f} s left", left=max(self.seconds_left, 1))
+        )

@@ -10,13 +10,13 @@ from pydantic import Field
 from vlmdiff.inputs.conversation import Conversation, Text
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.images import Blobs
-from vlmdiff.values import Value, when_used
+from vlmdiff.values import Said, Value, when_used
 
 _IMAGE_NAMES = {"messages": {"__all__": {"content": {"__all__": {"name"}}}}}
 
 
 class Case(Value):
-    label: str
+    label: Said
     """Where it came from: a line, a row, an image's name or a probe's."""
     conversation: Conversation
     decoding: Decoding = Decoding()
@@ -24,7 +24,7 @@ class Case(Value):
     also_accepted: tuple[Text, ...] = when_used(())
     columns: dict[str, str] = when_used({})
     """The short cells of its row that are not sent, such as its category."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Said, ...] = ()
     alone: bool = False
     """Sent after every earlier case has ended, and before any later one begins."""
     must_show_faults: bool = when_used(False)

@@ -19,6 +19,7 @@ from vlmdiff.runtime.pool import BackendPool, ConfiguredBackend
 from vlmdiff.runtime.scheduler import Priority
 from vlmdiff.schema.answers import taken_apart
 from vlmdiff.schema.job import Job
+from vlmdiff.sentences import say
 
 Settlement = Literal["right", "wrong", "unsettled"]
 _LONGEST_QUOTED, _EXTRACTOR_TOKENS = 6000, 1024
@@ -56,7 +57,7 @@ class Scoring(NamedTuple):
         extractor = pool.get(self.extractor) if pool and self.extractor else None
         batch = await asyncio.to_thread(store.get, batch_id)
         if batch.under_way and batch.attended:
-            raise BusyError("The batch is still running. Score it again once it has ended.")
+            raise BusyError(say("The batch is still running. Score it again once it has ended."))
         await asyncio.to_thread(_score_again, store, batch.id, self.tolerance)
         if extractor:
             await _extract_unread(store, batch.id, extractor)
@@ -83,7 +84,7 @@ def settle(store: BatchStore, batch_id: str, index: int, backend: str, to: Settl
     case = next((one for one in store.stored_cases(batch_id, index - 1, 1) if one.case == index), None)
     own = next((one for one in case.results if one.backend == backend), None) if case else None
     if case is None or own is None or own.match is None:
-        raise NotFoundError("That case has no scored reply from that backend.")
+        raise NotFoundError(say("That case has no scored reply from that backend."))
     scores = {}
     for result in case.results:
         if result is own or (result.answer, result.match) == (own.answer, own.match):
@@ -138,7 +139,9 @@ async def _ask(extractor: ConfiguredBackend, question: Question, reply: str, for
     job = Job(Conversation(messages=(asked,)), Decoding(max_tokens=_EXTRACTOR_TOKENS), {})
     await generation.produce(job, Priority.BATCH)
     if generation.error and not generation.refused:
-        raise VlmdiffError(f"{extractor.name} could not extract answers: {generation.error}")
+        raise VlmdiffError(
+            say("{name} could not extract answers: {error}", name=extractor.name, error=generation.error)
+        )
     result = generation.result()
     is_whole = result.status == "ok" and result.finish_reason != "length"
     return (without_reasoning(taken_apart(result).text) or "") if is_whole else ""
@@ -169,6 +172,9 @@ def _as_share(written: str) -> float:
         share = -1
     if not 0 <= share < 1:
         raise InputError(
-            f"The number tolerance must be a share below 100%, such as 5% or 0.05, not {written!r}."
+            say(
+                "The number tolerance must be a share below 100%, such as 5% or 0.05, not {written!r}.",
+                written=written,
+            )
         )
     return share

@@ -15,7 +15,8 @@ from vlmdiff.schema.answers import same_answer
 from vlmdiff.schema.findings import Cause, Status, Verdict
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Result, Run
-from vlmdiff.values import Value
+from vlmdiff.sentences import edited, say
+from vlmdiff.values import Said, Value
 
 Outcome = Literal["answered", Verdict, "error"]
 """`answered` is the outcome of the reference, which has no verdict of its own."""
@@ -35,8 +36,8 @@ class CaseFinding(Value):
 
     cause: Cause
     status: Status
-    summary: str
-    fix: str
+    summary: Said
+    fix: Said
 
     @property
     def key(self) -> str:
@@ -53,7 +54,7 @@ class CaseResult(Scored):
     """A digest shared by cases with the same outcome, first findings and kind of input on this backend."""
     diagnosed: bool
     findings: tuple[CaseFinding, ...]
-    error: str
+    error: Said
     engine: str
     answer: str
     """A digest of the text."""
@@ -97,6 +98,7 @@ def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
     findings = tuple(
         CaseFinding(cause=f.cause, status=f.status, summary=f.summary, fix=f.fix) for f in causes
     )
+    error = result.error or say("The answer was {status}.", status=say(result.status))
     floors = result.drift.floors if result.drift else None
     return CaseResult(
         backend=result.backend,
@@ -105,7 +107,7 @@ def _case_result(run: Run, result: Result, traits: list[str]) -> CaseResult:
         group=short_digest(outcome, sorted(finding.key for finding in findings), traits),
         diagnosed=run.diagnosis.depth == "full",
         findings=findings,
-        error="" if ok else (result.error or f"The answer was {result.status}.")[:500],
+        error="" if ok else edited(error, lambda words: words[:500]),
         engine=" ".join(filter(None, (engine.engine, engine.version))) if engine and ok else "",
         answer=short_digest(result.said),
         drift_band=None if floors is None else bisect_right(DRIFT_EDGES, floors),

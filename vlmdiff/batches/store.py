@@ -9,7 +9,7 @@ from vlmdiff.batches.results import CaseFinding, CaseResult, Outcome
 from vlmdiff.batches.scores import Scored, ScoredBy
 from vlmdiff.batches.scoring import Match, Rule
 from vlmdiff.schema.run import Run
-from vlmdiff.values import Value
+from vlmdiff.values import Said, Value
 
 
 class FinishedCase(Value):
@@ -18,7 +18,7 @@ class FinishedCase(Value):
     case: int
     run_id: str = ""
     results: tuple[CaseResult, ...] = ()
-    problem: str | None = None
+    problem: Said | None = None
 
 
 class StoredCase(NamedTuple):
@@ -118,7 +118,7 @@ class BackendStatistics(Value):
     matches: dict[Match, int] = {}
     drift: dict[int, dict[Outcome, int]] = {}
     """Counts by band of DRIFT_EDGES."""
-    errors: dict[str, int] = {}
+    errors: dict[Said, int] = {}
     """Counts of the commonest error messages."""
     latency: Latency | None = None
     bits: int | None = None
@@ -182,8 +182,8 @@ class Additions(NamedTuple):
 
 class CaseRow(Value):
     case: int
-    label: str
-    problem: str | None = None
+    label: Said
+    problem: Said | None = None
     """Why it is a bad row."""
     run_id: str | None = None
     """None for a bad row, a case still to run, and a run that was deleted."""
@@ -198,7 +198,7 @@ class Side(NamedTuple):
 
     key: str
     case: int
-    label: str
+    label: Said
     run_id: str
     match: Match | None
     outcome: Outcome

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Self
 from pydantic import ValidationError
 
 from vlmdiff.config.file import Config, located
-from vlmdiff.errors import InputError, explain
+from vlmdiff.errors import InputError
+from vlmdiff.mistakes import explain
 
 _STEP = r""""[^"]+"|'[^']+'|[^.="'\s]+"""
 _KEY = rf"(?:{_STEP})(?:\.(?:{_STEP}))*"
@@ -91,7 +92,7 @@ def assigned(config: Config, assignments: Sequence[Assignment]) -> Config:
             refused = [problem["loc"] for problem in error.errors()]
             return _applied(config, [_as_text(one, refused) for one in assignments])
     except ValidationError as error:
-        raise InputError(f"--set: {explain(error)}") from None
+        raise InputError(f"--set: {explain(error.errors())}") from None
 
 
 def _as_text(one: Assignment, refused: Sequence[tuple[int | str, ...]]) -> Assignment:

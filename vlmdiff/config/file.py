@@ -23,6 +23,7 @@ from vlmdiff.config.server import AccessConfig, BucketConfig, RetentionConfig, T
 from vlmdiff.config.turns import TurnGroup
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.mistakes import syntax_mistake
 from vlmdiff.values import Value
 
 DEFAULT_FILE = "vlmdiff.toml"
@@ -131,7 +132,7 @@ def parse_config(data: bytes, name: str) -> Config:
         raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = " Write a Windows path in 'single quotes'." if b"\\" in data else ""
-        raise InputError(f"{name} is not valid TOML: {error}.{hint}") from None
+        raise InputError(f"{name} is not valid TOML: {syntax_mistake(error)}.{hint}") from None
 
 
 def located(name: str | None, folder: Path) -> str | None:

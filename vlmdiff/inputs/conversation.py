@@ -9,6 +9,7 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import ImagePart
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.videos import VideoPart
+from vlmdiff.sentences import say
 from vlmdiff.values import Value, when_used
 
 
@@ -16,7 +17,9 @@ def _whole_characters(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise ValueError(f"character {error.start + 1} is half of a surrogate pair (a cut emoji?)") from None
+        raise ValueError(
+            say("character {start} is half of a surrogate pair (a cut emoji?)", start=error.start + 1)
+        ) from None
     return text
 
 
@@ -102,10 +105,10 @@ class Conversation(Value):
 
     def check(self, limits: Limits) -> None:
         if not any(message.role == "user" for message in self.messages):
-            raise InputError("The conversation has no user message. Write one, or add an image.")
-        subject = "The conversation"
-        limits.enforce("messages", len(self.messages), subject, "messages")
-        limits.enforce("images", sum(1 for _ in self.media()), subject, "images")
+            raise InputError(say("The conversation has no user message. Write one, or add an image."))
+        subject = say("The conversation")
+        limits.enforce("messages", len(self.messages), subject, say("messages"))
+        limits.enforce("images", sum(1 for _ in self.media()), subject, say("images"))
         longest = (max([len(m.text), *map(len, m.by_column.values())]) for m in self.messages)
         beside = sum(len(text) for message in self.messages for text in message.beside_content)
-        limits.enforce("characters", sum(longest) + beside, subject, "characters")
+        limits.enforce("characters", sum(longest) + beside, subject, say("characters"))

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from vlmdiff.inputs.conversation import Text
 from vlmdiff.inputs.options import check_processor_options, check_template_options
+from vlmdiff.sentences import say
 from vlmdiff.values import Said, Value, when_used
 
 TOP_LOGPROBS = 5
@@ -23,15 +24,17 @@ def _as_json(value: dict[str, Any]) -> dict[str, Any]:
     try:
         size = len(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError, RecursionError):
-        raise ValueError("must be plain JSON") from None
+        raise ValueError(say("must be plain JSON")) from None
     if size > _LONGEST_EXTRA:
-        raise ValueError(f"has {size:,} bytes; the limit is {_LONGEST_EXTRA:,}")
+        raise ValueError(
+            say("has {size:,} bytes; the limit is {longest_extra:,}", size=size, longest_extra=_LONGEST_EXTRA)
+        )
     level: list[Any] = [value]
     for _ in range(_DEEPEST):
         inner = (one.values() if isinstance(one, dict) else one for one in level)
         level = [item for items in inner for item in items if isinstance(item, dict | list | tuple)]
     if level:
-        raise ValueError(f"is nested more than {_DEEPEST} levels deep")
+        raise ValueError(say("is nested more than {deepest} levels deep", deepest=_DEEPEST))
     return value
 
 
@@ -39,7 +42,7 @@ def _names_a_function(tool: dict[str, Any]) -> dict[str, Any]:
     match tool:
         case {"type": "function", "function": {"name": str()}}:
             return tool
-    raise ValueError('must look like {"type": "function", "function": {"name": ...}}')
+    raise ValueError(say('must look like {"type": "function", "function": {"name": ...}}'))
 
 
 Json = Annotated[dict[str, Any], AfterValidator(_as_json)]
@@ -83,7 +86,7 @@ class Decoding(Value):
         if isinstance(choice, dict):
             return _names_a_function(choice)
         if choice not in ("auto", "none", "required"):
-            raise ValueError("must be auto, none, required, or an object that names a function")
+            raise ValueError(say("must be auto, none, required, or an object that names a function"))
         return choice
 
     @field_validator("json_schema")
@@ -95,7 +98,9 @@ class Decoding(Value):
             try:
                 jsonschema.Draft202012Validator.check_schema(schema)
             except jsonschema.SchemaError as error:
-                raise ValueError(f"not a valid JSON Schema: {error.message}") from None
+                raise ValueError(
+                    say("is not a valid JSON Schema: see {where}", where=error.json_path[:200])
+                ) from None
         return schema
 
     @property

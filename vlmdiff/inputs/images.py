@@ -12,6 +12,7 @@ from pydantic import StringConstraints
 
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 pillow_heif.register_heif_opener()
@@ -64,13 +65,13 @@ def open_image(data: bytes) -> Image.Image:
 
 def read_image(data: bytes, name: str, limits: Limits) -> tuple[ImagePart, dict[str, bytes]]:
     """Describe an upload, and return the blobs to keep for it. Only HEIC is converted."""
-    label = name or "The image"
+    label = name or say("The image")
     if not data:
-        raise InputError(f"{label} is an empty file.")
+        raise InputError(say("{label} is an empty file.", label=label))
     limits.enforce("image_megabytes", len(data) / 1e6, label, "MB")
     try:
         with open_image(data) as image:
-            limits.enforce("image_megapixels", image.width * image.height / 1e6, label, "megapixels")
+            limits.enforce("image_megapixels", image.width * image.height / 1e6, label, say("megapixels"))
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)  # loading a TIFF clears it
             image.load()
             if image.format == "HEIF":  # no engine reads it
@@ -80,11 +81,20 @@ def read_image(data: bytes, name: str, limits: Limits) -> tuple[ImagePart, dict[
         raise
     except UnidentifiedImageError:
         raise InputError(
-            f"{label} is not an image, or its header is damaged. "
-            "Use JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC."
+            say(
+                "{label} is not an image, or its header is damaged. Use JPEG, PNG, WebP, GIF, BMP, TIFF, "
+                "AVIF or HEIC.",
+                label=label,
+            )
         ) from None
     except Exception as error:  # each decoder has exception types of its own
-        raise InputError(f"{label} is truncated or damaged ({error}). Save or download it again.") from None
+        raise InputError(
+            say(
+                "{label} is truncated or damaged ({error}). Save or download it again.",
+                label=label,
+                error=error,
+            )
+        ) from None
 
 
 def mime_of(data: bytes) -> str:

@@ -3,6 +3,7 @@
 from pydantic import PositiveFloat, PositiveInt
 
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 
@@ -32,8 +33,15 @@ class Limits(Value):
         allowed = getattr(self, key)
         if found > allowed:
             raise InputError(
-                f"{subject} has {_number(found)} {unit}; the limit is {_number(allowed)}. "
-                f"Raise limits.{key} in the config to allow more."
+                say(
+                    "{subject} has {found} {unit}; the limit is {allowed}. Raise limits.{key} in the config "
+                    "to allow more.",
+                    subject=subject,
+                    found=_number(found),
+                    unit=unit,
+                    allowed=_number(allowed),
+                    key=key,
+                )
             )
 
 

@@ -20,7 +20,8 @@ from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.media import is_video
 from vlmdiff.inputs.samples import checked_samples
 from vlmdiff.inputs.videos import VideoPart, read_video
-from vlmdiff.sentences import edited
+from vlmdiff.mistakes import syntax_mistake
+from vlmdiff.sentences import edited, say
 
 ImageFinder = Callable[[str], bytes]
 """Supplies the bytes for an image path, where a caller has files that the user handed over."""
@@ -45,25 +46,27 @@ class ParsedBody:
     """The names of the fields that `notes` tells of."""
 
 
-def load_json(source: str | bytes, what: str = "The request") -> Any:
+def load_json(source: str | bytes, what: str = say("The request")) -> Any:
     """`json.loads` reads UTF-8, UTF-16 and UTF-32 bytes, with or without a BOM."""
     try:
         return json.loads(source.removeprefix("\ufeff") if isinstance(source, str) else source)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{what} is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno})."
+            say("{what} is not valid JSON: {mistake}.", what=what, mistake=syntax_mistake(error))
         ) from None
     except UnicodeDecodeError:
-        raise InputError(f"{what} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        raise InputError(say("{what} is not UTF-8 or UTF-16 text. Save it as UTF-8.", what=what)) from None
     except (RecursionError, ValueError):
-        raise InputError(f"{what} is nested too deeply or holds a number too long to read.") from None
+        raise InputError(
+            say("{what} is nested too deeply or holds a number too long to read.", what=what)
+        ) from None
 
 
 def parse_body(body: object, limits: Limits, find_image: ImageFinder | None = None) -> ParsedBody:
     """Only data URLs are read, unless `find_image` is given. Nothing is ever fetched."""
     if not isinstance(body, dict) or not isinstance(body.get("messages"), list):
-        raise InputError('The request must be a JSON object with a "messages" list.')
-    limits.enforce("messages", len(body["messages"]), "The conversation", "messages")
+        raise InputError(say('The request must be a JSON object with a "messages" list.'))
+    limits.enforce("messages", len(body["messages"]), say("The conversation"), say("messages"))
     reader = _MessageReader(limits, find_image)
     messages = tuple(reader.message(raw, f"messages[{i}]") for i, raw in enumerate(body["messages"]))
     conversation = Conversation(messages=messages)
@@ -73,7 +76,7 @@ def parse_body(body: object, limits: Limits, find_image: ImageFinder | None = No
     samples = (body | extra if isinstance(extra, dict) else body).get("samples")
     unused += sorted(reader.unused)
     listed = printable(", ".join(unused))
-    notes = (f"Fields of the request that are not sent on: {listed}.",) if unused else ()
+    notes = (say("Fields of the request that are not sent on: {listed}.", listed=listed),) if unused else ()
     times = 1 if samples is None else checked_samples(samples)
     return ParsedBody(conversation, decoding, reader.blobs, notes, times, tuple(unused))
 
@@ -87,11 +90,11 @@ class _MessageReader:
 
     def message(self, raw: object, where: str) -> Message:
         if not isinstance(raw, dict):
-            raise InputError(f'{where} must be an object with "role" and "content".')
+            raise InputError(say('{where} must be an object with "role" and "content".', where=where))
         self.unused |= {f"messages.{key}" for key in raw if raw[key] and key not in _OF_A_MESSAGE}
         content, calls = raw.get("content"), raw.get("tool_calls") or []
         if not isinstance(calls, list):
-            raise InputError(f"{where}.tool_calls must be a list.")
+            raise InputError(say("{where}.tool_calls must be a list.", where=where))
         if content is None and calls:
             content = []
         if isinstance(content, list):
@@ -99,7 +102,7 @@ class _MessageReader:
         elif isinstance(content, str):
             TextPart.parse({"text": content}, where)
         else:
-            raise InputError(f"{where}.content must be a string or a list of parts.")
+            raise InputError(say("{where}.content must be a string or a list of parts.", where=where))
         fields = {name: raw.get(name) for name in ("role", "name", "tool_call_id")} | {
             "content": content,
             "reasoning": raw.get("reasoning_content") or raw.get("reasoning") or None,
@@ -109,7 +112,12 @@ class _MessageReader:
 
     def part(self, raw: object, where: str) -> Part:
         if not isinstance(raw, dict) or raw.get("type") not in ("text", "image_url", "video_url"):
-            raise InputError(f'{where} must be an object whose "type" is "text", "image_url" or "video_url".')
+            raise InputError(
+                say(
+                    '{where} must be an object whose "type" is "text", "image_url" or "video_url".',
+                    where=where,
+                )
+            )
         self.unused |= {f"content.{key}" for key in raw if raw[key] and key not in ("type", raw["type"])}
         if raw["type"] == "text":
             return TextPart.parse({"text": raw.get("text")}, where)
@@ -117,17 +125,18 @@ class _MessageReader:
         image = raw.get(kind)
         image = image if isinstance(image, dict) else {"url": image}
         if not isinstance(image.get("url"), str):
-            raise InputError(f"{where}.{kind}.url must be a string.")
+            raise InputError(say("{where}.{kind}.url must be a string.", where=where, kind=kind))
         self.images += 1
-        self.limits.enforce("images", self.images, "The conversation", "images or more")
+        self.limits.enforce("images", self.images, say("The conversation"), say("images or more"))
         self.unused |= {f"{kind}.{key}" for key in image if key not in ("url", "detail")}
         url = image["url"]
         name = "" if is_data_url(url) else _file_name(url)
         data = self.image_bytes(url, where)
         kind = "video_url" if is_video(data) else kind
-        label = f"The {kind.removesuffix('_url')} {repr(name) if name else f'at {where}'}"
         if kind == "video_url":
+            label = say("The video {name!r}" if name else "The video at {where}", name=name, where=where)
             return self.video(data, label, name)
+        label = say("The image {name!r}" if name else "The image at {where}", name=name, where=where)
         part, blobs = read_image(data, label, self.limits)
         self.blobs |= blobs
         return ImagePart.parse(part.model_dump() | {"name": name, "detail": image.get("detail")}, where)
@@ -145,14 +154,20 @@ class _MessageReader:
             if self.find_image:
                 return self.find_image(url)
             raise InputError(
-                f"{where} points to {url[:200]!r}. vlmdiff never fetches a URL or opens a path from a "
-                "request: attach the file itself, or embed it as a base64 data URL."
+                say(
+                    "{where} points to {url!r}. vlmdiff never fetches a URL or opens a path from a request: "
+                    "attach the file itself, or embed it as a base64 data URL.",
+                    where=where,
+                    url=url[:200],
+                )
             )
         payload = "".join(unquote(url.partition(",")[2]).split()).rstrip("=")
         try:
             return base64.b64decode(payload + "=" * (-len(payload) % 4), altchars=b"-_", validate=True)
         except (binascii.Error, ValueError):
-            raise InputError(f"{where} is a data URL whose base64 is cut short or damaged.") from None
+            raise InputError(
+                say("{where} is a data URL whose base64 is cut short or damaged.", where=where)
+            ) from None
 
 
 def _tool_call(raw: object, where: str) -> ToolCall:
@@ -162,7 +177,7 @@ def _tool_call(raw: object, where: str) -> ToolCall:
             if isinstance(function.get("arguments"), dict):  # as transformers' templates have them
                 arguments = json.dumps(function["arguments"], ensure_ascii=False, default=str)
             return ToolCall.parse({"id": call.get("id") or "", "name": name, "arguments": arguments}, where)
-    raise InputError(f"{where} must have function.name and function.arguments.")
+    raise InputError(say("{where} must have function.name and function.arguments.", where=where))
 
 
 def is_data_url(url: str) -> bool:
@@ -192,7 +207,7 @@ def _decoding(body: dict[str, Any]) -> tuple[Decoding, list[str]]:
         given["top_k"] = 0
     given |= _response_format(given.pop("response_format", {"type": "text"}))
     known = {key: given[key] for key in (*SETTINGS, *EXTRAS) if key in given}
-    return Decoding.parse(known, "Decoding settings"), sorted(
+    return Decoding.parse(known, say("Decoding settings")), sorted(
         given.keys() - known.keys() - _TRANSPORT - {"samples"}
     )
 
@@ -206,7 +221,10 @@ def _response_format(raw: object) -> dict[str, Any]:
         case {"type": "json_schema", "json_schema": {"schema": dict() as schema}}:
             return {"json_schema": schema}
     raise InputError(
-        'response_format must have the type "text", "json_object", or "json_schema" with json_schema.schema.'
+        say(
+            'response_format must have the type "text", "json_object", or "json_schema" with '
+            "json_schema.schema."
+        )
     )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import say
 
 _NOT_VARIABLES = re.compile(
     r"chat_template\w*|conversations?|messages|tools|tokenize|(processor|tokenizer)_kwargs|return_\w+"
@@ -25,8 +26,11 @@ def check_template_options(options: dict[str, Any]) -> dict[str, Any]:
     for name in options:
         if not name.isidentifier() or _NOT_VARIABLES.fullmatch(name):
             raise ValueError(
-                f"{name[:60]!r} is not a template's variable. A request cannot name a template: set "
-                "overrides.chat_template in the config"
+                say(
+                    "{name!r} is not a template's variable. A request cannot name a template: set "
+                    "overrides.chat_template in the config",
+                    name=name[:60],
+                )
             )
     return options
 
@@ -36,8 +40,11 @@ def check_processor_options(options: dict[str, Any]) -> dict[str, Any]:
         word = not isinstance(value, str) or re.fullmatch(r"[\w-]{0,32}", value)
         if not (name.isidentifier() and word) or _NOT_FOR_A_PROCESSOR.fullmatch(name):
             raise ValueError(
-                f"{name[:60]!r} could name a path, a template or code, which a request cannot. Set it under "
-                "the backend's processor in the config"
+                say(
+                    "{name!r} could name a path, a template or code, which a request cannot. Set it under "
+                    "the backend's processor in the config",
+                    name=name[:60],
+                )
             )
     return options
 
@@ -47,7 +54,12 @@ def enforce_image_size(options: dict[str, Any], limits: Limits) -> None:
     for name, value in _entries(options):
         if isinstance(value, int | float) and not name.startswith(("max_", "longest_", "total_")):
             pixels = min(abs(value), 10**12) ** (2 if _SIDES.fullmatch(name) else 1)
-            limits.enforce("image_megapixels", pixels / 1e6, f"An image with that {name}", "megapixels")
+            limits.enforce(
+                "image_megapixels",
+                pixels / 1e6,
+                say("An image with that {name}", name=name),
+                say("megapixels"),
+            )
 
 
 def _entries(value: object, name: str = "") -> Iterator[tuple[str, object]]:

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 MOST_SAMPLES = 100
 
@@ -12,7 +13,7 @@ MOST_SAMPLES = 100
 def _in_range(given: object) -> int:
     text = str(given).strip()
     if not (text.isascii() and text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MOST_SAMPLES):
-        raise ValueError(f"must be a whole number from 1 to {MOST_SAMPLES}")
+        raise ValueError(say("must be a whole number from 1 to {most}", most=MOST_SAMPLES))
     return int(text)
 
 
@@ -23,4 +24,4 @@ def checked_samples(given: object, name: str = "samples") -> int:
     try:
         return _in_range(given)
     except ValueError as error:
-        raise InputError(f"{name} {error}.") from None
+        raise InputError(say("{who} {did}.", who=name, did=error)) from None

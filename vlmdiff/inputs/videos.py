@@ -10,6 +10,7 @@ from pydantic import StringConstraints
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import Sha256, digest
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def _frame_sizes(data: bytes) -> Iterator[tuple[int, int]]:
         for packet in container.demux(stream):
             packet.decode()
             if stream.width * stream.height > most:  # H.264 raises no error while it skips frames
-                raise ValueError(f"one is {stream.width}x{stream.height}")
+                raise ValueError(say("one is {width}x{height}", width=stream.width, height=stream.height))
             yield stream.width, stream.height
 
 
@@ -76,12 +77,14 @@ def video_mime(data: bytes) -> str | None:
 
 
 def read_video(data: bytes, name: str, limits: Limits) -> VideoPart:
-    label = name or "The video"
+    label = name or say("The video")
     if not data:
-        raise InputError(f"{label} is an empty file.")
+        raise InputError(say("{label} is an empty file.", label=label))
     limits.enforce("image_megabytes", len(data) / 1e6, label, "MB")
     if (mime := video_mime(data)) is None:
-        raise InputError(f"{label} is not a video, or it is cut short. Use MP4, MOV, WebM, MKV or AVI.")
+        raise InputError(
+            say("{label} is not a video, or it is cut short. Use MP4, MOV, WebM, MKV or AVI.", label=label)
+        )
     try:
         with _open(data) as container:
             stream = container.streams.video[0]
@@ -94,10 +97,14 @@ def read_video(data: bytes, name: str, limits: Limits) -> VideoPart:
     except InputError:
         raise
     except Exception as error:
-        why = str(error) or "it has no frame"
+        why = str(error) or say("it has no frame")
         raise InputError(
-            f"{label} is truncated or damaged, or its frames are larger than its header says ({why}). "
-            "Save or download it again."
+            say(
+                "{label} is truncated or damaged, or its frames are larger than its header says ({why}). "
+                "Save or download it again.",
+                label=label,
+                why=why,
+            )
         ) from None
     return VideoPart(
         sha256=digest(data), mime=mime, name=name, frames=frames, fps=fps, width=width, height=height
@@ -106,8 +113,10 @@ def read_video(data: bytes, name: str, limits: Limits) -> VideoPart:
 
 def _enforce(limits: Limits, label: str, frames: int, width: int, height: int) -> None:
     area = width * height / 1e6
-    limits.enforce("image_megapixels", area, f"A frame of {label}", "megapixels")
-    limits.enforce("video_megapixels", area * frames, label, f"megapixels in its {frames:,} frames")
+    limits.enforce("image_megapixels", area, say("A frame of {label}", label=label), say("megapixels"))
+    limits.enforce(
+        "video_megapixels", area * frames, label, say("megapixels in its {frames:,} frames", frames=frames)
+    )
 
 
 def _count_frames(container: "InputContainer") -> int:
@@ -120,9 +129,11 @@ def _count_frames(container: "InputContainer") -> int:
             end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
     seconds, name = (container.duration or 0) / 1e6, container.format.name
     if name.startswith("mov") and stored < stream.frames:
-        raise ValueError(f"it has {stored:,} of its {stream.frames:,} frames")
+        raise ValueError(
+            say("it has {stored:,} of its {frames:,} frames", stored=stored, frames=stream.frames)
+        )
     if name.startswith("matroska") and end < seconds - 1:
-        raise ValueError(f"it has {end:.1f} of its {seconds:.1f} seconds")
+        raise ValueError(say("it has {end:.1f} of its {seconds:.1f} seconds", end=end, seconds=seconds))
     return frames
 
 

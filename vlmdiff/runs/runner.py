@@ -146,13 +146,16 @@ class Runner:
         request.conversation.check(limits)
         checked_samples(request.samples)
         enforce_image_size(request.decoding.mm_processor_kwargs, limits)
-        limits.enforce("columns", len(request.columns), say("The run"), "columns")
+        limits.enforce("columns", len(request.columns), say("The run"), say("columns"))
         if not any(column.backend for column in request.columns):
             raise InputError(say("Pick at least one engine."))
         if len({column.name for column in request.columns}) < len(request.columns):
             raise InputError(say("Two columns have the same name. Pick each backend once."))
         limits.enforce(
-            "characters", sum(len(c.pasted or "") for c in request.columns), say("The paste"), "characters"
+            "characters",
+            sum(len(c.pasted or "") for c in request.columns),
+            say("The paste"),
+            say("characters"),
         )
 
     async def diagnose(self, run_id: str, admissions: Sequence[Callable[[], object]] = ()) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from PIL import ExifTags, Image, ImageOps
 
 from vlmdiff.inputs.images import ImagePart, describe, encode, open_image, to_8_bit
+from vlmdiff.sentences import say
 
 Picture = Image.Image
 _ORIENTATION = ExifTags.Base.Orientation
@@ -113,7 +114,9 @@ def check_step(step: str) -> str:
     numbered = name in _WITH_NUMBER and argument.isdecimal() and 0 < int(argument) <= _LARGEST
     if not (numbered or _size(step) or step in _PLAIN or step == "normalise"):
         known = ["normalise", *_PLAIN, *(f"{name}:N" for name in _WITH_NUMBER), "resize:WxH"]
-        raise ValueError(f"unknown image step {step!r}; the steps are {', '.join(known)}")
+        raise ValueError(
+            say("unknown image step {step!r}; the steps are {names}", step=step, names=", ".join(known))
+        )
     return step
 
 

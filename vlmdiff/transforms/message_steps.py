@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from vlmdiff.inputs.conversation import Message, Part, TextPart
 from vlmdiff.inputs.images import ImagePart
+from vlmdiff.sentences import say
 
 Messages = tuple[Message, ...]
 Parts = tuple[Part, ...]
@@ -90,5 +91,7 @@ STEPS: dict[str, Callable[[Messages], Messages]] = {
 
 def check_step(step: str) -> str:
     if step not in STEPS:
-        raise ValueError(f"unknown message step {step!r}; the steps are {', '.join(STEPS)}")
+        raise ValueError(
+            say("unknown message step {step!r}; the steps are {names}", step=step, names=", ".join(STEPS))
+        )
     return step

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, field_validator
 
 from vlmdiff.inputs.decoding import Decoding, TokenId
+from vlmdiff.sentences import say
 from vlmdiff.transforms import image_steps, message_steps
 from vlmdiff.values import Value, when_used
 
@@ -29,7 +30,7 @@ class Overrides(Value):
     @field_validator("decoding")
     @classmethod
     def _known_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        Decoding.parse(settings, "not usable")
+        Decoding.parse(settings, say("not usable"))
         return settings
 
     def in_use(self) -> dict[str, Any]:

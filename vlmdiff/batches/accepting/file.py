@@ -15,6 +15,7 @@ from vlmdiff.batches.results import CaseFinding
 from vlmdiff.control_characters import spelled_out
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.mistakes import syntax_mistake
 from vlmdiff.schema.findings import Cause, Status
 from vlmdiff.values import Value
 
@@ -125,7 +126,7 @@ def read_accepted(path: Path, limits: Limits) -> Accepted:
     except UnicodeDecodeError:
         raise InputError(f"{path.name} is not an accept file, or was not saved as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        why = spelled_out(str(error)[:200])
+        why = syntax_mistake(error)
         raise InputError(f"{path.name} is not an accept file, or has a mistake in its TOML: {why}.") from None
     if "version" not in table:
         raise InputError(f"{path.name} is not an accept file: it gives no version.")

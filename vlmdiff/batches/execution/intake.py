@@ -9,6 +9,7 @@ from vlmdiff.batches.cases import BadRow, LoadedCase, Source
 from vlmdiff.batches.store import BatchStore
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import joined, say
 
 _CASES_AT_ONCE, _BYTES_AT_ONCE = 100, 8_000_000
 _MOST_REMARKS = 5
@@ -22,7 +23,7 @@ def store_cases(batch: Batch, source: Source, store: BatchStore, limits: Limits,
     for chunk in _chunks(source.entries):
         rows += len(chunk)
         if rows > limits.cases:
-            limits.enforce("cases", limits.cases + 1, source.name, "cases or more")
+            limits.enforce("cases", limits.cases + 1, source.name, say("cases or more"))
         for entry in chunk:
             if isinstance(entry, LoadedCase):
                 usable = True
@@ -32,10 +33,12 @@ def store_cases(batch: Batch, source: Source, store: BatchStore, limits: Limits,
                 first_bad = first_bad or entry
                 fingerprint.update(entry.label.encode())
         if closing.is_set() or not store.add(batch.id, chunk):
-            raise InputError("Reading was stopped before its end. Start the batch again.")
+            raise InputError(say("Reading was stopped before its end. Start the batch again."))
     if not usable:
-        reason = f" The first problem is at {first_bad.label}: {first_bad.problem}" if first_bad else ""
-        raise InputError(f"{source.name} has no case that can be run.{reason}")
+        reason = first_bad and say(
+            "The first problem is at {label}: {problem}", label=first_bad.label, problem=first_bad.problem
+        )
+        raise InputError(joined([say("{name} has no case that can be run.", name=source.name), reason]))
     store.seal(batch.id, fingerprint.hexdigest(), [*source.notes, *remarks])
 
 

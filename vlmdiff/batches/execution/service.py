@@ -24,6 +24,7 @@ from vlmdiff.errors import InputError, StorageError, VlmdiffError
 from vlmdiff.inputs.openai_format import printable
 from vlmdiff.runs.runner import Runner
 from vlmdiff.runtime.recorded import GOLDEN
+from vlmdiff.sentences import say
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Batches:
         """Create an empty batch, to be filled by `read`."""
         pool = self.runner.pool
         columns = pool.columns(list(dict.fromkeys(plan.backends)) or None)
-        pool.config.limits.enforce("columns", len(columns), "The batch", "backends")
+        pool.config.limits.enforce("columns", len(columns), say("The batch"), say("backends"))
         names = tuple(column.name for column in columns)
         batch = Batch(
             id=secrets.token_hex(8),
@@ -87,7 +88,7 @@ class Batches:
         try:
             await asyncio.to_thread(store_cases, batch, source, self.store, limits, self._closing)
         except Exception as error:
-            why = str(error) if isinstance(error, VlmdiffError) else "The cases could not be read."
+            why = str(error) if isinstance(error, VlmdiffError) else say("The cases could not be read.")
             with suppress(StorageError):
                 await asyncio.to_thread(self.store.abort, batch.id, why)
             raise
@@ -136,15 +137,19 @@ class Batches:
         """Continue a batch on the backends as they are configured now."""
         batch = await asyncio.to_thread(self.store.get, batch_id)
         if batch.state in ("reading", "failed"):
-            raise InputError("The cases of this batch were not read to their end. Start it again.")
+            raise InputError(say("The cases of this batch were not read to their end. Start it again."))
         if batch.reference == GOLDEN and GOLDEN not in self.runner.pool.backends:
             raise InputError(
-                "Its reference is a golden file. Resume it with `check --resume` and `--golden`."
+                say("Its reference is a golden file. Resume it with `check --resume` and `--golden`.")
             )
         reference = self.runner.pool.reference_among(self.runner.pool.columns(batch.plan.backends))
         if reference != batch.reference:
             raise InputError(
-                f"The reference was {batch.reference} and is now {reference}. Start a new batch."
+                say(
+                    "The reference was {reference} and is now {now}. Start a new batch.",
+                    reference=batch.reference,
+                    now=reference,
+                )
             )
         await asyncio.to_thread(self.store.reopen, batch.id, self._setup(batch.plan.backends), retry_errors)
         batch = await asyncio.to_thread(self.store.get, batch.id)
@@ -207,7 +212,7 @@ class Batches:
         names = batch.plan.backends if self.at_work_on(batch.id) else ()
         statuses = {name: self.runner.pool.get(name).backend.status() for name in names}
         return [
-            f"{name}: {status.detail or status.state}"
+            say("{who}: {what}", who=name, what=status.detail or say(status.state))
             for name, status in statuses.items()
             if status.state in ("installing", "starting")
         ]

@@ -22,6 +22,7 @@ from vlmdiff.inputs.images import Blobs
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Origin, Run
+from vlmdiff.sentences import say
 
 log = logging.getLogger(__name__)
 
@@ -168,13 +169,20 @@ class BatchExecutor:
         for name, error in ((result.backend, result.error) for result in ended.results):
             self._failures[name] = self._failures[name] + 1 if error else 0
             if self._failures[name] >= FAILURES_IN_A_ROW and self._remaining:
-                self._stop_reason = f"{name} failed {FAILURES_IN_A_ROW} cases in a row: {error}"
+                self._stop_reason = say(
+                    "{name} failed {failures_in_a_row} cases in a row: {error}",
+                    name=name,
+                    failures_in_a_row=FAILURES_IN_A_ROW,
+                    error=error,
+                )
                 self.stop()
 
     def _fail(self, error: Exception) -> None:
         if not isinstance(error, VlmdiffError):
             log.error("Batch %s failed", self.batch.id, exc_info=error)
-            error = VlmdiffError(f"Unexpected {type(error).__name__}. The details are in vlmdiff's own log.")
+            error = VlmdiffError(
+                say("Unexpected {name}. The details are in vlmdiff's own log.", name=type(error).__name__)
+            )
         self._stop_reason = str(error)
         self.stop()
 
@@ -193,10 +201,13 @@ class BatchExecutor:
         tried: set[str] = set()
         while run_id := await _stored(self._representative, tried):
             if len(tried) == MOST_DIAGNOSES:
-                self._note = f"Experiments ended after {MOST_DIAGNOSES} runs. Open any other to diagnose it."
+                self._note = say(
+                    "Experiments ended after {most_diagnoses} runs. Open any other to diagnose it.",
+                    most_diagnoses=MOST_DIAGNOSES,
+                )
                 return
             tried.add(run_id)
-            self._note = f"Running experiments on representative case {len(tried)}."
+            self._note = say("Running experiments on representative case {tried}.", tried=len(tried))
             self._runs.add(run_id)
             with suppress(NotFoundError, BusyError, StorageError):
                 await self.runner.diagnose(run_id)

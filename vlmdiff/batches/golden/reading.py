@@ -17,10 +17,11 @@ from vlmdiff.batches.cases import Case, LoadedCase, Source
 from vlmdiff.batches.golden import format as layout
 from vlmdiff.batches.golden.format import Controls, GoldenCase, Manifest, ModelFacts
 from vlmdiff.batches.reading.files.archives import open_archive
-from vlmdiff.errors import EngineError, InputError, explain
+from vlmdiff.errors import EngineError, InputError
 from vlmdiff.inputs.images import ImagePart, digest, open_image
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.videos import read_video
+from vlmdiff.mistakes import explain
 from vlmdiff.runtime.recorded import GOLDEN, Recording, case_key, input_key
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EngineInfo, Tile
@@ -155,7 +156,7 @@ class GoldenFile:
         try:
             return kind.model_validate_json(self._read(name) if data is None else data)
         except ValidationError as error:
-            raise self._damaged(f"{name}: {explain(error)!r:.300}") from None
+            raise self._damaged(f"{name}: {explain(error.errors())!r:.300}") from None
 
     def _read(self, name: str) -> bytes:
         try:

@@ -22,6 +22,7 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.decoding import EXTRAS, SETTINGS
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import ImageFinder, load_json, parse_body, printable
+from vlmdiff.sentences import Sentence, joined, say
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
@@ -30,13 +31,13 @@ _SURVEYED, _SURVEYED_CHARACTERS = 1000, 20_000_000
 """Columns are judged by this many records, or by fewer that are this large."""
 _MOST_KEPT, _LONGEST_KEPT = 20, 100
 _OTHER_KINDS = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as a plain XLSX",
-    b"\x1f\x8b": "gzipped. Unpack it first",
-    b"Rar!": "a RAR archive. Use a zip",
-    b"7z\xbc\xaf": "a 7z archive. Use a zip",
-    b"%PDF": "a PDF, not a cases file",
-    b"\x89PNG": "an image, not a cases file",
-    b"\xff\xd8\xff": "an image, not a cases file",
+    b"\xd0\xcf\x11\xe0": say("an old or password-protected Excel file. Save it as a plain XLSX"),
+    b"\x1f\x8b": say("gzipped. Unpack it first"),
+    b"Rar!": say("a RAR archive. Use a zip"),
+    b"7z\xbc\xaf": say("a 7z archive. Use a zip"),
+    b"%PDF": say("a PDF, not a cases file"),
+    b"\x89PNG": say("an image, not a cases file"),
+    b"\xff\xd8\xff": say("an image, not a cases file"),
 }
 
 
@@ -90,11 +91,13 @@ class CasesFile:
         notes = list(self._survey.notes)
         unused = [name for name, role in columns.items() if role == "other"]
         if isinstance(record, TableRow) and roles:
-            notes += [f"Columns that are not used: {', '.join(unused)[:300]}."] * bool(unused)
+            notes += [say("Columns that are not used: {names}.", names=", ".join(unused)[:300])] * bool(
+                unused
+            )
             if not roles.get("image") and "video" not in record:
-                notes.append("There is no image column, so every case is text alone.")
+                notes.append(say("There is no image column, so every case is text alone."))
         if unused and roles.get("prompt") and "expected" not in roles:
-            notes.append(f"No column is taken for the expected answer. {SAY_WHICH}")
+            notes.append(joined([say("No column is taken for the expected answer."), SAY_WHICH]))
         return notes
 
     def _records(self, file: File, notes: list[str]) -> Iterator[tuple[str, object]]:
@@ -104,16 +107,18 @@ class CasesFile:
             head = stream.read(8)
             stream.seek(0)
             if kind := next((kind for start, kind in _OTHER_KINDS.items() if head.startswith(start)), None):
-                raise InputError(f"{file.name} is {kind}.")
+                raise InputError(say("{name} is {kind}.", name=file.name, kind=kind))
             if head.startswith(b"PAR1"):
                 from vlmdiff.batches.reading.formats.parquet import parquet_records  # slow to import
 
                 for number, row in parquet_records(stream, file.name, self.limits):
-                    yield from self._inside(f"row {number}", row)
+                    yield from self._inside(say("row {number}", number=number), row)
             elif head.startswith(b"PK\3\4"):
                 from vlmdiff.batches.reading.formats.workbook import xlsx_records
 
-                yield from _placed("row", xlsx_records(stream, file.name, self.limits, named, notes))
+                yield from _placed(
+                    say("row {number}"), xlsx_records(stream, file.name, self.limits, named, notes)
+                )
             else:
                 try:
                     yield from self._text(
@@ -121,25 +126,34 @@ class CasesFile:
                     )
                 except UnicodeError:
                     raise InputError(
-                        f"{file.name} is cut short, or mixes encodings. Save it as UTF-8."
+                        say("{name} is cut short, or mixes encodings. Save it as UTF-8.", name=file.name)
                     ) from None
 
     def _text(self, text: IO[str], file: File, named: list[str]) -> Iterator[tuple[str, object]]:
         start = text.read(1000).lstrip()
         text.seek(0)
         if file.suffix not in JSON_SUFFIXES and not start.removeprefix("[").lstrip().startswith("{"):
-            yield from _placed("line", csv_records(text, file.name, self.limits, named)) if start else ()
+            yield from (
+                _placed(say("line {number}"), csv_records(text, file.name, self.limits, named))
+                if start
+                else ()
+            )
             return
         for line, record in json_records.records(text, self.limits):
             if not json_records.is_blank(record):
                 try:
-                    yield from self._inside(f"line {line}", json_records.decode(record, line))
+                    yield from self._inside(
+                        say("line {number}", number=line), json_records.decode(record, line)
+                    )
                 except InputError as error:
-                    yield f"line {line}", error
+                    yield say("line {number}", number=line), error
 
     def _inside(self, place: str, value: object) -> Iterator[tuple[str, object]]:
         for number, record in enumerate(records_in(value, self._mapped), 1):
-            yield place if record is value else f"{place}, record {number}", record
+            yield (
+                place if record is value else say("{place}, record {number}", place=place, number=number),
+                record,
+            )
 
     def case(self, place: str, record: object) -> LoadedCase | BadRow:
         """It is known by its dataset's own index, or else by its place."""
@@ -160,10 +174,12 @@ class CasesFile:
                 "decoding": self.options.applied_to(parsed.decoding),
                 "columns": kept,
             }
-            return LoadedCase(Case.parse(fields | rest, "The case"), parsed.blobs)
+            return LoadedCase(Case.parse(fields | rest, say("The case")), parsed.blobs)
         except InputError as error:
             kind = MissingImage if isinstance(error, MissingImageError) else BadRow
-            return kind(f"{name} ({place})" if name else place, printable(str(error)))
+            return kind(
+                say("{name} ({place})", name=name, place=place) if name else place, printable(str(error))
+            )
 
     def _index_of(self, record: object) -> str:
         cells = record if isinstance(record, dict) else {}
@@ -172,8 +188,11 @@ class CasesFile:
         return printable(str(next(found, "")).strip()[:200])
 
 
-def _placed(unit: str, records: Iterator[tuple[int, Record | str]]) -> Iterator[tuple[str, object]]:
-    return ((f"{unit} {number}", InputError(one) if isinstance(one, str) else one) for number, one in records)
+def _placed(place: Sentence, records: Iterator[tuple[int, Record | str]]) -> Iterator[tuple[str, object]]:
+    return (
+        (place.format(number=number), InputError(one) if isinstance(one, str) else one)
+        for number, one in records
+    )
 
 
 def _kept(others: Record) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from vlmdiff.batches.cases import BadRow, LoadedCase, Source
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import say
 
 SHOWN = 3
 
@@ -38,5 +39,5 @@ def census_of(source: Source, limits: Limits) -> Census:
             bad_rows.append(entry)
         else:
             cases += 1
-        limits.enforce("cases", cases + len(bad_rows), source.name, "cases or more")
+        limits.enforce("cases", cases + len(bad_rows), source.name, say("cases or more"))
     return Census(cases, bad_rows)

@@ -17,6 +17,7 @@ from vlmdiff.batches.reading.layout.cells import IMAGE_SUFFIXES
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import printable
+from vlmdiff.sentences import say
 
 _CAPTIONS = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 """Hugging Face's imagefolder."""
@@ -32,7 +33,7 @@ def from_path(path: Path, options: ReadingOptions, limits: Limits, images: Path 
         return from_files(name, files, options, limits)
     file = File.on_disk(path.name, path)
     if not path.is_file():
-        raise InputError(f"{path} is a pipe or a device. Save the cases to a file first.")
+        raise InputError(say("{path} is a pipe or a device. Save the cases to a file first.", path=path))
     if file.suffix in (".zip", *IMAGE_SUFFIXES):
         return from_files(name, [file], options, limits)
     notes: list[str] = []
@@ -44,7 +45,7 @@ def from_path(path: Path, options: ReadingOptions, limits: Limits, images: Path 
 
 def _walk(root: Path) -> Iterator[File]:
     def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
+        raise InputError(say("Cannot read {name}: {strerror}.", name=error.filename, strerror=error.strerror))
 
     for folder, inner, names in os.walk(root, onerror=refuse):
         inner[:] = [name for name in inner if not name.startswith(".")]
@@ -79,7 +80,13 @@ def _cases_file(files: list[File]) -> File | None:
     found = [file for file in found if not file.packed] or found
     if len(found) > 1:
         names = ", ".join(sorted(file.name for file in found)[:5])
-        raise InputError(f"There are {len(found)} files that could hold the cases ({names}). Give only one.")
+        raise InputError(
+            say(
+                "There are {found} files that could hold the cases ({names}). Give only one.",
+                found=len(found),
+                names=names,
+            )
+        )
     if not found and len(texts := [file for file in files if file.suffix == ".txt" and not file.packed]) == 1:
         with texts[0].open() as stream:  # Excel saves UTF-16 tables as .txt, but so are read-me files
             line = stream.readline(1000)
@@ -92,11 +99,17 @@ def _one_case_each(
 ) -> Iterator[LoadedCase | BadRow]:
     images = [file for file in bundle.files if file.suffix in IMAGE_SUFFIXES]
     if not images:
-        raise InputError("There is no cases file (JSONL, JSON, CSV, XLSX or Parquet) and no image.")
+        raise InputError(say("There is no cases file (JSONL, JSON, CSV, XLSX or Parquet) and no image."))
     if options.prompt is None:
-        raise InputError("There are images but no cases file. Give a prompt to ask of each image.")
+        raise InputError(say("There are images but no cases file. Give a prompt to ask of each image."))
     if others := [file.name for file in bundle.files if file.suffix not in IMAGE_SUFFIXES]:
-        notes.append(f"Files that are not images were left out: {len(others)}, such as {others[0]!r}.")
+        notes.append(
+            say(
+                "Files that are not images were left out: {others}, such as {example!r}.",
+                others=len(others),
+                example=others[0],
+            )
+        )
     for file in sorted(images, key=lambda file: natural_order(file.name)):
         if file.suffix == ".pdf":
             yield from _page_cases(bundle, file, options)

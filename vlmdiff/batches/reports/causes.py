@@ -9,7 +9,8 @@ from pydantic import Field
 from vlmdiff.batches.results import CaseFinding
 from vlmdiff.batches.store import ResultCount
 from vlmdiff.schema.findings import Cause, Status
-from vlmdiff.values import Value
+from vlmdiff.sentences import joined, say
+from vlmdiff.values import Said, Value
 
 _STRENGTH: tuple[Status, ...] = ("suspected", "observed", "proven")
 
@@ -20,8 +21,8 @@ class RankedCause(Value):
     cause: Cause
     status: Status
     """The strongest that any of its cases reached."""
-    summary: str
-    fix: str
+    summary: Said
+    fix: Said
     cases: int
     proven: int
     observed: int
@@ -34,12 +35,12 @@ class RankedCause(Value):
     @property
     def basis(self) -> str:
         counts = {
-            "proven": self.proven,
-            "observed": self.observed,
-            "suspected": self.cases - self.proven - self.observed - self.inferred,
-            "inferred from like cases": self.inferred,
+            say("{count:,} proven"): self.proven,
+            say("{count:,} observed"): self.observed,
+            say("{count:,} suspected"): self.cases - self.proven - self.observed - self.inferred,
+            say("{count:,} inferred from like cases"): self.inferred,
         }
-        return ", ".join(f"{count:,} {how}" for how, count in counts.items() if count)
+        return joined((how.format(count=count) for how, count in counts.items() if count), ", ")
 
 
 class _Share(NamedTuple):

@@ -14,7 +14,7 @@ from vlmdiff.batches.scoring import Match
 from vlmdiff.batches.store import BatchQueries, Latency, Side
 from vlmdiff.errors import InputError
 from vlmdiff.sentences import Sentence, say
-from vlmdiff.values import Value
+from vlmdiff.values import Said, Value
 
 CHANGES_SHOWN = 50
 
@@ -41,10 +41,15 @@ class EngineComparison(Value):
     def accuracy_said(self) -> str:
         if not (change := self.accuracy_change):
             return ""
-        ends = f"{100 * (change.low or 0):+.1f} to {100 * (change.high or 0):+.1f}"
-        return (
-            f"Cases gained: {self.gained:,}; lost: {self.lost:,}. Accuracy moved by "
-            f"{100 * change.value:+.1f} points (95% interval {ends}; p = {self.p_value:.2g})."
+        ends = say("{low:+.1f} to {high:+.1f}", low=100 * (change.low or 0), high=100 * (change.high or 0))
+        return say(
+            "Cases gained: {gained:,}; lost: {lost:,}. Accuracy moved by {points:+.1f} points (95% interval "
+            "{ends}; p = {p_value:.2g}).",
+            gained=self.gained,
+            lost=self.lost,
+            points=100 * change.value,
+            ends=ends,
+            p_value=self.p_value,
         )
 
     @property
@@ -80,7 +85,7 @@ class CauseComparison(Value):
 
 
 class Change(Value):
-    label: str
+    label: Said
     backend: str
     before: Outcome
     after: Outcome
@@ -105,19 +110,19 @@ class Comparison(Value):
     causes: tuple[CauseComparison, ...]
     changes: tuple[Change, ...]
     more_changes: bool
-    notes: tuple[str, ...]
+    notes: tuple[Said, ...]
 
 
 def compare(before: Summary, after: Summary, queries: BatchQueries, offset: int = 0) -> Comparison:
     ids = before.batch.id, after.batch.id
     earlier = {engine.backend: engine for engine in before.engines}
     if not (shared := [engine for engine in after.engines if engine.backend in earlier]):
-        raise InputError("The two batches have no backend of the same name, so nothing can be paired.")
+        raise InputError(say("The two batches have no backend of the same name, so nothing can be paired."))
     pairs = {
         one.backend: pair_up(one.backend, *(queries.sides(id_, one.backend) for id_ in ids)) for one in shared
     }
     if not any(pairs.values()):
-        raise InputError("The two batches have no finished case in common.")
+        raise InputError(say("The two batches have no finished case in common."))
     engines = tuple(_engine(earlier[one.backend], one, pairs[one.backend]) for one in shared)
     changed = [pair for some in pairs.values() for pair in some if pair.has_changed]
     changed.sort(key=lambda pair: (pair.direction >= 0, pair.direction == 0, pair.after.case, pair.backend))
@@ -236,11 +241,18 @@ def _notes(before: Summary, after: Summary, shared: int) -> tuple[str, ...]:
         for summary in (before, after)
     ]
     notes = {
-        f"The batches have {old.cases:,} and {new.cases:,} cases. Every figure is over the "
-        f"{shared:,} that both finished.": shared < max(old.cases, new.cases),
-        f"In only one of the batches: {', '.join(unpaired)}.": bool(unpaired),
-        f"The reference changed from {old.reference} to {new.reference}.": old.reference != new.reference,
-        "The batches were judged to different depths.": old.plan.depth != new.plan.depth,
-        "The batches were scored by different rules. Score both again.": all(rules) and rules[0] != rules[1],
+        say(
+            "The batches have {cases:,} and {new_cases:,} cases. Every figure is over the {shared:,} that "
+            "both finished.",
+            cases=old.cases,
+            new_cases=new.cases,
+            shared=shared,
+        ): shared < max(old.cases, new.cases),
+        say("In only one of the batches: {unpaired}.", unpaired=", ".join(unpaired)): bool(unpaired),
+        say("The reference changed from {old} to {new}.", old=old.reference, new=new.reference): old.reference
+        != new.reference,
+        say("The batches were judged to different depths."): old.plan.depth != new.plan.depth,
+        say("The batches were scored by different rules. Score both again."): all(rules)
+        and rules[0] != rules[1],
     }
     return tuple(note for note, applies in notes.items() if applies)

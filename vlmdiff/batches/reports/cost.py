@@ -7,29 +7,30 @@ from vlmdiff.batches.reports import intervals
 from vlmdiff.batches.reports.intervals import Estimate
 from vlmdiff.batches.scoring import Match
 from vlmdiff.batches.store import BatchQueries, CaseCost, CaseFilter
-from vlmdiff.values import Value
+from vlmdiff.sentences import joined, say
+from vlmdiff.values import Said, Value
 
 Measure = Literal["top_agreement", "kl", "changed", "exact_drop", "contains_drop"]
 TITLES: dict[Measure, str] = {
-    "top_agreement": "Top-token agreement",
-    "kl": "KL for each token",
-    "changed": "Changed answers",
-    "exact_drop": "Accuracy lost (exact)",
-    "contains_drop": "Accuracy lost (contains)",
+    "top_agreement": say("Top-token agreement"),
+    "kl": say("KL for each token"),
+    "changed": say("Changed answers"),
+    "exact_drop": say("Accuracy lost (exact)"),
+    "contains_drop": say("Accuracy lost (contains)"),
 }
-_NEEDS_LOGPROBS = "its logprobs, and a transformers reference to replay them"
+_NEEDS_LOGPROBS = say("its logprobs, and a transformers reference to replay them")
 NEEDS: dict[Measure, str] = {
     "top_agreement": _NEEDS_LOGPROBS,
     "kl": _NEEDS_LOGPROBS,
-    "changed": "greedy cases that both answered",
-    "exact_drop": "cases with an expected answer",
-    "contains_drop": "cases with an expected answer",
+    "changed": say("greedy cases that both answered"),
+    "exact_drop": say("cases with an expected answer"),
+    "contains_drop": say("cases with an expected answer"),
 }
 _WORST_SHOWN = 5
 
 
 class WorstCase(Value):
-    label: str
+    label: Said
     run_id: str
     kl: float | None
     top_agreement: float | None
@@ -41,11 +42,12 @@ class WorstCase(Value):
     def said(self) -> str:
         words = (
             self.kl is not None and f"KL {written('kl', self.kl)}",
-            self.top_agreement is not None and f"agreement {written('top_agreement', self.top_agreement)}",
-            {True: "another answer", False: "the same answer", None: ""}[self.changed],
-            self.lost and "no longer right",
+            self.top_agreement is not None
+            and say("agreement {agreement}", agreement=written("top_agreement", self.top_agreement)),
+            {True: say("another answer"), False: say("the same answer"), None: ""}[self.changed],
+            self.lost and say("no longer right"),
         )
-        return ", ".join(word for word in words if word)
+        return joined((word for word in words if word), ", ")
 
 
 class Line(NamedTuple):
@@ -75,15 +77,20 @@ class Cost(Value):
 
     def notes(self) -> Iterator[str]:
         if self.kl:
-            yield f"Over {self.tokens:,} tokens. KL is in nats, and is a lower bound from the top logprobs."
+            yield say(
+                "Over {tokens:,} tokens. KL is in nats, and is a lower bound from the top logprobs.",
+                tokens=self.tokens,
+            )
         else:
-            yield f"Top-token agreement and KL need {NEEDS['kl']}."
+            yield say("Top-token agreement and KL need {needs}.", needs=NEEDS["kl"])
         if not self.changed:
-            yield f"Changed answers need {NEEDS['changed']}."
+            yield say("Changed answers need {needs}.", needs=NEEDS["changed"])
         if self.contains_drop and (unread := self.contains_drop.unread):
-            yield f"The interval of accuracy allows for {unread:,} case(s) with an unread reply."
+            yield say(
+                "The interval of accuracy allows for {unread:,} case(s) with an unread reply.", unread=unread
+            )
         if not self.exact_drop:
-            yield f"Accuracy needs {NEEDS['exact_drop']}."
+            yield say("Accuracy needs {needs}.", needs=NEEDS["exact_drop"])
 
 
 def written(measure: Measure, value: float) -> str:
@@ -95,8 +102,8 @@ def written(measure: Measure, value: float) -> str:
 
 def span(measure: Measure, found: Estimate) -> str:
     if found.low is None or found.high is None:
-        return f"needs {intervals.FEWEST_CASES} cases"
-    return f"{written(measure, found.low)} to {written(measure, found.high)}"
+        return say("needs {cases} cases", cases=intervals.FEWEST_CASES)
+    return say("{low} to {high}", low=written(measure, found.low), high=written(measure, found.high))
 
 
 def cost_of(batch_id: str, backend: str, queries: BatchQueries) -> Cost:

@@ -11,7 +11,8 @@ from vlmdiff.batches.results import OUTCOMES, Outcome
 from vlmdiff.batches.scores import ScoredBy
 from vlmdiff.batches.scoring import Match, Rule
 from vlmdiff.batches.store import BatchQueries, CaseFilter, CaseRow, Latency, ResultCount
-from vlmdiff.values import Value, when_used
+from vlmdiff.sentences import say
+from vlmdiff.values import Said, Value, when_used
 
 BAD_ROWS_SHOWN = 20
 
@@ -45,7 +46,7 @@ class EngineSummary(Value):
     accuracy: Accuracy | None
     latency: Latency | None
     drift: dict[int, dict[Outcome, int]]
-    errors: dict[str, int]
+    errors: dict[Said, int]
     bits: int | None = when_used(None)
     only_quantised: int = when_used(0)
     """How many cases are inconclusive for the declared quantisation alone."""
@@ -84,16 +85,27 @@ class Summary(Value):
     @property
     def caveats(self) -> list[str]:
         mixed = (engine for engine in self.engines if len(engine.engines) > 1)
-        caveats = [f"{e.backend} changed during the batch: {', '.join(e.engines)}." for e in mixed]
+        caveats: list[str] = [
+            say("{backend} changed during the batch: {names}.", backend=e.backend, names=", ".join(e.engines))
+            for e in mixed
+        ]
         caveats += [
-            f"The cost of {e.backend} is not that of quantisation alone: {faulty:,} case(s) are a mismatch."
+            say(
+                "The cost of {backend} is not that of quantisation alone: {faulty:,} case(s) are a mismatch.",
+                backend=e.backend,
+                faulty=faulty,
+            )
             for e in self.engines
             if e.bits and (faulty := e.outcomes.get("mismatch"))
         ]
         if self.deleted:
-            caveats.append(f"The runs of {self.deleted:,} case(s) were deleted, and no longer count.")
+            caveats.append(
+                say(
+                    "The runs of {deleted:,} case(s) were deleted, and no longer count.", deleted=self.deleted
+                )
+            )
         if len(self.engines) == 1:
-            caveats.append("With one backend there is nothing to compare its answers with.")
+            caveats.append(say("With one backend there is nothing to compare its answers with."))
         return caveats
 
 

@@ -7,13 +7,15 @@ from typing import Any
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import load_json
 from vlmdiff.inputs.pasted import curl, python
+from vlmdiff.mistakes import syntax_mistake
+from vlmdiff.sentences import say
 
 _FENCED = re.compile(r"\s*```[\w-]*[ \t]*\n(.*\n)[ \t]*```\s*", re.DOTALL)
 _ONLY_JSON_ESCAPE = re.compile(r"(?<!\\)\\/")
 """Python would keep this backslash."""
 
 
-def load_request(source: bytes, what: str = "The request") -> Any:
+def load_request(source: bytes, what: str = say("The request")) -> Any:
     """The body alone. An address, a header or a key beside it is dropped here."""
     try:
         body = load_json(source, what)
@@ -28,7 +30,7 @@ def load_request(source: bytes, what: str = "The request") -> Any:
 
 def _from_code(text: str, what: str, not_json: InputError) -> Any:
     if not text.strip():
-        raise InputError(f"{what} is empty.")
+        raise InputError(say("{what} is empty.", what=what))
     if fenced := _FENCED.fullmatch(text):
         try:
             return load_json(text := fenced[1], what)
@@ -42,8 +44,11 @@ def _from_code(text: str, what: str, not_json: InputError) -> Any:
             return python.body_of(text, what)
     except SyntaxError as error:
         if not meant_as_json:
-            where = f" (line {error.lineno})" if error.lineno else ""
             raise InputError(
-                f"{what} is not valid JSON, nor a curl command, nor valid Python: {error.msg}{where}."
+                say(
+                    "{what} is not valid JSON, nor a curl command, nor valid Python: {mistake}.",
+                    what=what,
+                    mistake=syntax_mistake(error),
+                )
             ) from None
     raise not_json

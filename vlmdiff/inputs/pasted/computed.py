@@ -3,6 +3,7 @@
 from typing import Any
 
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 COMPUTED = "\ufdd0"
 """Stands for one, alone or inside a text. Unicode keeps this character for a program's own use."""
@@ -28,7 +29,7 @@ def settled(body: Any, what: str) -> Any:
     try:
         return _settled(body, "", what)
     except RecursionError:
-        raise InputError(f"{what} is nested too deeply.") from None
+        raise InputError(say("{what} is nested too deeply.", what=what)) from None
 
 
 def _settled(value: Any, place: str, what: str) -> Any:
@@ -41,6 +42,10 @@ def _settled(value: Any, place: str, what: str) -> Any:
     if place.removesuffix(".url").endswith(("].image_url", "].video_url")):
         return ""
     raise InputError(
-        f"{what}: {place[1:200] or 'the body'} comes from a variable or a command, and vlmdiff runs nothing "
-        "that is pasted. Write its value in its place."
+        say(
+            "{what}: {place} comes from a variable or a command, and vlmdiff runs nothing that is pasted. "
+            "Write its value in its place.",
+            what=what,
+            place=place[1:200] or say("the body"),
+        )
     )

@@ -10,6 +10,7 @@ from typing import Any
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import load_json
 from vlmdiff.inputs.pasted.computed import COMPUTED, settled
+from vlmdiff.sentences import joined, say
 
 COMMAND = re.compile(
     r"^[ \t]*+(?:[$%>!][ \t]*+)?(?:[A-Z_]++=\S*+[ \t]++)*+curl(?:\.exe)?(?=\s)", re.MULTILINE
@@ -37,26 +38,40 @@ def body_of(text: str, what: str) -> Any:
         text = re.sub(r"[$`]", r"\\\g<0>", text)
     first, *others = (found.end() for found in COMMAND.finditer(text))
     if others:
-        raise InputError(f"{what} holds {len(others) + 1} curl commands. Give one.")
+        raise InputError(
+            say("{what} holds {others} curl commands. Give one.", what=what, others=len(others) + 1)
+        )
     document: list[str] = []
     words = iter(list(_words(text, first, document, what)))
     bodies = [flag[1] or next(words, "") for word in words if (flag := _DATA_FLAG.fullmatch(word))]
     if len(bodies) != 1:
         raise InputError(
-            f"{what} is a curl command with {len(bodies) or 'no'} bodies. It needs one, after -d or --json, "
-            "and a backslash at the end of each line but the last."
+            say(
+                "{what} is a curl command with {bodies} bodies. It needs one, after -d or --json, and a "
+                "backslash at the end of each line but the last."
+                if bodies
+                else "{what} is a curl command with no bodies. It needs one, after -d or --json, and a "
+                "backslash at the end of each line but the last.",
+                what=what,
+                bodies=len(bodies),
+            )
         )
     body = document[0] if document and bodies[0] == "@-" else bodies[0]
     if body.startswith("@") or body == COMPUTED:
         raise InputError(
-            f"{what} is a curl command whose body is in a file or a variable, which vlmdiff does not open. "
-            "Give the body itself."
+            say(
+                "{what} is a curl command whose body is in a file or a variable, which vlmdiff does not "
+                "open. Give the body itself.",
+                what=what,
+            )
         )
     try:
-        return settled(load_json(body, "The curl command's body"), what)
+        return settled(load_json(body, say("The curl command's body")), what)
     except InputError as error:
         if COMPUTED in body and "not valid JSON" in str(error):
-            raise InputError(f"{error} It uses a shell variable: write the value in its place.") from None
+            raise InputError(
+                joined([str(error), say("It uses a shell variable: write the value in its place.")])
+            ) from None
         raise
 
 
@@ -68,7 +83,13 @@ def _words(text: str, at: int, document: list[str], what: str) -> Iterator[str]:
         piece = _PIECE.match(text, at)
         if piece is None and at < len(text):
             line = text.count("\n", 0, at) + 1
-            raise InputError(f"{what} is a curl command with a quote on line {line} that is never closed.")
+            raise InputError(
+                say(
+                    "{what} is a curl command with a quote on line {line} that is never closed.",
+                    what=what,
+                    line=line,
+                )
+            )
         kind = piece.lastgroup if piece else "end"
         if kind in ("gap", "document", "end") and word:
             yield "".join(word)
@@ -81,7 +102,13 @@ def _words(text: str, at: int, document: list[str], what: str) -> Iterator[str]:
             marker = piece[kind]
         elif kind and kind not in ("gap", "joined"):
             word.append(_unquoted(kind, piece[kind]))
-    raise InputError(f"{what} is a curl command of over {_MOST_PIECES:,} pieces. Give its JSON body alone.")
+    raise InputError(
+        say(
+            "{what} is a curl command of over {most_pieces:,} pieces. Give its JSON body alone.",
+            what=what,
+            most_pieces=_MOST_PIECES,
+        )
+    )
 
 
 def _unquoted(kind: str, text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.pasted import offline
 from vlmdiff.inputs.pasted.computed import COMPUTED, settled
+from vlmdiff.sentences import say
 
 LONGEST = 300_000
 """Characters, apart from embedded files. A syntax tree takes hundreds of times its source's memory."""
@@ -27,14 +28,19 @@ def body_of(text: str, what: str) -> Any:
     code = _EMBEDDED.sub(set_aside, text)
     if len(code) > LONGEST:
         raise InputError(
-            f"{what} is not valid JSON, and has {len(code):,} characters beside its images; the limit for "
-            f"Python is {LONGEST:,}. Give it as JSON."
+            say(
+                "{what} is not valid JSON, and has {code:,} characters beside its images; the limit for "
+                "Python is {longest:,}. Give it as JSON.",
+                what=what,
+                code=len(code),
+                longest=LONGEST,
+            )
         )
     try:
         tree = _parsed(code)
         return settled(_Literals(tree, files, len(text), what).request(), what)
     except (RecursionError, MemoryError):
-        raise InputError(f"{what} is nested too deeply.") from None
+        raise InputError(say("{what} is nested too deeply.", what=what)) from None
 
 
 def _parsed(code: str) -> ast.Module:
@@ -46,7 +52,7 @@ def _parsed(code: str) -> ast.Module:
         error.lineno = error.lineno and error.lineno - indented
         raise
     except ValueError:
-        raise SyntaxError("it holds a character that no source code has") from None
+        raise SyntaxError("invalid character") from None
 
 
 class _Literals:
@@ -79,7 +85,9 @@ class _Literals:
         made = [node for node in self._nodes if offline.makes_settings(node)]
         keywords = [own for node in self._nodes if (own := offline.settings_given_to_generate(node))]
         if len(made) > 1 or len(keywords) > 1:
-            raise InputError(f"{self._what} has more than one set of decoding settings. Give one.")
+            raise InputError(
+                say("{what} has more than one set of decoding settings. Give one.", what=self._what)
+            )
         settings = self._read(made[0]) if made else {}
         if made and (self._is_changed(made[0]) or settings == COMPUTED):
             return {offline.called(made[0]): COMPUTED}
@@ -107,8 +115,15 @@ class _Literals:
         ]
         if len(found) != 1:
             raise InputError(
-                f"{self._what} is not valid JSON, and as Python it holds {len(found) or 'no'} requests. Give "
-                'one dict with "messages", or one call with messages=.'
+                say(
+                    "{what} is not valid JSON, and as Python it holds {found} requests. Give one dict with "
+                    '"messages", or one call with messages=.'
+                    if found
+                    else "{what} is not valid JSON, and as Python it holds no requests. Give one dict with "
+                    '"messages", or one call with messages=.',
+                    what=self._what,
+                    found=len(found),
+                )
             )
         request = found[0]
         if isinstance(request, ast.List):
@@ -127,7 +142,13 @@ class _Literals:
                 merges.setdefault(named or part, []).append(node)
         while outer := merges.pop(request, None):
             if len(outer) > 1:
-                raise InputError(f"{self._what} makes {len(outer)} requests from one dict. Give one.")
+                raise InputError(
+                    say(
+                        "{what} makes {outer} requests from one dict. Give one.",
+                        what=self._what,
+                        outer=len(outer),
+                    )
+                )
             request = outer[0]
         return request
 
@@ -187,7 +208,7 @@ class _Literals:
     def _spend(self, characters: int) -> None:
         self._left -= characters
         if self._left < 0:
-            raise InputError(f"{self._what} repeats its variables too often. Give it as JSON.")
+            raise InputError(say("{what} repeats its variables too often. Give it as JSON.", what=self._what))
 
 
 def _changed_names(nodes: list[ast.AST]) -> set[str]:

@@ -10,6 +10,7 @@ from vlmdiff.batches.reading.files.paths import is_absolute
 from vlmdiff.batches.reading.files.text import utf8_or_code_page
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import say
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _HARMLESS_BYTES = 50_000_000
@@ -22,28 +23,42 @@ def open_archive(file: IO[bytes], name: str, limits: Limits) -> zipfile.ZipFile:
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
-        raise InputError(f"{name} is cut short or damaged. Save or download it again.") from None
+        raise InputError(
+            say("{name} is cut short or damaged. Save or download it again.", name=name)
+        ) from None
     members = archive.infolist()
     unpacked = sum(member.file_size for member in members)
-    limits.enforce("upload_files", len(members), name, "files")
-    limits.enforce("archive_megabytes", unpacked / 1e6, f"Unpacked, {name}", "MB")
+    limits.enforce("upload_files", len(members), name, say("files"))
+    limits.enforce("archive_megabytes", unpacked / 1e6, say("Unpacked, {name}", name=name), "MB")
     if unpacked > _HARMLESS_BYTES:
-        limits.enforce("archive_ratio", unpacked // packed, f"Unpacked, {name}", "times its packed size")
+        limits.enforce(
+            "archive_ratio",
+            unpacked // packed,
+            say("Unpacked, {name}", name=name),
+            say("times its packed size"),
+        )
     for member in members:
         if problem := _problem(member):
-            raise InputError(f"{name} is refused: {member.filename[:200]!r} {problem}.")
+            raise InputError(
+                say(
+                    "{name} is refused: {file!r} {problem}.",
+                    name=name,
+                    file=member.filename[:200],
+                    problem=problem,
+                )
+            )
     return archive
 
 
 def _problem(member: zipfile.ZipInfo) -> str | None:
     if is_absolute(member.filename) or ".." in member.filename.replace("\\", "/").split("/"):
-        return "lies outside the archive's folder"
+        return say("lies outside the archive's folder")
     if stat.S_ISLNK(member.external_attr >> 16):
-        return "is a link, which could lead outside the archive's folder"
+        return say("is a link, which could lead outside the archive's folder")
     if member.flag_bits & _ENCRYPTED:
-        return "needs a password"
+        return say("needs a password")
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others have no size bound
-        return "is packed by a method other than Deflate"
+        return say("is packed by a method other than Deflate")
     return None
 
 

@@ -14,6 +14,7 @@ from vlmdiff.batches.reading.files.paths import MissingImageError, folded, path_
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import printable
+from vlmdiff.sentences import say
 
 
 class File(NamedTuple):
@@ -28,7 +29,9 @@ class File(NamedTuple):
         try:
             return cls(printable(name), path.stat().st_size, lambda: path.open("rb"))
         except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+            raise InputError(
+                say("Cannot read {path}: {strerror}.", path=path, strerror=error.strerror)
+            ) from None
 
     @property
     def suffix(self) -> str:
@@ -40,8 +43,8 @@ class File(NamedTuple):
             with self.opener() as stream:
                 yield stream
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError) as error:
-            reason = getattr(error, "strerror", None) or "it is cut short or damaged"
-            raise InputError(f"Cannot read {self.name}: {reason}.") from None
+            reason = getattr(error, "strerror", None) or say("it is cut short or damaged")
+            raise InputError(say("Cannot read {name}: {reason}.", name=self.name, reason=reason)) from None
 
 
 def is_system_file(name: str) -> bool:
@@ -76,8 +79,8 @@ class Bundle(ExitStack):
             self._unpacked += member.file_size
             name = posixpath.join(posixpath.dirname(file.name), printable(name))
             self.add(File(name, member.file_size, partial(archive.open, member), packed=True))
-        self.limits.enforce("archive_megabytes", self._unpacked / 1e6, "Unpacked, the upload", "MB")
-        self.limits.enforce("upload_files", len(self.files), "Unpacked, the upload", "files")
+        self.limits.enforce("archive_megabytes", self._unpacked / 1e6, say("Unpacked, the upload"), "MB")
+        self.limits.enforce("upload_files", len(self.files), say("Unpacked, the upload"), say("files"))
 
     def image(self, file: File) -> bytes:
         self.limits.enforce("image_megabytes", file.size / 1e6, file.name, "MB")
@@ -95,9 +98,18 @@ class Bundle(ExitStack):
             or self._by_ending(same_name, folder, "/".join(steps))
         )
         if not found:
-            raise MissingImageError(f"The image {written[:200]!r} is not among the files given.")
+            raise MissingImageError(
+                say("The image {written!r} is not among the files given.", written=written[:200])
+            )
         if len(found) > 1:
-            raise InputError(f"{written[:200]!r} could be {found[0].name!r} or {found[1].name!r}.")
+            raise InputError(
+                say(
+                    "{written!r} could be {name!r} or {other!r}.",
+                    written=written[:200],
+                    name=found[0].name,
+                    other=found[1].name,
+                )
+            )
         return self.image(found[0])
 
     def _by_ending(self, same_name: list[File], folder: str, path: str) -> list[File]:
@@ -109,7 +121,12 @@ class Bundle(ExitStack):
         longest = max((end for end, _ in ends if path.endswith(end)), key=len, default=None)
         if longest and (earlier := self._shortened.setdefault(longest, path)) != path:
             raise InputError(
-                f"{path[1:200]!r} and {earlier[1:200]!r} would both be the file {longest[1:]!r}. "
-                "Send the images in a zip, which keeps their folders."
+                say(
+                    "{path!r} and {earlier!r} would both be the file {longest!r}. Send the images in a zip, "
+                    "which keeps their folders.",
+                    path=path[1:200],
+                    earlier=earlier[1:200],
+                    longest=longest[1:],
+                )
             )
         return [file for end, file in ends if end == longest]

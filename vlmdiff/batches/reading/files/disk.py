@@ -9,6 +9,7 @@ from pathlib import Path
 from vlmdiff.batches.reading.files.paths import MissingImageError, folded, is_absolute, path_parts
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import say
 
 
 class Folder:
@@ -22,11 +23,19 @@ class Folder:
         try:
             path = self._locate(written, steps)
             if path is None:
-                raise MissingImageError(f"There is no image {written[:200]!r} (looked in {self.root}).")
+                raise MissingImageError(
+                    say(
+                        "There is no image {written!r} (looked in {root}).",
+                        written=written[:200],
+                        root=self.root,
+                    )
+                )
             self.limits.enforce("image_megabytes", path.stat().st_size / 1e6, path.name, "MB")
             return path.read_bytes()
         except OSError as error:
-            raise InputError(f"Cannot read {written[:200]!r}: {error.strerror}.") from None
+            raise InputError(
+                say("Cannot read {name!r}: {strerror}.", name=written[:200], strerror=error.strerror)
+            ) from None
 
     def paths(self) -> Iterator[str]:
         """The files of the folder, and of those up to two levels inside it."""

@@ -5,6 +5,7 @@ import unicodedata
 from urllib.parse import unquote
 
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 _DRIVE = re.compile(r"^/?[A-Za-z]:(?=/)")
 
@@ -26,9 +27,14 @@ def is_absolute(written: str) -> bool:
 def path_parts(written: str) -> tuple[str, ...]:
     path = _slashed(written)
     if re.match(r"[A-Za-z][A-Za-z0-9+]+://", path):
-        raise InputError(f"{written[:200]!r} is a URL. vlmdiff fetches nothing: supply the file itself.")
+        raise InputError(
+            say(
+                "{written!r} is a URL. vlmdiff fetches nothing: supply the file itself.",
+                written=written[:200],
+            )
+        )
     if "\0" in path:
-        raise InputError(f"{written[:200]!r} is not a file's name.")
+        raise InputError(say("{written!r} is not a file's name.", written=written[:200]))
     return tuple(step for step in _DRIVE.sub("", path).split("/") if step not in ("", "."))
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from vlmdiff.batches.reading.files.paths import folded
 from vlmdiff.batches.reading.layout.cells import names_media
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 
 class Stems:
@@ -33,5 +34,12 @@ class Stems:
         found = self._files.get(stem) or self._files.get(f"#{stem.lstrip('0') or 0}", [])
         found = [path for path in found if posixpath.dirname(folded(path)).endswith("/".join(folders))]
         if len(found) > 1:
-            raise InputError(f"The image {written[:200]!r} could be {found[0]!r} or {found[1]!r}.")
+            raise InputError(
+                say(
+                    "The image {name!r} could be {one!r} or {found!r}.",
+                    name=written[:200],
+                    one=found[0],
+                    found=found[1],
+                )
+            )
         return found[0] if found else None

@@ -9,10 +9,11 @@ from typing import IO
 import chardet
 
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 UNDECODED = re.compile("[\udc80-\udcff]")
 """Matches what `open_text` gives for a byte that is not valid in the file's encoding."""
-NOT_IN_THE_ENCODING = (
+NOT_IN_THE_ENCODING = say(
     "It has a byte that is not valid in the file's encoding, which is UTF-8 unless a note names another. "
     "Correct it, or name the encoding, such as cp1252 or gbk."
 )
@@ -32,14 +33,21 @@ def open_text(file: IO[bytes], name: str, encoding: str | None, notes: list[str]
         chosen, example = utf8_or_code_page(file)
         if chosen != "utf-8":
             notes.append(
-                f"{name} is not UTF-8 and was read as {chosen}, which gives text such as "
-                f"{example!r}. If that is wrong, name its encoding or save it as UTF-8."
+                say(
+                    "{name} is not UTF-8 and was read as {chosen}, which gives text such as {example!r}. If "
+                    "that is wrong, name its encoding or save it as UTF-8.",
+                    name=name,
+                    chosen=chosen,
+                    example=example,
+                )
             )
     file.seek(0)
     try:
         return io.TextIOWrapper(file, chosen, errors="surrogateescape")
     except (LookupError, ValueError):
-        raise InputError(f"{encoding!r} is not a text encoding. Try utf-8, gbk or cp1252.") from None
+        raise InputError(
+            say("{encoding!r} is not a text encoding. Try utf-8, gbk or cp1252.", encoding=encoding)
+        ) from None
 
 
 def utf8_or_code_page(file: IO[bytes]) -> tuple[str, str]:

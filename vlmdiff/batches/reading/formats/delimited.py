@@ -14,6 +14,7 @@ from vlmdiff.batches.reading.formats.shared_images import with_shared_images
 from vlmdiff.batches.reading.formats.tables import Header, Row, find_header, no_header, table_records
 from vlmdiff.batches.reading.layout.cells import Record
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import say
 
 _SEPARATORS = ",;\t|"
 
@@ -59,7 +60,7 @@ def _rows(source: Iterator[str], separator: str, padded: bool) -> Iterator[Row]:
                 taken.clear()
             return
         except csv.Error:
-            yield Row(number, [], 'Its quotes do not pair up. Write a quote inside quoted text as "".')
+            yield Row(number, [], say('Its quotes do not pair up. Write a quote inside quoted text as "".'))
             again.extendleft(reversed(taken[1:]))
             number += 1
             taken.clear()

@@ -11,6 +11,8 @@ from typing import IO
 from vlmdiff.batches.reading.files.text import NOT_IN_THE_ENCODING, UNDECODED
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.mistakes import syntax_mistake
+from vlmdiff.sentences import joined, say
 
 _CHUNK = _HEAD = 1 << 16
 _STRUCTURE = re.compile(r'\\[^\n]|["\[\]{}\n]')
@@ -29,7 +31,9 @@ def records(text: IO[str], limits: Limits) -> Iterator[tuple[int, str]]:
 def lines(text: IO[str], limits: Limits) -> Iterator[str]:
     most = int(limits.case_megabytes * 1e6)
     for number, line in enumerate(iter(lambda: text.readline(most + 1000), ""), 1):
-        limits.enforce("case_megabytes", len(line) / 1e6, f"Line {number}", "MB or more")
+        limits.enforce(
+            "case_megabytes", len(line) / 1e6, say("Line {number}", number=number), say("MB or more")
+        )
         yield line
 
 
@@ -45,11 +49,11 @@ def decode(record: str, line: int) -> object:
     try:
         return json.loads(record.lstrip("\ufeff").rstrip().removesuffix(","))
     except json.JSONDecodeError as error:
-        hint = " Double each backslash in a Windows path." if "escape" in error.msg else ""
-        where = f"line {line + error.lineno - 1}, column {error.colno}"
-        raise InputError(f"It is not valid JSON: {error.msg} ({where}).{hint}") from None
+        said = say("It is not valid JSON: {mistake}.", mistake=syntax_mistake(error, line))
+        hint = say("Double each backslash in a Windows path.") if "escape" in error.msg else ""
+        raise InputError(joined([said, hint])) from None
     except (RecursionError, ValueError):
-        raise InputError("It is nested too deeply or holds a number too long to read.") from None
+        raise InputError(say("It is nested too deeply or holds a number too long to read.")) from None
 
 
 def _objects(text: IO[str], limits: Limits) -> Iterator[tuple[int, str]]:
@@ -75,7 +79,12 @@ def _objects(text: IO[str], limits: Limits) -> Iterator[tuple[int, str]]:
                 yield first_line, held + chunk[start:cut]
                 first_line, held, start = line, "", cut
         held += chunk[start:]
-        limits.enforce("case_megabytes", len(held) / 1e6, f"The record at line {first_line}", "MB or more")
+        limits.enforce(
+            "case_megabytes",
+            len(held) / 1e6,
+            say("The record at line {first_line}", first_line=first_line),
+            say("MB or more"),
+        )
     yield first_line, held
 
 

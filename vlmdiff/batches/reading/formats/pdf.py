@@ -13,6 +13,7 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.images import encode
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.openai_format import ImageFinder, is_data_url
+from vlmdiff.sentences import say
 
 DOTS_PER_INCH = 144
 _SCALE = DOTS_PER_INCH / 72
@@ -31,7 +32,7 @@ def _opened(data: bytes, name: str) -> Iterator[Any]:
             document.init_forms()  # or a filled form is drawn empty
             yield document
     except pypdfium2.PdfiumError:
-        raise InputError(f"{name} is damaged, has a password, or is not a PDF.") from None
+        raise InputError(say("{name} is damaged, has a password, or is not a PDF.", name=name)) from None
 
 
 def page_count(data: bytes, name: str) -> int:
@@ -42,10 +43,17 @@ def page_count(data: bytes, name: str) -> int:
 def _page(data: bytes, name: str, number: int, limits: Limits) -> bytes:
     with _opened(data, name) as document:
         if not 1 <= number <= len(document):
-            raise InputError(f"{name} has no page {number}. It has {len(document)}.")
+            raise InputError(
+                say(
+                    "{name} has no page {number}. It has {count}.",
+                    name=name,
+                    number=number,
+                    count=len(document),
+                )
+            )
         page = document[number - 1]
         width, height = page.get_size()
-        limits.enforce("image_megapixels", width * height * _SCALE**2 / 1e6, name, "megapixels")
+        limits.enforce("image_megapixels", width * height * _SCALE**2 / 1e6, name, say("megapixels"))
         image = page.render(scale=_SCALE).to_pil().convert("RGB")
     return encode(image, "PNG", compress_level=3)
 
@@ -59,7 +67,12 @@ class Pages:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (f"The pages of a PDF are sent as PNG images, at {DOTS_PER_INCH} dpi.",) * bool(self._pages)
+        return (
+            say(
+                "The pages of a PDF are sent as PNG images, at {dots_per_inch} dpi.",
+                dots_per_inch=DOTS_PER_INCH,
+            ),
+        ) * bool(self._pages)
 
     def expand(self, body: Record) -> None:
         for message in body["messages"]:
@@ -76,7 +89,7 @@ class Pages:
             case _:
                 return [part]
         numbers = range(1, page_count(data, name) + 1) if wanted is None else [wanted]
-        self._limits.enforce("images", len(numbers), name, "pages")
+        self._limits.enforce("images", len(numbers), name, say("pages"))
         pages = {f"{name}#page={number}": (data, name, number) for number in numbers}
         self._pages |= pages
         return [{"type": "image_url", "image_url": {"url": page}} for page in pages]
@@ -85,7 +98,7 @@ class Pages:
         if start := _EMBEDDED.match(url):
             with suppress(binascii.Error, ValueError):
                 data = base64.b64decode(url[start.end() :])
-                self._limits.enforce("image_megabytes", len(data) / 1e6, "The PDF", "MB")
+                self._limits.enforce("image_megabytes", len(data) / 1e6, say("The PDF"), "MB")
                 return data, f"embedded-{len(self._pages) + 1}.pdf", None
         elif not is_data_url(url) and (named := _NAMED.fullmatch(url)):
             return self._find_file(named[1]), named[1], int(named[2]) if named[2] else None

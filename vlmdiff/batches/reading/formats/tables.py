@@ -9,6 +9,7 @@ from vlmdiff.batches.reading.files.text import NOT_IN_THE_ENCODING, UNDECODED
 from vlmdiff.batches.reading.layout import names
 from vlmdiff.batches.reading.layout.cells import Record, TableRow, Unreadable, holds_media, is_a_question
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 HEADER_WITHIN = 30
 """The header must be within this many rows, since titles and remarks may come first."""
@@ -62,7 +63,11 @@ def find_header(rows: Iterable[Row], mapped: Collection[str] = ()) -> Header | N
 
 def no_header(name: str) -> InputError:
     return InputError(
-        f"{name} has no header row. Name its columns image and prompt, and optionally system and expected."
+        say(
+            "{name} has no header row. Name its columns image and prompt, and optionally system and "
+            "expected.",
+            name=name,
+        )
     )
 
 
@@ -70,7 +75,9 @@ def table_records(rows: Iterable[Row], header: Header) -> Iterator[tuple[int, Re
     """Each row's record, or what is wrong with the row."""
     for role in ("prompt", "system", "expected"):
         if len(places := header.places(role)) > 1 and header.known == len(names.by_name(header.row.cells)):
-            raise InputError(f"There are {len(places)} {role} columns. Rename all but one.")
+            raise InputError(
+                say("There are {places} {role} columns. Rename all but one.", places=len(places), role=role)
+            )
     headings, seen = {}, Counter[str]()
     for place, heading in enumerate(map(str.strip, header.row.cells)):
         if heading:
@@ -87,5 +94,7 @@ def table_records(rows: Iterable[Row], header: Header) -> Iterator[tuple[int, Re
 
 def _problem(row: Row, width: int) -> str | None:
     if any(cell.strip() for cell in row.cells[width:]):
-        return "It has more cells than the header. In a CSV, put quotes around text that has the separator."
+        return say(
+            "It has more cells than the header. In a CSV, put quotes around text that has the separator."
+        )
     return NOT_IN_THE_ENCODING if any(map(UNDECODED.search, row.cells)) else row.problem

@@ -15,8 +15,9 @@ from vlmdiff.batches.reading.formats.tables import Header, Row, find_header, no_
 from vlmdiff.batches.reading.layout.cells import Record
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import say
 
-_PASTED = "has no path. Pictures pasted into a sheet are not read: name their files"
+_PASTED = say("has no path. Pictures pasted into a sheet are not read: name their files")
 
 warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which are not used
 
@@ -39,11 +40,18 @@ def xlsx_records(
         alike = [other for other in headers if headers[other].known == headers[title].known]
         if len(alike) > 1:  # A check of one of them would pass on cases that it never saw.
             raise InputError(
-                f"{name} has cases on {len(alike)} sheets ({', '.join(alike[:5])}). "
-                "Put them on one, or hide the sheets that are not wanted."
+                say(
+                    "{name} has cases on {count} sheets ({sheets}). Put them on one, or hide the sheets "
+                    "that are not wanted.",
+                    name=name,
+                    count=len(alike),
+                    sheets=", ".join(alike[:5]),
+                )
             )
         if sum(bool(header.known) for header in headers.values()) > 1:
-            notes.append(f"Only the sheet {title!r} was read, of: {', '.join(headers)}.")
+            notes.append(
+                say("Only the sheet {title!r} was read, of: {names}.", title=title, names=", ".join(headers))
+            )
         merges = _merged_down(archive, values[title])
         rows = _filled_down(_rows(values[title], formulas[title]), merges, headers[title].row.number)
         if pictures:
@@ -53,7 +61,7 @@ def xlsx_records(
         raise
     except Exception:  # openpyxl lets through whatever its XML, zip and number parsers raise
         raise InputError(
-            f"{name} is not a workbook that can be read. Save it again as XLSX or CSV."
+            say("{name} is not a workbook that can be read. Save it again as XLSX or CSV.", name=name)
         ) from None
 
 
@@ -61,12 +69,12 @@ def _rows(values: Any, formulas: Any) -> Iterator[Row]:
     for sheet in (values, formulas):
         sheet.reset_dimensions()  # some programs state them wrongly
     for number, (cells, written) in enumerate(zip(values.rows, formulas.rows, strict=True), 1):
-        unreadable = {}
+        unreadable: dict[int, str] = {}
         for place, (cell, source) in enumerate(zip(cells, written, strict=True)):
             if cell.data_type == "e":
-                unreadable[place] = f"shows the error {cell.value}"
+                unreadable[place] = say("shows the error {value}", value=cell.value)
             elif source.data_type == "f" and cell.value is None and cell.data_type == "n":
-                unreadable[place] = "is a formula with no saved result. Open the workbook and save it"
+                unreadable[place] = say("is a formula with no saved result. Open the workbook and save it")
         yield Row(number, [displayed_text(cell) for cell in cells], unreadable=unreadable)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from vlmdiff.batches.extraction.options import options_listed
 from vlmdiff.batches.reading.layout.cells import holds_media, is_filled, unprinted
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 Counting = int | Literal["texts", "unclear"]
 """What answers that are whole numbers mean: places, with that of option A, or the options' own texts."""
@@ -21,10 +22,10 @@ def listed_options(cells: Sequence[Any]) -> dict[str, Any]:
     """By letter, from a cell for each or one cell for all. A label before an option's text is taken off."""
     listed = _unpacked(cells[0]) if len(cells) == 1 else cells
     if len(listed) > len(ascii_uppercase):
-        raise InputError(f"It has {len(listed):,} options, and there are only 26 letters.")
+        raise InputError(say("It has {count:,} options, and there are only 26 letters.", count=len(listed)))
     options = {key: text for key, text in zip(ascii_uppercase, listed, strict=False) if is_filled(text)}
     if any(isinstance(text, list | dict) and not holds_media(text) for text in options.values()):
-        raise InputError("Its options cannot be read. Give them as a list of texts.")
+        raise InputError(say("Its options cannot be read. Give them as a list of texts."))
     labels = {key: re.match(rf"\s*\(?{key}[.):：、]\s*(?=\S)", str(text)) for key, text in options.items()}
     if all(labels.values()):
         return {key: options[key][label.end() :] for key, label in labels.items() if label}
@@ -43,7 +44,9 @@ def _unpacked(cell: object) -> Sequence[Any]:
             separated = (pieces for separator in "\n|;" if len(pieces := text.split(separator)) > 1)
             if found := list(options_listed(text).values()) or next(separated, []):
                 return [one.strip() for one in found]
-            raise InputError(f"Its options cannot be told apart in {text[:100]!r}. Put | between them.")
+            raise InputError(
+                say("Its options cannot be told apart in {text!r}. Put | between them.", text=text[:100])
+            )
     return []
 
 
@@ -99,10 +102,12 @@ def as_option(expected: object, options: dict[str, Any], first: Counting) -> obj
         # Several letters, or a letter with its text. Anything else could never be chosen.
         if re.match(r"\(?[A-Z](?:[.):,;、 ]|[A-Z]*$)", given) or not given:
             return expected
-        raise InputError(f"The answer {given[:100]!r} is none of its options.")
+        raise InputError(say("The answer {given!r} is none of its options.", given=given[:100]))
     elif same and not whole:
         return same
-    raise InputError(f"It is not clear which option the answer {given[:100]!r} is. Give its letter.")
+    raise InputError(
+        say("It is not clear which option the answer {said!r} is. Give its letter.", said=given[:100])
+    )
 
 
 def accepted_answers(expected: object) -> tuple[str, ...]:

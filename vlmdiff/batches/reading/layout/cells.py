@@ -27,6 +27,9 @@ class TableRow(dict[str, Any]):
 class Unreadable(str):
     """In place of a cell: why it has no usable value. That matters only in a column that is used."""
 
+    def __init__(self, why: str) -> None:
+        self.why = why
+
 
 def is_filled(cell: object) -> bool:
     if isinstance(cell, float):

@@ -22,13 +22,14 @@ from vlmdiff.batches.reading.layout.cells import (
 )
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import ImageFinder, printable
+from vlmdiff.sentences import joined, say
 
 Roles = dict[str, list[str]]
 """The columns of each role. Only `image` and `options` may have several."""
 _FILES_TRIED = 5
 _OPTION_FAMILIES = re.compile(r"|\w*(?:choice|option|opt|candidate)s?|op|选项")
 _ASKS = re.compile(r"question|prompt|query|instruction|问题|题目")
-SAY_WHICH = "Say which column is which in the preview, or with --map ROLE=COLUMN."
+SAY_WHICH = say("Say which column is which in the preview, or with --map ROLE=COLUMN.")
 
 
 class Survey:
@@ -54,7 +55,9 @@ class Survey:
             return [one if one in self.headings else headings[one.strip().casefold()] for one in each]
         except KeyError as error:
             there = printable(", ".join(self.headings)[:300])
-            raise InputError(f"There is no column {error.args[0][:100]!r}. There are: {there}.") from None
+            raise InputError(
+                say("There is no column {args!r}. There are: {there}.", args=error.args[0][:100], there=there)
+            ) from None
 
     def roles(self, record: Record, has_messages: bool = False) -> Roles:
         """Records of one file may differ in their keys, so each set of keys is worked out once."""
@@ -110,15 +113,23 @@ class Survey:
         self._infer(roles, "image", lambda: self._images(free(), values))
         for role, columns in roles.items():
             if role in ("prompt", "system", "expected") and len(columns) > 1:
-                raise InputError(f"There are {len(columns)} {role} columns. {SAY_WHICH}")
+                raise InputError(
+                    joined(
+                        [say("There are {places} {role} columns.", places=len(columns), role=role), SAY_WHICH]
+                    )
+                )
         return roles
 
     def _infer(self, roles: Roles, role: str, find: Callable[[], list[str]]) -> None:
         if role not in roles and (found := find()):
             roles[role] = found
             if role != "options" and role not in (names.suggested(found[0]) or ()):
-                name, what = printable(found[0][:100]), "expected answer" if role == "expected" else role
-                self.notes[f"The column {name!r} is taken for the {what}, by what it holds."] = None
+                name, what = printable(found[0][:100]), say("expected answer" if role == "expected" else role)
+                self.notes[
+                    say(
+                        "The column {name!r} is taken for the {what}, by what it holds.", name=name, what=what
+                    )
+                ] = None
 
     def _options(self, roles: Roles, free: list[str], values: Callable[[str], list[Any]]) -> list[str]:
         counted = names.families(free)
@@ -174,7 +185,9 @@ class Survey:
         ]
         if len({re.sub(r"\d+$|[\W_][a-z]$", "", column.lower()).strip(" _") for column in found}) > 1:
             listed = printable(", ".join(map(repr, found))[:300])
-            raise InputError(f"Several columns hold images ({listed}). {SAY_WHICH}")
+            raise InputError(
+                joined([say("Several columns hold images ({listed}).", listed=listed), SAY_WHICH])
+            )
         return found
 
     def _exists(self, cell: object) -> bool:

@@ -8,6 +8,7 @@ from vlmdiff.batches.reading.layout.answers import accepted_answers
 from vlmdiff.batches.reading.layout.cells import Record, TableRow, unprinted
 from vlmdiff.batches.reading.layout.columns import Roles, Survey
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 ALSO_READ = {"video", "videos", "history", "objects", "system"}
 _METADATA = {"width", "height"}
@@ -49,9 +50,9 @@ def roles_of(record: Record, survey: Survey) -> Roles:
 
 def rewritten(record: object, survey: Survey, options: ReadingOptions) -> Rewritten:
     if not isinstance(record, dict):
-        raise InputError("It is not a JSON object.")
+        raise InputError(say("It is not a JSON object."))
     if media := next((key for key in ("audio", "audios") if record.get(key)), None):
-        raise InputError(f'It has "{media}". Only text, images and videos can be compared.')
+        raise InputError(say('It has "{media}". Only text, images and videos can be compared.', media=media))
     key = turns.dialogue_key(record)
     roles = roles_of(record, survey)
     flat.check_readable(record, roles | {"video": ["video"]})

@@ -16,6 +16,7 @@ from vlmdiff.batches.reading.layout.cells import (
 )
 from vlmdiff.batches.reading.layout.columns import SAY_WHICH, Roles, Survey
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import joined, say
 
 _OPTION_IMAGES = 100
 """Images that are options are numbered from here, beyond those of any column."""
@@ -28,7 +29,7 @@ def cell_of(record: Record, roles: Roles, role: str) -> Any:
 def check_readable(record: Record, roles: Roles) -> None:
     for column in (one for role, some in roles.items() if role not in ("other", "id") for one in some):
         if isinstance(record.get(column), Unreadable):
-            raise InputError(f"Its {column.strip()} cell {record[column]}.")
+            raise InputError(say("Its {column} cell {why}.", column=column.strip(), why=record[column].why))
 
 
 def numbered_images(record: Record, roles: Roles, survey: Survey) -> dict[int, Any]:
@@ -60,9 +61,11 @@ def conversation_of(
     prompt = default_prompt if prompt is None else prompt
     if prompt is None:
         if roles.get("prompt") or not record.keys() - {c for some in roles.values() for c in some}:
-            raise InputError("It has no prompt. Fill it in, or give the batch one for such rows.")
+            raise InputError(say("It has no prompt. Fill it in, or give the batch one for such rows."))
         keys = ", ".join(map(repr, list(record)[:12]))[:300]
-        raise InputError(f"It has no prompt among {keys}. Give the batch one. {SAY_WHICH}")
+        raise InputError(
+            joined([say("It has no prompt among {keys}. Give the batch one.", keys=keys), SAY_WHICH])
+        )
     if "answer" in names.plain("".join(roles.get("expected", ()))) and _is_list_of_texts(unprinted(expected)):
         expected = unprinted(expected)
     options = (
@@ -111,6 +114,6 @@ def _multiple_choice(hint: object, question: str, options: dict[str, Any]) -> st
 def _with_history(history: object, prompt: object) -> list[Record]:
     history = unprinted(history)
     if not isinstance(history, list) or not all(isinstance(t, list) and len(t) == 2 for t in history):
-        raise InputError('"history" must be a list of [question, answer] pairs.')
+        raise InputError(say('"history" must be a list of [question, answer] pairs.'))
     texts = [*(text for turn in history for text in turn), prompt]
     return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 ROLES = ("prompt", "image", "options", "expected", "system", "id", "other", "cases")
 """Those that `--map` can give. `other` is not sent, and `cases` is the key that the records are under."""
@@ -92,7 +93,11 @@ def parse_map(entries: Sequence[str]) -> dict[str, list[str]]:
         role = {"answer": "expected", "question": "prompt", "index": "id", "images": "image"}.get(role, role)
         if not equals or role not in ROLES:
             raise InputError(
-                f"--map takes ROLE=COLUMN, not {entry[:100]!r}. The roles are: {', '.join(ROLES)}."
+                say(
+                    "--map takes ROLE=COLUMN, not {entry!r}. The roles are: {names}.",
+                    entry=entry[:100],
+                    names=", ".join(ROLES),
+                )
             )
         mapped.setdefault(role, []).extend([column] if column else [])
     return mapped

@@ -7,6 +7,7 @@ from vlmdiff.batches.reading.layout import names
 from vlmdiff.batches.reading.layout.cells import Record, holds_media, is_a_question, is_dialogue, is_embedded
 from vlmdiff.batches.reading.layout.columns import Roles
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 _DEEPEST, _LOOKED_AT = 4, 20
 
@@ -32,7 +33,9 @@ def records_in(value: object, mapped: Roles, depth: int = 0) -> Iterator[object]
     is_keyed = is_keyed or all(holds_media(key) or key.isdigit() for key in holders)
     if len(holders) > 1 and not is_keyed and not chosen:
         listed = ", ".join(map(repr, list(holders)[:5]))[:300]
-        raise InputError(f"It has cases under several keys ({listed}). Choose with --map cases=KEY.")
+        raise InputError(
+            say("It has cases under several keys ({listed}). Choose with --map cases=KEY.", listed=listed)
+        )
     if not holders:
         yield value
         return

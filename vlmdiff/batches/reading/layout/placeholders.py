@@ -6,6 +6,7 @@ from typing import Any
 
 from vlmdiff.batches.reading.layout.cells import BASE64_IMAGE, Record, image_source
 from vlmdiff.errors import InputError
+from vlmdiff.sentences import say
 
 MARKER, VIDEO_MARKER = "<image>", "<video>"
 _QWEN_IMAGE = re.compile(r"<img>(\s?[^<>\s][^<>\n]*)</img>")
@@ -44,11 +45,11 @@ def place_objects(messages: list[Record], objects: object) -> None:
 
     def take(placeholder: re.Match[str]) -> str:
         if (value := next(waiting[_OBJECTS[placeholder[0]]], None)) is None:
-            raise InputError(f"It has more {placeholder[0]} than its objects fill.")
+            raise InputError(say("It has more {name} than its objects fill.", name=placeholder[0]))
         if not isinstance(value, list):
             return str(value)
         if not all(re.fullmatch(r"-?\d+(\.\d+)?", str(edge)) for edge in value):
-            raise InputError(f"Its box {str(value)[:100]} is not a list of numbers.")
+            raise InputError(say("Its box {box} is not a list of numbers.", box=str(value)[:100]))
         return f"[{', '.join(map(str, value))}]"
 
     _rewrite(messages, lambda text: re.sub("|".join(_OBJECTS), take, text))
@@ -58,7 +59,9 @@ def refuse_placeholders(messages: list[Record]) -> None:
     """One that has a closing tag is markup that the prompt asks for."""
     for text in _texts(messages):
         if (left := _LEFT_OVER.search(text)) and left[0].strip().replace("<", "</") not in text:
-            raise InputError(f"It has the placeholder {left[0].strip()}, and nothing to put in its place.")
+            raise InputError(
+                say("It has the placeholder {name}, and nothing to put in its place.", name=left[0].strip())
+            )
 
 
 def _in_the_order_of_their_markers(messages: list[Record], numbered: dict[int, Any]) -> list[Any]:
@@ -71,7 +74,7 @@ def _in_the_order_of_their_markers(messages: list[Record], numbered: dict[int, A
     if 0 in called and 0 not in numbered:
         numbered = {number - 1: image for number, image in numbered.items()}
     if (lacking := next((number for number in called if number not in numbered), None)) is not None:
-        raise InputError(f"It has a marker for image {lacking}, and no such image.")
+        raise InputError(say("It has a marker for image {lacking}, and no such image.", lacking=lacking))
     uncalled = [image for number, image in numbered.items() if number not in called]
     waiting = iter(uncalled)
     if not any(MARKER in text for text in texts) and (first := _first_question(messages)):
@@ -118,7 +121,14 @@ def place_images(messages: list[Record], numbered: dict[int, Any], markers_promi
     placeholders = [(parts, i) for parts in lists for i, part in enumerate(parts) if _is_placeholder(part)]
     empty = sum(not image_source(parts[i]) for parts, i in placeholders)
     if empty and empty != len(images):
-        raise InputError(f"It has {empty} {MARKER} marker(s) and {len(images)} image(s).")
+        raise InputError(
+            say(
+                "It has {empty} {marker} marker(s) and {images} image(s).",
+                empty=empty,
+                marker=MARKER,
+                images=len(images),
+            )
+        )
     for parts, i in placeholders:
         parts[i] = _image_part(image_source(parts[i]) or images.pop(0))
     first = _first_question(messages)
@@ -146,7 +156,14 @@ def place_videos(messages: list[Record], videos: list[Any]) -> None:
         if isinstance(content, list) or (videos and isinstance(content, str) and VIDEO_MARKER in content):
             message["content"] = [one for part in _as_list(content) for one in placed(part)]
     if 0 < len(videos) < given:
-        raise InputError(f"It has {given - len(videos)} {VIDEO_MARKER} marker(s) and {given} video(s).")
+        raise InputError(
+            say(
+                "It has {videos} {video_marker} marker(s) and {given} video(s).",
+                videos=given - len(videos),
+                video_marker=VIDEO_MARKER,
+                given=given,
+            )
+        )
     if videos and (first := _first_question(messages)):
         first["content"] = [*map(_video_part, videos), *_as_list(first["content"])]
 
@@ -157,7 +174,7 @@ def _as_list(content: Any) -> list[Any]:
 
 def _video_part(video: object) -> Record:
     if not isinstance(video, str):
-        raise InputError("A video must be given as one file's path, or as a data URL.")
+        raise InputError(say("A video must be given as one file's path, or as a data URL."))
     return {"type": "video_url", "video_url": {"url": video}}
 
 
@@ -174,6 +191,6 @@ def _is_placeholder(part: object) -> bool:
 def _image_part(image: object) -> Record:
     url = image_source(image)
     if not isinstance(url, str):
-        raise InputError("An image must be given as a path or as base64.")
+        raise InputError(say("An image must be given as a path or as base64."))
     url = f"data:;base64,{url}" if BASE64_IMAGE.fullmatch(url) else url
     return {"type": "image_url", "image_url": {"url": url}}

@@ -6,6 +6,7 @@ from typing import Any
 from vlmdiff.batches.reading.layout.cells import Record, is_dialogue, unprinted
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.openai_format import load_json
+from vlmdiff.sentences import say
 
 _ROLES = {
     "human": "user",
@@ -47,7 +48,7 @@ def from_responses_api(body: Record) -> Record:
 def messages_of(record: Record, key: str) -> list[Record]:
     turns = _listed(record[key])
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise InputError(f'"{key[:100]}" must be a list of objects, one for each message.')
+        raise InputError(say('"{key}" must be a list of objects, one for each message.', key=key[:100]))
     messages: list[Record] = []
     unanswered: list[str] = []
     for turn in map(dict, turns):
@@ -91,10 +92,10 @@ def _part(part: Any) -> Any:
 
 
 def _calls(written: object, place: int) -> list[Record]:
-    given = load_json(written, "A function call") if isinstance(written, str) else written
+    given = load_json(written, say("A function call")) if isinstance(written, str) else written
     calls: list[Any] = given if isinstance(given, list) else [given]
     if not all(isinstance(call, dict) and "name" in call for call in calls):
-        raise InputError('A function call must be JSON with "name" and "arguments".')
+        raise InputError(say('A function call must be JSON with "name" and "arguments".'))
     return [
         {
             "id": call.get("call_id") or f"call_{place}_{at}",
