@@ -20,8 +20,6 @@ _templates = Environment(
 )
 _templates.globals.update(_=markup, language=current, script_words=script_words)
 _templates.filters["translated"] = translated
-_templates.filters["described"] = lambda experiment: translated(experiment.description)
-_templates.filters["worded"] = translated
 
 
 def macros(template: str) -> Any:

@@ -15,6 +15,7 @@ from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
 from vlmdiff.review.blinding import shuffled
 from vlmdiff.review.queues import AssignedTasks, Queue, Task
 from vlmdiff.review.votes import Ballot, Edit
+from vlmdiff.sentences import say
 
 ABANDONED_SECONDS = 300
 """A run returns to the queue when its reviewer's page has been silent for this long."""
@@ -125,7 +126,7 @@ class SqlDesk:
                 return
             if ballot.choice or row.revealed:
                 raise InputError(
-                    "You have already voted on this run, perhaps in another tab. Reload to go on."
+                    say("You have already voted on this run, perhaps in another tab. Reload to go on.")
                 )
             _change(connection, queue, row, **ballot_columns(voted, self._now()))
 
@@ -134,9 +135,9 @@ class SqlDesk:
             queue = read_queue(connection, reviewer, queue_id, lock=True)
             row = _latest(connection, queue, reviewer.name)
             if row is None:
-                raise InputError("There is nothing to undo.")
+                raise InputError(say("There is nothing to undo."))
             if row.revealed:
-                raise InputError("You have seen who wrote those answers, so that vote is final.")
+                raise InputError(say("You have seen who wrote those answers, so that vote is final."))
             draft = Ballot.model_validate_json(row.ballot).replace(choice=None, best=None)
             _change(connection, queue, row, state="held", at=self._now(), **ballot_columns(draft, 0))
             return _task(connection, _row(connection, reviewer, row.token))
@@ -146,9 +147,9 @@ class SqlDesk:
             queue = read_queue(connection, reviewer, queue_id, lock=True)
             row = _latest(connection, queue, reviewer.name)
             if not queue.reveal:
-                raise ForbiddenError("This queue does not reveal who wrote its answers.")
+                raise ForbiddenError(say("This queue does not reveal who wrote its answers."))
             if row is None or row.state != "voted":
-                raise InputError("Names are shown only for a run that you have just voted on.")
+                raise InputError(say("Names are shown only for a run that you have just voted on."))
             _change(connection, queue, row, revealed=True)
             return _task(connection, row)
 
@@ -161,7 +162,9 @@ def _row(connection: sa.Connection, reviewer: Viewer, token: str) -> Any:
     query = _TASKS.where(tasks.c.token == without_nul(token), tasks.c.reviewer == reviewer.name)
     if row := connection.execute(query).first():
         return row
-    raise NotFoundError("That run is no longer in the queue, or was not assigned to you. Reload to go on.")
+    raise NotFoundError(
+        say("That run is no longer in the queue, or was not assigned to you. Reload to go on.")
+    )
 
 
 def _task(connection: sa.Connection, row: Any) -> Task:

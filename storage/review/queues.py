@@ -17,6 +17,7 @@ from vlmdiff.errors import ForbiddenError, InputError
 from vlmdiff.review.decisions import Ruling
 from vlmdiff.review.queues import NewQueue, Queue, QueueProgress, RunVotes, SettingsEdit
 from vlmdiff.runs.history import RunFilter
+from vlmdiff.sentences import say
 
 
 class SqlQueues:
@@ -26,7 +27,7 @@ class SqlQueues:
     def create(self, viewer: Viewer, new: NewQueue) -> Queue:
         viewer.require("team")
         made = {"id": secrets.token_hex(8), "created_by": viewer.name, "created_at": datetime.now(UTC)}
-        queue = Queue.parse(new.model_dump(exclude={"only_differing", "source"}) | made, "The queue")
+        queue = Queue.parse(new.model_dump(exclude={"only_differing", "source"}) | made, say("The queue"))
         with self.database.write() as connection:
             connection.execute(queues.insert(), review_rows.queue_row(queue))
             # Shuffled, because neighbouring cases often share a fault that a reviewer would learn to spot.
@@ -35,8 +36,13 @@ class SqlQueues:
             rows = chosen.add_columns(sa.literal(queue.id), position, sa.true())
             connection.execute(items.insert().from_select(["run_seq", "queue_id", "position", "open"], rows))
             if not (size := _count(connection, sa.select(items.c.id).where(items.c.queue_id == queue.id))):
-                what = "answers that differ" if new.only_differing else "a finished answer"
-                raise InputError(f"No run that matches has {what}, so there is nothing to review.")
+                raise InputError(
+                    say(
+                        "No run that matches has answers that differ, so there is nothing to review."
+                        if new.only_differing
+                        else "No run that matches has a finished answer, so there is nothing to review."
+                    )
+                )
             connection.execute(queues.update().where(queues.c.id == queue.id).values(last_position=size))
         return queue
 
@@ -72,7 +78,9 @@ class SqlQueues:
             if not viewer.may("manage") and (
                 queue.created_by != viewer.name or connection.scalar(voted.select())
             ):
-                raise ForbiddenError("Only an admin can delete a queue that has votes, or is someone else's.")
+                raise ForbiddenError(
+                    say("Only an admin can delete a queue that has votes, or is someone else's.")
+                )
             connection.execute(queues.delete().where(queues.c.id == queue.id))
 
     def votes(self, queue_id: str, run_id: str | None = None) -> list[RunVotes]:

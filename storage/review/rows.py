@@ -15,6 +15,7 @@ from vlmdiff.errors import NotFoundError
 from vlmdiff.review.decisions import Decision
 from vlmdiff.review.queues import Queue, QueueEntry
 from vlmdiff.review.votes import Ballot, Shown, Vote
+from vlmdiff.sentences import say
 
 DECIDED = tasks.c.state.in_(["voted", "skipped"])
 
@@ -29,7 +30,7 @@ def read_queue(connection: sa.Connection, viewer: Viewer, queue_id: str, lock: b
     query = sa.select(queues.c.document).where(queues.c.id == without_nul(queue_id))
     document = connection.scalar(query.with_for_update() if lock else query)
     if document is None or not may_see(viewer, queue := Queue.model_validate_json(document)):
-        raise NotFoundError("There is no such queue, or it is not one of yours.")
+        raise NotFoundError(say("There is no such queue, or it is not one of yours."))
     return queue
 
 

@@ -21,6 +21,7 @@ from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import BusyError, ForbiddenError, InputError, NotFoundError
 from vlmdiff.runs.history import MOST_COUNTED, ListedRun, Listing, RunFilter
 from vlmdiff.runs.whereabouts import is_folder
+from vlmdiff.sentences import say
 
 PAGE = 25
 MOST_PER_RUN = 50
@@ -101,7 +102,7 @@ class SqlHistory:
 
     def add_note(self, viewer: Viewer, run_id: str, text: str) -> ListedRun:
         if not text.strip():
-            raise InputError("The note is empty.")
+            raise InputError(say("The note is empty."))
         with self.database.write() as connection:
             seq = _locked(connection, viewer, run_id)
             note = {"id": secrets.token_hex(8), "author": viewer.name, "text": without_nul(text)}
@@ -114,7 +115,7 @@ class SqlHistory:
             this = (notes.c.run_seq == seq) & (notes.c.id == without_nul(note_id))
             author = connection.scalar(sa.select(notes.c.author).where(this))
             if author not in (None, viewer.name) and not viewer.may("manage"):
-                raise ForbiddenError("Only its author or an admin can delete a note.")
+                raise ForbiddenError(say("Only its author or an admin can delete a note."))
             connection.execute(notes.delete().where(this))
             return _changed(connection, seq)
 
@@ -124,13 +125,13 @@ class SqlHistory:
         if not viewer.may_delete_runs_by(run.author):
             viewer.require("manage")
         if run.owner and not viewer.may("manage"):  # it counts against their limit until it ends
-            raise BusyError("This run is still under way. Stop it first.")
+            raise BusyError(say("This run is still under way. Stop it first."))
         delete_runs(self.database, [run.seq])
 
     def delete_matching(self, viewer: Viewer, wanted: RunFilter, before: int) -> int:
         viewer.require("manage")
         if not wanted.in_use():
-            raise InputError("Set a filter first: this would delete every run.")
+            raise InputError(say("Set a filter first: this would delete every run."))
         return delete_runs(self.database, every_match(self.database, wanted, runs.c.seq < before))
 
     def unsent_bytes(self, viewer: Viewer) -> int:
@@ -144,7 +145,7 @@ def _row(connection: sa.Connection, viewer: Viewer, run_id: str, lock: bool = Tr
     query = sa.select(runs.c.seq, runs.c.author, runs.c.owner).where(runs.c.id == without_nul(run_id))
     run = connection.execute(query.with_for_update() if lock else query).first()
     if run is None or not viewer.sees_runs_by(run.author):
-        raise NotFoundError(f"There is no run {run_id[:40]!r}.")
+        raise NotFoundError(say("There is no run {id!r}.", id=run_id[:40]))
     return run
 
 
@@ -157,7 +158,14 @@ def _locked(connection: sa.Connection, viewer: Viewer, run_id: str) -> int:
 def _add(connection: sa.Connection, table: sa.Table, seq: int, **values: object) -> None:
     count = connection.execute(sa.select(sa.func.count()).where(table.c.run_seq == seq)).scalar_one()
     if count >= MOST_PER_RUN:
-        raise InputError(f"A run can have {MOST_PER_RUN} {table.name}. Remove one first.")
+        raise InputError(
+            say(
+                "A run can have {most} tags. Remove one first."
+                if table is tags
+                else "A run can have {most} notes. Remove one first.",
+                most=MOST_PER_RUN,
+            )
+        )
     connection.execute(table.insert().values(run_seq=seq, **values))
 
 

@@ -24,6 +24,7 @@ from vlmdiff.mistakes import explain
 from vlmdiff.review.pairs import preference_pairs
 from vlmdiff.runs.history import ExportFormat, LeftOut, RunFilter
 from vlmdiff.schema.run import Run
+from vlmdiff.sentences import say
 
 log = logging.getLogger(__name__)
 
@@ -94,8 +95,8 @@ def _reason(error: Exception) -> str:
     if isinstance(error, StorageError):
         return str(error)
     if isinstance(error, ValidationError):
-        return f"Its record is damaged: {explain(error.errors())}."
-    return "Its record is damaged, and cannot be read."
+        return say("Its record is damaged: {why}.", why=explain(error.errors()))
+    return say("Its record is damaged, and cannot be read.")
 
 
 def _of_queue(record: Record, queue_id: str | None) -> Record:

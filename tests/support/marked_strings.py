@@ -60,14 +60,16 @@ def constants():
     """Plain text that a page may look up whole: a verdict, a role, or what a worker says."""
     paths = (path for folder in _FOLDERS for path in (ROOT / folder).rglob("*.py"))
     found = (node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8"))))
-    return {node.value for node in found if isinstance(node, ast.Constant)}
+    texts = {node.value for node in found if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    spaced = {text.replace("_", " ") for text in texts}
+    return texts | spaced | set(map(str.capitalize, spaced))
 
 
 def update():
-    """Prints what has no translation. The patterns, which have a context, are left alone."""
+    """Prints what has no translation. An entry that is not marked stays while it is a constant."""
     entries, wanted = catalogue.entries(), marked()
     plain = constants()
-    for entry in [entry for entry in entries if entry.id and not entry.context and entry.id not in wanted]:
+    for entry in [entry for entry in entries if entry.id and entry.id not in wanted]:
         entry.locations = []
         if entry.id not in plain:
             entries.delete(entry.id)

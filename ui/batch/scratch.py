@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from vlmdiff.config.file import home
 from vlmdiff.errors import StorageError
+from vlmdiff.sentences import say
 
 _LOCK = ".lock"
 _UNLOCKED_SECONDS = 3600
@@ -27,7 +28,9 @@ class Scratch:
             self._lock = FileLock(self.folder / _LOCK, thread_local=False)
             self._lock.acquire()
         except OSError as error:
-            raise StorageError(f"The upload could not be stored: {error.strerror}.") from None
+            raise StorageError(
+                say("The upload could not be stored: {strerror}.", strerror=error.strerror)
+            ) from None
 
     def clear(self) -> None:
         self._lock.release()

@@ -19,6 +19,7 @@ from vlmdiff.batches.scoring import Question
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.media import preview
+from vlmdiff.sentences import say
 
 WAIT_SECONDS = 15
 """How long the request waits for the reading, so that most mistakes show beside the form."""
@@ -38,7 +39,7 @@ async def start_batch(request: Request, batches: Batches, author: str) -> Batch:
         plan = Plan.parse(
             _given(upload, "representatives")
             | {"backends": upload.values("backend"), "stream": bool(_given(upload, "stream", "builtin"))},
-            "The form",
+            say("The form"),
         )
         batch = await batches.create(_given(upload, "name").get("name", source.name), plan, author)
     except BaseException:
@@ -90,11 +91,11 @@ def _given(upload: Upload, *names: str) -> dict[str, str]:
 
 def _source(upload: Upload, limits: Limits) -> Source:
     fields = _given(upload, *ReadingOptions.model_fields)
-    options = ReadingOptions.parse({**fields, "map": upload.values("map")}, "The form")
+    options = ReadingOptions.parse({**fields, "map": upload.values("map")}, say("The form"))
     if upload.values("builtin"):
         return probes(options, limits)
     if not upload.files:
-        raise InputError("Choose a cases file with its images, a zip, or some images.")
+        raise InputError(say("Choose a cases file with its images, a zip, or some images."))
     named = (file.name for kinds in (SUFFIXES, (".zip",)) for file in upload.files if file.suffix in kinds)
     folder, inside, _ = upload.files[0].name.partition("/")
     name = next(named, folder if inside or len(upload.files) == 1 else f"{len(upload.files):,} files")

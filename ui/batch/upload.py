@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from vlmdiff.batches.reading.files.bundle import File
 from vlmdiff.errors import InputError, StorageError
 from vlmdiff.inputs.limits import Limits
+from vlmdiff.sentences import joined, say
 
 _FIELDS = 100
 
@@ -33,7 +34,7 @@ class Upload:
     async def receive(self, request: Request) -> None:
         kind, options = multipart.parse_options_header(request.headers.get("content-type", ""))
         if kind != b"multipart/form-data" or not options.get(b"boundary"):
-            raise InputError("Send the files as multipart/form-data.")
+            raise InputError(say("Send the files as multipart/form-data."))
         self._check_size(int(request.headers.get("content-length", 0)))
         try:
             parser, size = self._parser(options[b"boundary"]), 0
@@ -43,14 +44,18 @@ class Upload:
         except ClientDisconnect:
             self._complete = False
         except FormParserError as error:
-            raise InputError(f"The upload was cut short, or its form is refused. {error}") from None
+            raise InputError(
+                joined([say("The upload was cut short, or its form is refused."), error])
+            ) from None
         except OSError as error:
-            raise StorageError(f"The upload could not be stored: {error.strerror}.") from None
+            raise StorageError(
+                say("The upload could not be stored: {strerror}.", strerror=error.strerror)
+            ) from None
         if not self._complete:
-            raise InputError("The upload was cut short or damaged. Send it again.")
+            raise InputError(say("The upload was cut short or damaged. Send it again."))
 
     def _check_size(self, size: int) -> None:
-        self.limits.enforce("upload_megabytes", size / 1e6, "The upload", "MB or more")
+        self.limits.enforce("upload_megabytes", size / 1e6, say("The upload"), say("MB or more"))
 
     def _parser(self, boundary: bytes) -> multipart.FormParser:
         config: dict[str, object] = {"UPLOAD_DIR": str(self.folder), "UPLOAD_DELETE_TMP": False}
@@ -61,13 +66,13 @@ class Upload:
     def _add_field(self, field: multipart.Field) -> None:
         self.fields.append(((field.field_name or b"").decode(errors="replace"), field.value or b""))
         size = sum(len(value) for _, value in self.fields)
-        self.limits.enforce("characters", size // 4, "The form", "characters or more")
+        self.limits.enforce("characters", size // 4, say("The form"), say("characters or more"))
 
     def _add_file(self, file: multipart.File) -> None:
         if file.in_memory and file.file_name:  # a file input that was left empty is sent with no name
             file.flush_to_disk()
         file.close()
         if file.file_name and file.actual_file_name:
-            self.limits.enforce("upload_files", len(self.files) + 1, "The upload", "files or more")
+            self.limits.enforce("upload_files", len(self.files) + 1, say("The upload"), say("files or more"))
             name = file.file_name.decode(errors="replace").replace("%22", '"')
             self.files.append(File.on_disk(name, self.folder / os.fsdecode(file.actual_file_name)))

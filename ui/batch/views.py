@@ -14,16 +14,17 @@ from vlmdiff.batches.results import DRIFT_EDGES, Outcome
 from vlmdiff.batches.scoring import Match
 from vlmdiff.batches.store import CaseFilter
 from vlmdiff.errors import NotFoundError
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 Count = Annotated[int, Field(ge=0, lt=10**6)]
 _MATCHES = {"contains": Match.CONTAINS, "exact": Match.EXACT}
 _ONLY_WORDS = {
-    "slowest": "slowest first",
-    "bad": "bad rows",
-    "worst": "worst first",
-    "changed": "with another answer than the reference's",
-    "lost": "where the reference matched the expected answer better",
+    "slowest": say("slowest first"),
+    "bad": say("bad rows"),
+    "worst": say("worst first"),
+    "changed": say("with another answer than the reference's"),
+    "lost": say("where the reference matched the expected answer better"),
 }
 _CASES_BEHIND: dict[Measure, str] = {
     "top_agreement": "worst",
@@ -53,7 +54,7 @@ class Selection(Value):
         """The filter, and its description."""
         causes = [c for c in ranked if c.key == self.cause and self.backend in (None, c.backend)]
         if self.cause and not causes:
-            raise NotFoundError("No case has that cause any more. Pick another in the summary.")
+            raise NotFoundError(say("No case has that cause any more. Pick another in the summary."))
         where = CaseFilter(
             backend=self.backend,
             outcome=self.outcome,

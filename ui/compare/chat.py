@@ -5,12 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError
 
-from vlmdiff.inputs.conversation import Conversation, Message, Text, TextPart
+from vlmdiff.inputs.conversation import Conversation, Message, TextPart
 from vlmdiff.inputs.images import digest
 from vlmdiff.inputs.media import MediaPart
 from vlmdiff.inputs.openai_format import WANTED
 from vlmdiff.schema.run import Run
-from vlmdiff.values import Value
+from vlmdiff.sentences import say
+from vlmdiff.values import STORED, Said, Value
 
 Messages = tuple[Message, ...]
 WANTED_NAME = digest(WANTED)
@@ -26,7 +27,7 @@ class Turns(Value):
     """The messages are not those of the run."""
     follow: str | None = None
     """The column whose answer the next turn goes on from. None is the reference."""
-    notes: tuple[Annotated[Text, Field(max_length=2000)], ...] = Field(default=(), max_length=5)
+    notes: tuple[Annotated[Said, Field(max_length=2000)], ...] = Field(default=(), max_length=5)
 
 
 class Chat(Value):
@@ -60,7 +61,7 @@ class Chat(Value):
         return chat if chat and chat.viewer == viewer else None
 
     def written(self) -> str:
-        return self.replace(step=secrets.token_hex(8)).model_dump_json()
+        return self.replace(step=secrets.token_hex(8)).model_dump_json(context=STORED)
 
     def with_messages(self, messages: Messages) -> Self:
         if messages == self.turns.messages:
@@ -112,7 +113,7 @@ def with_system(messages: Messages, text: str | None) -> Messages:
 def written(role: str, text: str, media: tuple[MediaPart, ...] = ()) -> Message:
     """Its content is a list, because some templates silently drop a string."""
     words = ({"type": "text", "text": text},) if text or not media else ()
-    return Message.parse({"role": role, "content": (*media, *words)}, "The message")
+    return Message.parse({"role": role, "content": (*media, *words)}, say("The message"))
 
 
 def wanted(messages: Messages) -> list[MediaPart]:

@@ -12,6 +12,7 @@ from vlmdiff.inputs.conversation import Message, Part, TextPart
 from vlmdiff.inputs.images import ImagePart
 from vlmdiff.inputs.media import MediaPart
 from vlmdiff.inputs.openai_format import load_json
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 Form = Literal["list", "placed", "string"]
@@ -28,7 +29,7 @@ class Typed(Value):
     def read(cls, value: Any) -> "Typed":
         """As `withoutFileReferences` in page.js packs it."""
         packed = value.get("text") if isinstance(value, dict) else None
-        return cls.parse(load_json(str(packed or "{}")), "The message")
+        return cls.parse(load_json(str(packed or "{}")), say("The message"))
 
     def shown(self) -> dict[str, Any]:
         files = [
@@ -65,7 +66,7 @@ def saved(before: Message, role: str, typed: Typed, form: str, media: Sequence[M
     changes: dict[str, Any] = {"role": role}
     if (typed, form) != opened(before):
         changes |= {"content": _content(typed.text, form, media), "by_column": {}}
-    return Message.parse(dict(before) | changes, "The message")
+    return Message.parse(dict(before) | changes, say("The message"))
 
 
 def _content(text: str, form: str, media: Sequence[MediaPart]) -> str | tuple[Part, ...]:

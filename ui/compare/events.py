@@ -28,6 +28,7 @@ from vlmdiff.errors import InputError, VlmdiffError
 from vlmdiff.examples.catalog import EXAMPLES
 from vlmdiff.inputs.openai_format import load_json
 from vlmdiff.runs.runner import Runner
+from vlmdiff.sentences import say
 
 Values = Mapping[str, Any]
 Step = Callable[[Values, gr.Request, gr.EventData], Awaitable[Values]]
@@ -173,9 +174,9 @@ class Events:
 
     async def _clicked(self, given: Values, request: gr.Request, data: gr.EventData) -> Values:
         async def act(tab: Tab) -> None:
-            click = Click.parse(getattr(data, "click", None), "The click")
+            click = Click.parse(getattr(data, "click", None), say("The click"))
             if click.action not in CLICKS:
-                raise InputError("There is no such page or event.")
+                raise InputError(say("There is no such page or event."))
             if CLICKS[click.action] not in BESIDE_THE_EDITOR:
                 await editor.close(tab)
             await CLICKS[click.action](tab, click)
@@ -184,7 +185,7 @@ class Events:
 
     async def _load(self, given: Values, request: gr.Request, _: gr.EventData) -> Values:
         """What the browser kept, and then the run that the address names."""
-        viewer, kept = viewer_of(request), load_json(str(given["kept"] or "[]"), "The draft")
+        viewer, kept = viewer_of(request), load_json(str(given["kept"] or "[]"), say("The draft"))
         values = (
             dict(zip(_KEPT, kept, strict=True)) if isinstance(kept, list) and len(kept) == len(_KEPT) else {}
         )

@@ -12,6 +12,8 @@ from ui.i18n import _, translated
 from vlmdiff.errors import InputError
 from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.samples import MOST_SAMPLES, checked_samples
+from vlmdiff.mistakes import rule_of
+from vlmdiff.sentences import say
 
 _OBJECTS = ("json_schema", "chat_template_kwargs", "mm_processor_kwargs", "logit_bias")
 JSON_FIELDS = (*_OBJECTS, "tools")
@@ -86,9 +88,7 @@ def _parse(fields: Mapping[str, Any]) -> tuple[Decoding, dict[str, str]]:
 def _sentence(problem: ErrorDetails) -> str:
     name = str(problem["loc"][0])
     if problem["type"] == "value_error":
-        return translated(f"{name} {problem['msg'].removeprefix('Value error, ').rstrip('.')}.").replace(
-            "json_schema not", "json_schema is not"
-        )
+        return translated(say("{who} {did}.", who=name, did=rule_of(problem)))
     hints = {
         "stop_token_ids": _("Enter token IDs, with commas between them."),
         "tools": _("Enter a JSON list of tools, as in an OpenAI request."),

@@ -21,6 +21,7 @@ from vlmdiff.inputs.images import Blobs, ImagePart
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.inputs.media import MediaPart, mime_of, preview, read_media
 from vlmdiff.runs.store import Store
+from vlmdiff.sentences import say
 
 _CACHED = {"Cache-Control": "private, max-age=86400"}
 _THUMBNAIL = 160
@@ -48,12 +49,12 @@ class Uploads:
 
     def read(self, viewer: Viewer, names: set[str]) -> dict[str, bytes]:
         if not viewer.may("team") and not all(self._store.holds_blob(viewer.name, name) for name in names):
-            raise NotFoundError("An image is no longer stored. Add it again.")
+            raise NotFoundError(say("An image is no longer stored. Add it again."))
         return self._store.blobs(names) if names else {}
 
     def parts(self, viewer: Viewer, files: Sequence[tuple[str, str]]) -> list[MediaPart]:
         """Each file is its `upload_name` and the name that people know it by."""
-        self.limits.enforce("images", len(files), "The message", "images")
+        self.limits.enforce("images", len(files), say("The message"), "images")
         blobs = self.read(viewer, {sha256 for sha256, _ in files})
         return [self._describe(sha256, name, blobs) for sha256, name in files]
 
@@ -98,14 +99,14 @@ def upload_routes(uploads: Uploads) -> APIRouter:
 
         def store(file: UploadFile) -> str:
             name = (file.filename or "")[:200]
-            limits.enforce("image_megabytes", (file.size or 0) / 1e6, name or "The image", "MB")
+            limits.enforce("image_megabytes", (file.size or 0) / 1e6, name or say("The image"), "MB")
             with allowance.upload(file.size or 0):
                 return upload_name(uploads.add(viewer, file.file.read(), name))
 
         try:
             async with request.form(max_files=limits.images, max_fields=0) as form:
                 if not (files := [one for one in form.getlist("files") if isinstance(one, UploadFile)]):
-                    raise InputError("The upload holds no file.")
+                    raise InputError(say("The upload holds no file."))
                 return JSONResponse([await asyncio.to_thread(store, file) for file in files])
         except VlmdiffError as error:  # Gradio shows the body as HTML
             return PlainTextResponse(escape(translated(str(error))), status_of(error))

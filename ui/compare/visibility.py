@@ -8,6 +8,7 @@ from vlmdiff.runs.runner import Runner
 from vlmdiff.runs.whereabouts import Whereabouts, without_whereabouts
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.run import Run
+from vlmdiff.sentences import say
 
 _MOST_PARENTS = 200
 
@@ -15,7 +16,7 @@ _MOST_PARENTS = 200
 async def visible_run(runner: Runner, viewer: Viewer, run_id: str) -> Run:
     """Somebody else's run and a missing one are refused in the same words."""
     if (run := await run_if_visible(runner, viewer, run_id)) is None:
-        raise NotFoundError(f"There is no run {run_id[:40]!r}. It may have been deleted.")
+        raise NotFoundError(say("There is no run {id!r}. It may have been deleted.", id=run_id[:40]))
     return run
 
 

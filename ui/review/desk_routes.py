@@ -17,6 +17,7 @@ from vlmdiff.review.queues import Assignments, Queues, Task
 from vlmdiff.review.votes import Edit
 from vlmdiff.runs.history import Label
 from vlmdiff.runs.store import Store
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 _MAX_SIDE = {False: 1400, True: 6000}
@@ -53,7 +54,7 @@ def reviewer_of(request: Request) -> Viewer:
     viewer, name = viewer_of(request, "review"), request.query_params.get("as")
     if viewer != LOCAL or name is None:
         return viewer
-    return viewer.replace(name=_ReviewerName.parse({"name": name}, "The reviewer").name)
+    return viewer.replace(name=_ReviewerName.parse({"name": name}, say("The reviewer")).name)
 
 
 def _card(request: Request, task: Task) -> _Card:
@@ -105,7 +106,7 @@ def desk_routes(queues: Queues, desk: Assignments, store: Store) -> APIRouter:
     ) -> Response:
         images = desk.task(reviewer_of(request), token).run.request.conversation.media()
         if (part := next(islice(images, number - 1, None), None)) is None:
-            raise NotFoundError("This run has no such image.")
+            raise NotFoundError(say("This run has no such image."))
         side = min(round(_MAX_SIDE[zoomed] * page_length(part)), _LONGEST_WEBP)
         picture = preview(store.blobs([part.sha256])[part.sha256], side)
         return Response(picture, media_type="image/webp", headers={"Cache-Control": "private, max-age=3600"})

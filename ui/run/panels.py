@@ -17,6 +17,7 @@ from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.differences import Stage
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import say
 from vlmdiff.transforms.tile_files import TileReader
 
 _CHIPS_AT_FIRST = {"prompt_tokens": 4000, "output_tokens": 900}
@@ -77,8 +78,8 @@ def _json(value: object, indent: int | None = None) -> str:
 
 PANELS = {
     "prompt": Panel("Prompt", _prompt),
-    "prompt_tokens": Panel("Prompt tokens", partial(_tokens, "prompt_tokens")),
-    "output_tokens": Panel("Output tokens", partial(_tokens, "output_tokens")),
+    "prompt_tokens": Panel(say("Prompt tokens"), partial(_tokens, "prompt_tokens")),
+    "output_tokens": Panel(say("Output tokens"), partial(_tokens, "output_tokens")),
     "settings": Panel("Settings", _settings),
     "pixels": Panel(
         "Pixels",
@@ -134,6 +135,6 @@ def render_block(name: str, run: Run, column: str, start: int, stop: int) -> str
     result = next((result for result in run.results if result.backend == column), None)
     chips = _chips(name, run, result) if result and name in _CHIPS_AT_FIRST else []
     if not 0 <= start < stop <= len(chips):
-        raise NotFoundError("The run has no such tokens.")
+        raise NotFoundError(say("The run has no such tokens."))
     block = blocks.opened(chips, start, stop)
     return render("run/block.html", result=result, block=block, likeliest=tokens.likeliest)

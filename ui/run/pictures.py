@@ -13,6 +13,7 @@ from vlmdiff.inputs.images import Blobs, ImagePart, encode
 from vlmdiff.inputs.media import preview
 from vlmdiff.schema.run import Result, Run
 from vlmdiff.schema.trace import Pixels, Tile
+from vlmdiff.sentences import say
 from vlmdiff.transforms.tile_files import TileReader
 
 MAX_TILES = 20
@@ -140,14 +141,22 @@ def drawn_boxes(run: Run, blobs: Blobs) -> BoxView | None:
     image = list(run.request.conversation.images())[-1]
     size = _upright_size(image)
     scales: dict[str, dict[str, tuple[float, float]]] = {
-        "Pixels of the image": dict.fromkeys(boxes, size),
-        **{f"0 to {end}": dict.fromkeys(boxes, (end, end)) for end in (1, 100, 500, 1000, 1024)},
+        say("Pixels of the image"): dict.fromkeys(boxes, size),
+        **{say("0 to {end}", end=end): dict.fromkeys(boxes, (end, end)) for end in (1, 100, 500, 1000, 1024)},
     }
     if resized := _model_size(run.result(run.reference)):
-        scales["Pixels of the model's input"] = {r.backend: _model_size(r) or resized for r in run.results}
+        scales[say("Pixels of the model's input")] = {
+            r.backend: _model_size(r) or resized for r in run.results
+        }
     right, bottom = (max(box[side] for found in boxes.values() for box in found) for side in (2, 3))
     inside = right <= size[0] and bottom <= size[1]
-    likeliest = "0 to 1" if max(right, bottom) <= 1 else "Pixels of the image" if inside else "0 to 1000"
+    likeliest = (
+        say("0 to 1")
+        if max(right, bottom) <= 1
+        else say("Pixels of the image")
+        if inside
+        else say("0 to 1000")
+    )
     return BoxView(inline(blobs[image.sha256], 1200), boxes, scales, likeliest)
 
 

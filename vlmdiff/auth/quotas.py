@@ -21,8 +21,14 @@ from vlmdiff.config.server import VisitorLimits
 from vlmdiff.errors import BusyError, InputError
 from vlmdiff.schema.request import Request
 from vlmdiff.schema.run import Origin
+from vlmdiff.sentences import say
 
 HOUR = 3600
+_AN_HOUR = {
+    "runs_per_hour": say("{count:,g} runs an hour"),
+    "tokens_per_hour": say("{count:,g} tokens an hour"),
+    "megabytes": say("{count:,g} megabytes an hour"),
+}
 REMEMBERED_VISITORS = 50_000
 Reservation = AbstractContextManager[object]
 _FAILURES = (Exception, CancelledError)  # Not GeneratorExit: a reservation that is dropped counts as used.
@@ -81,11 +87,15 @@ class Quotas:
             return ExitStack()
         if asked > limits.max_tokens:
             raise InputError(
-                f"Visitors may ask for answers of up to {limits.max_tokens:,} tokens, and this asks for "
-                f"{asked:,}. Lower max_tokens and send again."
+                say(
+                    "Visitors may ask for answers of up to {tokens:,} tokens, and this asks for {asked:,}. "
+                    "Lower max_tokens and send again.",
+                    tokens=limits.max_tokens,
+                    asked=asked,
+                )
             )
         if request.decoding.mm_processor_kwargs:  # they can make an image of any size
-            raise InputError("Visitors cannot send mm_processor_kwargs. Remove it and send again.")
+            raise InputError(say("Visitors cannot send mm_processor_kwargs. Remove it and send again."))
         backends = sum(column.backend is not None for column in request.columns)
         answers = request.decoding.n + request.samples - 1
         return self._reserve(
@@ -116,7 +126,10 @@ class Quotas:
         with self._adding(tally, lambda: self._usage.runs_in_flight(name), 1) as runs:
             if runs > allowed:
                 raise BusyError(
-                    f"Visitors may have {allowed} runs under way at once. Retry when one has ended."
+                    say(
+                        "Visitors may have {allowed} runs under way at once. Retry when one has ended.",
+                        allowed=allowed,
+                    )
                 )
             yield
 
@@ -130,11 +143,14 @@ class Quotas:
         ):
             if own + spare > limits.megabytes * 1e6:
                 raise BusyError(
-                    f"Your runs and images would take more than the {limits.megabytes:g} MB that a visitor "
-                    "may store. Delete some of your runs or unsent images in History, or use smaller images."
+                    say(
+                        "Your runs and images would take more than the {megabytes:g} MB that a visitor may "
+                        "store. Delete some of your runs or unsent images in History, or use smaller images.",
+                        megabytes=limits.megabytes,
+                    )
                 )
             if total + spare > limits.total_gigabytes * 1e9:
-                raise BusyError("The server's storage is full. Retry later.")
+                raise BusyError(say("The server's storage is full. Retry later."))
             yield
 
     @contextmanager
@@ -163,19 +179,26 @@ class Quotas:
         with self._addresses_lock:
             address = self._addresses.get(name)
         windows = {
-            f"{key}/visitor/{name}": ("a visitor", 1),
-            f"{key}/address/{address}": ("your network address", self._limits.visitors_per_address),
+            f"{key}/visitor/{name}": (say("a visitor"), 1),
+            f"{key}/address/{address}": (say("your network address"), self._limits.visitors_per_address),
         }
         if key == "megabytes":  # A visitor's own limit is on what is stored, so that deleting makes room.
             del windows[f"{key}/visitor/{name}"]
         for window, (whose, shares) in windows.items():
             allowed, used = getattr(self._limits, key) * shares, cost
-            limit = f"{allowed:,g} {key.partition('_')[0]} an hour"
+            limit = _AN_HOUR[key].format(count=allowed)
             if amount > allowed:
-                raise InputError(f"This alone is past the limit of {limit}. Ask for less.")
+                raise InputError(say("This alone is past the limit of {limit}. Ask for less.", limit=limit))
             for age in range(60):
                 if (used := used + self._hourly.get(f"{window}/{now - age}")) > allowed * scale:
-                    raise BusyError(f"The limit for {whose} is {limit}. Retry in {60 - age} min.")
+                    raise BusyError(
+                        say(
+                            "The limit for {whose} is {limit}. Retry in {minutes} min.",
+                            whose=whose,
+                            limit=limit,
+                            minutes=60 - age,
+                        )
+                    )
         for window in windows:
             self._hourly.incr(f"{window}/{now}", HOUR, cost)
         try:

@@ -79,7 +79,7 @@ def about_the_rest(run: Run) -> str:
     sound = (
         r.backend for r in run.results if r.verdict in ("identical", "noise") and r.backend not in listed
     )
-    names = joined((name for name in sound if name != run.reference), say(", "))
+    names = joined((name for name in sound if name != run.reference), ", ")
     return say("No fault was found in {names}.", names=names) if listed and names else ""
 
 

@@ -11,6 +11,7 @@ from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.images import Blobs, read_image
 from vlmdiff.runtime.pool import BackendPool
 from vlmdiff.schema.request import Column, Request
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 Content = str | Callable[[], bytes]
@@ -33,21 +34,24 @@ class Example:
 
 EXAMPLES = (
     Example(
-        "Changing answer",
-        "Sampling makes the answer change from call to call, and hides that one engine gets a worse image.",
+        say("Changing answer"),
+        say(
+            "Sampling makes the answer change from call to call, and hides that one engine gets a worse "
+            "image."
+        ),
         (("user", (premium_table, "What is the Plus premium at age 40? Explain.")),),
         {"planted": Overrides(images=("jpeg:10",))},
         Decoding(temperature=0.6, max_tokens=24),
     ),
     Example(
-        "Never stops",
-        "A wrapper does not pass the end token, so the answer runs on to the length limit.",
+        say("Never stops"),
+        say("A wrapper does not pass the end token, so the answer runs on to the length limit."),
         (("user", (_SQUARE, "What colour is it?")),),
         {"planted": Overrides(ignore_eos=True)},
     ),
     Example(
-        "Printed list",
-        "A server pastes list-form history into the prompt as Python prints it, and moves images first.",
+        say("Printed list"),
+        say("A server pastes list-form history into the prompt as Python prints it, and moves images first."),
         (
             ("user", ("Look at this.", _SQUARE, "What colour is it?")),
             ("assistant", ("It is red.",)),
@@ -57,16 +61,19 @@ EXAMPLES = (
         Decoding(max_tokens=16),
     ),
     Example(
-        "The demo differs",
-        "An online demo sends an empty system message. All that we have from it is its answer.",
+        say("The demo differs"),
+        say("An online demo sends an empty system message. All that we have from it is its answer."),
         (("user", (shop_sign, "Describe the image.")),),
         {"demo": Overrides(system="")},
         Decoding(max_tokens=48),
         as_pasted=True,
     ),
     Example(
-        "Endless filler",
-        "One server lacks a stop token. Another forces JSON mode, whose grammar allows endless whitespace.",
+        say("Endless filler"),
+        say(
+            "One server lacks a stop token. Another forces JSON mode, whose grammar allows endless "
+            "whitespace."
+        ),
         (("user", (_CIRCLE, "What colour is it?")),),
         {"planted-stop": Overrides(ignore_eos=True), "planted-json": Overrides(decoding={"json_mode": True})},
     ),
@@ -76,7 +83,7 @@ EXAMPLES = (
 def example_request(index: int, pool: BackendPool) -> tuple[str, Request, Blobs]:
     """The reference's backend answers in every column, so that the planted fault is the only difference."""
     if not 0 <= index < len(EXAMPLES):
-        raise NotFoundError(f"There are {len(EXAMPLES)} examples.")
+        raise NotFoundError(say("There are {examples} examples.", examples=len(EXAMPLES)))
     example, base = EXAMPLES[index], pool.reference_among(pool.columns())
     blobs: dict[str, bytes] = {}
 

@@ -9,6 +9,7 @@ from vlmdiff.errors import InputError
 from vlmdiff.inputs.conversation import Text
 from vlmdiff.review.votes import Outcome, Shown, Vote, agreed
 from vlmdiff.runs.history import Label
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 
@@ -23,7 +24,7 @@ class Ruling(Value):
     @model_validator(mode="after")
     def _names_the_best(self) -> Self:
         if (self.choice == "best") != bool(self.best):
-            raise ValueError('Give "best" when the choice is "best", and only then.')
+            raise ValueError(say('Give "best" when the choice is "best", and only then.'))
         return self
 
     @property

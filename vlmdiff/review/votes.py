@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from vlmdiff.inputs.conversation import Text
 from vlmdiff.runs.history import Label, NoteText
+from vlmdiff.sentences import say
 from vlmdiff.values import Value, when_used
 
 Flaw = Literal["wrong", "hallucinated", "cut_off", "repeats", "bad_format"]
@@ -35,11 +36,11 @@ class Ballot(Value):
     def problem(self, answers: int) -> str | None:
         """Why this cannot be a ballot on that many answers."""
         if (self.choice == "best") != (self.best is not None):
-            return 'Give "best" when the choice is "best", and only then.'
+            return say('Give "best" when the choice is "best", and only then.')
         if max([self.best or 0, self.started_from or 0, *self.flaws]) >= answers:
-            return f"This run has only {answers} to choose from."
+            return say("This run has only {answers} to choose from.", answers=answers)
         if self.choice == "tie" and answers < 2:
-            return "One answer cannot be a tie."
+            return say("One answer cannot be a tie.")
         return None
 
 
@@ -59,7 +60,7 @@ class Edit(Ballot):
             "correction": _merged(stored.correction, was.correction, self.correction),
             "started_from": (stored if self.correction == was.correction else self).started_from,
         }
-        return Ballot.parse(fields, "Together with what was written in another tab, the ballot")
+        return Ballot.parse(fields, say("Together with what was written in another tab, the ballot"))
 
 
 def _merged(stored: str, was: str, now: str) -> str:
@@ -86,7 +87,7 @@ class Vote(Ballot):
 
     @model_validator(mode="after")
     def _is_cast(self) -> Self:
-        if problem := "A vote needs a choice." if self.choice is None else self.problem(len(self.shown)):
+        if problem := say("A vote needs a choice.") if self.choice is None else self.problem(len(self.shown)):
             raise ValueError(problem)
         return self
 
@@ -107,4 +108,4 @@ def agreed(votes: Iterable[Vote]) -> Outcome | None:
 def in_words(outcome: Outcome | None) -> str:
     if isinstance(outcome, frozenset):
         return " = ".join(sorted(outcome))
-    return {"tie": "a tie", "all_bad": "all bad", None: "skipped"}[outcome]
+    return {"tie": say("a tie"), "all_bad": say("all bad"), None: "skipped"}[outcome]

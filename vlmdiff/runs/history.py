@@ -12,7 +12,8 @@ from pydantic import AfterValidator, AwareDatetime, Field, ValidationInfo, field
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.inputs.conversation import Text
 from vlmdiff.schema.findings import Cause, Verdict
-from vlmdiff.values import Value
+from vlmdiff.sentences import say
+from vlmdiff.values import Said, Value
 
 ExportFormat = Literal["jsonl", "csv", "pairs"]
 MOST_COUNTED = 1000
@@ -21,9 +22,9 @@ MOST_COUNTED = 1000
 def _one_line(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", text).split())
     if not text:
-        raise ValueError("must not be empty")
+        raise ValueError(say("must not be empty"))
     if any(unicodedata.category(character) == "Cc" for character in text):
-        raise ValueError("must not hold control characters")
+        raise ValueError(say("must not hold control characters"))
     return text
 
 
@@ -67,7 +68,7 @@ class RunFilter(Value):
         try:
             moment = datetime.fromisoformat(given)
         except ValueError:
-            raise ValueError("write a date as 2026-03-31, or a time as 2026-03-31T14:00+02:00") from None
+            raise ValueError(say("write a date as 2026-03-31, or a time as 2026-03-31T14:00+02:00")) from None
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
     def in_use(self) -> dict[str, str]:
@@ -114,7 +115,7 @@ class ListedRun:
     inferred: tuple[str, ...] = ()
     """Causes that it has only by its batch's diagnoses of like cases."""
     batch_name: str = ""
-    case_label: str = ""
+    case_label: Said = ""
     excerpts: tuple[Excerpt, ...] = ()
     """Where a search's words are."""
 
@@ -168,7 +169,7 @@ class LeftOut(Value):
     """A damaged run that an export does not hold."""
 
     run_id: str
-    reason: str
+    reason: Said
 
     def __str__(self) -> str:
         return f"Run {self.run_id} is left out of the export. {self.reason}"

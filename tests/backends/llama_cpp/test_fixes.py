@@ -10,7 +10,8 @@ from backends.turns import turns_of
 from backends.vocabulary import ModelVocabulary
 from tests.backends.chat.scripted import Scripted, hello
 from tests.support.paths import ROOT
-from ui.i18n import catalogue
+from ui.i18n import translated
+from ui.i18n.language import speaking
 from vlmdiff.diagnosis.explain.remedies import in_words
 
 TOY = ROOT / "tests/support/toy_model"
@@ -65,7 +66,7 @@ def test_the_fix_ends_with_the_template_in_both_languages(tmp_path):
     remedy = fixes.for_server(fixes.Build(uses_chatml=True), model(tmp_path, SMOLVLM))["chat_template"]
     said = in_words([remedy, "Set temperature to 0."])
     assert "cannot parse" in said and "`--jinja --chat-template-file FILE`" in said
-    assert said.endswith(remedy.template) and catalogue.patterns().translate(said).endswith(remedy.template)
+    assert said.endswith(remedy.template) and speaking("zh-CN")(translated)(said).endswith(remedy.template)
 
 
 @pytest.mark.parametrize(("props", "named"), [({"total_slots": 1}, False), ({"model_alias": "m"}, True)])

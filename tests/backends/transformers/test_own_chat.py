@@ -18,10 +18,10 @@ from tests.backends.support import answer, job
 from tests.backends.transformers.test_families import BGR, SYSTEM, TWO_SHAPES, causes
 from tests.support.altered import Altered
 from tests.support.scenes import scene, small_photo
+from tests.support.sentences import left_in_english
 from tests.support.stand_ins import STAND_INS
 from tests.support.stand_ins.code.modeling_stand_ins import LONGEST_PROMPT
 from tests.support.threaded_worker import threaded_worker
-from ui.i18n import catalogue
 from vlmdiff.errors import EngineError
 from vlmdiff.transforms.overrides import Overrides
 
@@ -210,8 +210,8 @@ async def test_the_fix_for_an_end_token_stops_its_chat(name, stand_in, checkpoin
 
 
 def test_the_fixes_for_chat_are_translated():
-    fixes = {fix.replace("{value}", "[7]") for own in chat_fixes.FIXES.values() for fix in own.values()}
-    assert [fix for fix in fixes if not catalogue.patterns().translate(fix)] == []
+    fixes = {fix.format(value=[7]) for own in chat_fixes.FIXES.values() for fix in own.values()}
+    assert left_in_english(*fixes) == []
 
 
 def test_a_package_that_is_installed_and_does_not_import_is_not_said_to_be_missing(tmp_path, monkeypatch):

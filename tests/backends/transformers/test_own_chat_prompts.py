@@ -11,9 +11,8 @@ from tests.backends.transformers.test_families import causes
 from tests.backends.transformers.test_own_chat import PHOTO, QUESTION
 from tests.support.altered import Altered, Edited
 from tests.support.requests import ask
-from tests.support.sentences import sentences_of
+from tests.support.sentences import left_in_english, sentences_of
 from tests.support.threaded_worker import threaded_worker
-from ui.i18n import catalogue
 from ui.run.panels import render_panel
 from vlmdiff.diff.alignment import prompt_spans
 from vlmdiff.diff.placeholders import written_like
@@ -53,7 +52,7 @@ def by_template(backend, folder, image="<image>\n"):
 
 
 def is_translated(run):
-    return all(catalogue.patterns().translate(english) for _, english in sentences_of(run))
+    return not left_in_english(*(english for _, english in sentences_of(run)))
 
 
 async def test_internvls_own_system_message_is_the_one_difference_and_the_fix(stand_in, checkpoint, compared):

@@ -5,9 +5,9 @@ from backends.lmdeploy.switches import SWITCHES as LMDEPLOY
 from backends.ollama.switches import SWITCHES as OLLAMA
 from backends.sglang.switches import SWITCHES as SGLANG
 from backends.vllm.switches import SWITCHES as VLLM
+from tests.support.sentences import left_in_english
 from tests.support.server import App
 from tests.support.word_server import WordServer, serving
-from ui.i18n import catalogue
 from vlmdiff.diagnosis.conditions import words
 from vlmdiff.diagnosis.conditions.gaps import Gap
 from vlmdiff.diagnosis.conditions.subject import Outcome
@@ -38,4 +38,4 @@ def test_every_fault_and_switch_is_translated():
         said |= {words.sentence("repeats", outcome, "prod"), *words.evidence(outcome)}
         for switches in ({}, LLAMA_CPP, LMDEPLOY, OLLAMA, SGLANG, VLLM):
             said.add(in_words(words.advice(fault, Capabilities(title="it", switches=switches))))
-    assert [english for english in said if catalogue.patterns().translate(english) is None] == []
+    assert left_in_english(*said) == []

@@ -1,10 +1,19 @@
+import pkgutil
 import re
-from string import Formatter
+from typing import get_args
 
 import pytest
 
-from tests.support.marked_strings import marked
+from backends.registry import ENGINES
+from tests.support.marked_strings import constants, marked
+from tests.support.sentences import left_in_english
 from ui.i18n import catalogue
+from vlmdiff.batches.batch import BatchState
+from vlmdiff.batches.results import Outcome
+from vlmdiff.batches.scoring import Rule
+from vlmdiff.diagnosis.explain.remedies import in_words
+from vlmdiff.schema.findings import Cause, Status, Verdict, Where
+from vlmdiff.schema.run import ResultStatus, RunState
 from vlmdiff.sentences import PLACEHOLDER
 
 ENTRIES = [entry for entry in catalogue.entries() if entry.id]
@@ -21,10 +30,6 @@ HEDGES = {
 }
 
 
-def holes(text):
-    return sorted((name, spec) for _, name, spec, _ in Formatter().parse(text) if name is not None)
-
-
 def test_the_catalogue_has_exactly_the_marked_strings_and_knows_their_files():
     """`python -m tests.support.marked_strings` updates it."""
     listed = {e.id: {path for path, _ in e.locations} for e in ENTRIES if e.locations}
@@ -33,17 +38,10 @@ def test_the_catalogue_has_exactly_the_marked_strings_and_knows_their_files():
 
 
 def test_a_translation_has_the_placeholders_and_the_html_of_its_english():
-    def form(text, is_pattern):
-        if is_pattern:
-            return {name for name, _ in holes(text)}
+    def form(text):
         return set(PLACEHOLDER.findall(text)), sorted(re.findall(r'<[^>]*>|"', text))
 
-    assert [e.id for e in ENTRIES if form(e.id, e.context) != form(e.string, e.context)] == []
-
-
-def test_every_hole_of_a_pattern_is_of_a_known_kind():
-    known = {"", "number", "text", "prose", *(entry.context for entry in ENTRIES)}
-    assert [e.id for e in ENTRIES if e.context and {kind for _, kind in holes(e.id)} - known] == []
+    assert [entry.id for entry in ENTRIES if form(entry.id) != form(entry.string)] == []
 
 
 @pytest.mark.parametrize("english", HEDGES)
@@ -51,3 +49,27 @@ def test_a_hedge_is_kept(english):
     hedged = [e for e in ENTRIES if re.search(english, e.id, re.IGNORECASE)]
     assert hedged
     assert [entry.id for entry in hedged if not re.search(HEDGES[english], entry.string)] == []
+
+
+def test_an_entry_that_is_not_marked_is_a_constant_of_the_source():
+    plain = constants()
+    assert [e.id for e in ENTRIES if e.context or not (e.locations or e.id in plain)] == []
+
+
+@pytest.mark.parametrize(
+    "kind", [Verdict, Cause, Where, Status, ResultStatus, RunState, BatchState, Outcome, Rule]
+)
+def test_each_word_that_a_page_looks_up_is_there(kind):
+    assert [word for word in get_args(kind) if word not in catalogue.chinese()] == []
+
+
+@pytest.mark.parametrize("spec", ENGINES.values(), ids=ENGINES)
+def test_an_engines_fixes_and_caveats_are_translated(spec):
+    said = []
+    classes = map(pkgutil.resolve_name, filter(None, (spec.backend, spec.attached_backend)))
+    for able in (one.capabilities for one in classes if hasattr(one, "capabilities")):
+        said += [
+            in_words([fix]) for fixes in (able.fixes, *able.model_fixes.values()) for fix in fixes.values()
+        ]
+        said += [*able.evidence.values(), *(support.note for support in able.settings.values())]
+    assert left_in_english(*said) == []

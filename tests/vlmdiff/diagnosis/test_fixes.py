@@ -9,7 +9,7 @@ from tests.backends.chat.scripted import Scripted, hello
 from tests.backends.test_setup import llama_cpp, metrics
 from tests.support.paths import ROOT
 from tests.support.requests import compare
-from ui.i18n import catalogue
+from tests.support.sentences import left_in_english
 from vlmdiff.config.file import Config
 from vlmdiff.diagnosis.case import Symptom
 from vlmdiff.diagnosis.columns import cases
@@ -37,7 +37,7 @@ def case_of(store):
 
 def explained(case, found, **more):
     (finding,) = findings(case, [Symptom(found, **more)])
-    assert catalogue.patterns().translate(finding.fix)
+    assert finding.fix and left_in_english(finding.fix) == []
     return finding
 
 

@@ -23,6 +23,7 @@ from vlmdiff.inputs.decoding import Decoding
 from vlmdiff.inputs.openai_format import WANTED, parse_body
 from vlmdiff.inputs.pasted import load_request
 from vlmdiff.schema.run import Origin, Run
+from vlmdiff.sentences import edited, say
 
 
 async def send(tab: Tab) -> None:
@@ -83,14 +84,14 @@ async def reset(tab: Tab) -> None:
 async def paste_request(tab: Tab) -> None:
     text, limits = str(tab.given["request"] or ""), tab.runner.pool.config.limits
     if not text.strip():
-        raise InputError("Paste a chat-completions request first: its JSON, a curl command or Python.")
+        raise InputError(say("Paste a chat-completions request first: its JSON, a curl command or Python."))
 
     def parse() -> tuple[Turns, dict[str, Any]]:
         body = parse_body(load_request(text.encode(errors="replace")), limits, lambda _: WANTED)
         body.blobs.pop(WANTED_NAME, None)
         with tab.allowance.upload(sum(map(len, body.blobs.values()))):
             tab.runner.store.add_upload(tab.viewer.name, body.blobs)
-        notes = tuple(note[:2000] for note in body.notes[:5])
+        notes = tuple(edited(note, lambda words: words[:2000]) for note in body.notes[:5])
         turns = Turns(messages=body.conversation.messages, unsent=True, notes=notes)
         return turns, settings.as_fields(body.decoding, body.samples)
 

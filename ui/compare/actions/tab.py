@@ -32,6 +32,7 @@ from vlmdiff.runs.reruns import carried_over
 from vlmdiff.runs.runner import Runner
 from vlmdiff.schema.request import PASTED_COLUMN, Column, Request
 from vlmdiff.schema.run import Origin, Run
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 
@@ -128,7 +129,7 @@ class Tab:
         """A column keeps its fixes and its planted fault from the last run that it was in."""
         names, pasted = self.given["engines"], str(self.given["pasted"] or "")
         if not (names and isinstance(names, list)):
-            raise InputError("Pick at least one engine.")
+            raise InputError(say("Pick at least one engine."))
         kept: dict[str, Column] = {}
         async for run in ancestry(self.runner, self.viewer, parent):
             kept |= {name: one for name, one in carried_over(run, conversation).items() if name not in kept}
@@ -139,7 +140,7 @@ class Tab:
         if self.paste_was_judged() and paste_digests(pasted, conversation.messages) != self.chat.pasted_for:
             pasted = self.changes["pasted"] = ""  # It answers another question.
         if pasted:
-            columns.append(Column.parse({"name": PASTED_COLUMN, "pasted": pasted}, "The paste"))
+            columns.append(Column.parse({"name": PASTED_COLUMN, "pasted": pasted}, say("The paste")))
         return tuple(columns)
 
     def paste_was_judged(self) -> bool:

@@ -25,6 +25,7 @@ from vlmdiff.mistakes import explain
 from vlmdiff.runtime.recorded import GOLDEN, Recording, case_key, input_key
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.trace import EngineInfo, Tile
+from vlmdiff.sentences import say
 from vlmdiff.values import Value
 
 Parsed = TypeVar("Parsed", bound=Value)
@@ -78,7 +79,11 @@ class GoldenFile:
     def source(self) -> Source:
         entries = (LoadedCase(one.case, self._blobs(one.case)) for one in self._cases)
         about = ", ".join(self.manifest.reference.heading)[:300]
-        made = f"The golden file was recorded on {self.manifest.created_at:%Y-%m-%d} from {about}."
+        made = say(
+            "The golden file was recorded on {day:%Y-%m-%d} from {about}.",
+            day=self.manifest.created_at,
+            about=about,
+        )
         return Source(self.name, entries, [made, *self.manifest.notes])
 
     def tokenizer(self) -> tuple[str, ModelFacts] | None:
