@@ -112,7 +112,7 @@ def join_batch(database: Database, connection: sa.Connection, seq: int, run: Run
 
     batch = given.batch
     if batch.state != "done":  # Its other cases are not in the export, so it cannot be resumed.
-        batch = batch.replace(state="done", note="It had not reached its end when it was exported.")
+        batch = batch.replace(state="done", note=say("It had not reached its end when it was exported."))
     add(batches, **rows.batch_columns(batch))
     which = {"batch_id": batch.id, "case_index": run.origin.case}
     for bad in given.bad_rows:

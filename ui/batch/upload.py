@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from vlmdiff.batches.reading.files.bundle import File
 from vlmdiff.errors import InputError, StorageError
 from vlmdiff.inputs.limits import Limits
-from vlmdiff.sentences import joined, say
+from vlmdiff.sentences import say
 
 _FIELDS = 100
 
@@ -43,10 +43,8 @@ class Upload:
                 await asyncio.to_thread(parser.write, chunk)
         except ClientDisconnect:
             self._complete = False
-        except FormParserError as error:
-            raise InputError(
-                joined([say("The upload was cut short, or its form is refused."), error])
-            ) from None
+        except FormParserError:
+            raise InputError(say("The upload was cut short, or its form is refused.")) from None
         except OSError as error:
             raise StorageError(
                 say("The upload could not be stored: {strerror}.", strerror=error.strerror)

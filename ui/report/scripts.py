@@ -11,6 +11,7 @@ from vlmdiff.errors import NotFoundError
 from vlmdiff.inputs.images import Blobs
 from vlmdiff.schema.job import Job
 from vlmdiff.schema.run import Result, Run
+from vlmdiff.sentences import say
 from vlmdiff.transforms.overrides import Overrides
 
 _BODIES = Path(__file__).parents[1] / "templates" / "report"
@@ -20,7 +21,9 @@ def reproduction_script(run: Run, column: str, blobs: Blobs) -> str:
     """The data is written as Python literals, followed by the engine's own few lines."""
     result = next((one for one in run.results if one.backend == column), None)
     if result is None or result.raw_request is None:
-        raise NotFoundError(f"The run holds no request for a column named {column[:64]!r}.")
+        raise NotFoundError(
+            say("The run holds no request for a column named {column!r}.", column=column[:64])
+        )
     sent = _as_sent(run, result, blobs)
     findings = [finding for finding in run.findings if finding.backend == column]
     images = dict(zip((one.sha256 for one in sent.conversation.media()), _urls(sent), strict=True))
@@ -37,7 +40,9 @@ def reproduction_script(run: Run, column: str, blobs: Blobs) -> str:
     kind = re.sub(r"\W", "", engine.get("engine", "")) if "decoding" in result.raw_request else "server"
     body = _BODIES / f"{kind}.py.txt"
     if not body.is_file():
-        raise NotFoundError(f"There is no script for the engine of {column[:64]!r}. See its Raw panel.")
+        raise NotFoundError(
+            say("There is no script for the engine of {column!r}. See its Raw panel.", column=column[:64])
+        )
     config = {name: value for name, value in result.config.items() if name not in ("command", "overrides")}
     data = {
         "ENGINE": engine,

@@ -8,7 +8,7 @@ from tests.support.marked_strings import ROOT, literals
 from vlmdiff.sentences import PLACEHOLDER
 
 NOT_ON_A_PAGE = re.compile(
-    r"/workers?/|/plugin/|launch/guard"  # They run in an engine's environment.
+    r"/workers?/|/plugin/|launch/guard|zero_gpu/device"  # They run in an engine's environment.
     r"|vlmdiff/(config|library|calibration|packages|batches/(accepting|golden|reports/(files|gate)))"
     r"|storage/(maintenance|migrations|upgrades|transfer/importing|db/(backup|machines|migrate))"
 )

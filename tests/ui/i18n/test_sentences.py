@@ -62,7 +62,7 @@ async def test_what_is_hidden_does_not_show_through_a_value(diagnosed, engine): 
     finding = run.findings[0].replace(evidence=(say("Removed: {tokens}", tokens="Zhang San"),))
     run = run.replace(results=(run.results[0], run.results[1].replace(error=error)), findings=(finding,))
     shown = without_whereabouts(run)
-    assert chinese(shown.results[1].error) == "无法连接到 [hidden]。"
+    assert chinese(shown.results[1].error) == "无法连接 [hidden]。"
     assert "gpu-7" not in shown.model_dump_json(context=STORED)
     kept = private(run).model_dump_json(context=STORED)
     assert "gpu-7" not in kept and "Zhang" not in kept

@@ -132,7 +132,7 @@ REFUSED = {
     "GenerationConfig comes from a variable": "messages = []\nc = GenerationConfig()\nc.top_k = SECRET",
     "max_tokens comes from a variable": "messages = []\nmodel.generate(max_new_tokens=SECRET)",
     "line 1, column 15": '{"messages": [',
-    "not valid JSON: Expecting": '{"messages": [], "stop": "\\/",}',
+    "not valid JSON: a key in double quotes": '{"messages": [], "stop": "\\/",}',
     "is empty": " \n",
     "never closed": "curl x -H 'Key: SECRET' -d '{",
     "no bodies": "curl x -H 'Key: SECRET'\n -d '{}'",
