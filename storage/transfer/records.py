@@ -103,7 +103,7 @@ def parse_record(fields: Any) -> Record:
     run = Run.parse(ruled_out_as_notes(fields), "The run", said)
     record = Record(run, Annotations.parse(added, "The run"), blobs, in_batch)
     if problem := next(_problems(record), None):
-        raise InputError(say("The run {problem}.", problem=problem))
+        raise InputError(f"The run {problem}.")
     return record
 
 

@@ -73,3 +73,11 @@ def test_an_engines_fixes_and_caveats_are_translated(spec):
         ]
         said += [*able.evidence.values(), *(support.note for support in able.settings.values())]
     assert left_in_english(*said) == []
+
+
+def test_no_translation_has_an_english_sentence_in_it_or_lacks_its_own_full_stop():
+    def is_wrong(entry):
+        ends_as_english = entry.id.endswith(".") and re.search(r"[\u4e00-\u9fff}]\.$", entry.string)
+        return ends_as_english or re.search(r"\. [A-Z][a-z]+ [a-z]", entry.string)
+
+    assert [entry.id for entry in ENTRIES if is_wrong(entry)] == []

@@ -10,7 +10,7 @@ from vlmdiff.sentences import PLACEHOLDER
 NOT_ON_A_PAGE = re.compile(
     r"/workers?/|/plugin/|launch/guard|zero_gpu/device"  # They run in an engine's environment.
     r"|vlmdiff/(config|library|calibration|packages|batches/(accepting|golden|reports/(files|gate)))"
-    r"|storage/(maintenance|migrations|upgrades|transfer/importing|db/(backup|machines|migrate))"
+    r"|storage/(maintenance|migrations|upgrades|transfer/(importing|records)|db/(backup|machines|migrate))"
 )
 ERRORS = re.compile(
     r"(Vlmdiff|Input|NotFound|Forbidden|Busy|Engine|Refused|OutOfMemory|Storage|DiskFull|Lasting|MissingImage"

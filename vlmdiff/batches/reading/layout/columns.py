@@ -56,7 +56,7 @@ class Survey:
         except KeyError as error:
             there = printable(", ".join(self.headings)[:300])
             raise InputError(
-                say("There is no column {args!r}. There are: {there}.", args=error.args[0][:100], there=there)
+                say("There is no column {name!r}. There are: {there}.", name=error.args[0][:100], there=there)
             ) from None
 
     def roles(self, record: Record, has_messages: bool = False) -> Roles:
