@@ -183,6 +183,13 @@ def test_a_note_outlasts_windows_and_a_new_accept(team):
     assert 'note = "已知"' in file.read_text("utf-8")
 
 
+def test_a_case_that_is_left_out_is_named(team):
+    team.record()
+    batch = team.check(Server(system=3, context=20), "--json").json  # too small for the image's case
+    ended = team.vlmdiff("accept", batch["id"], "-o", "accepted.toml")
+    assert "will not pass: an error is never accepted.\n  line 1\n" in ended.out
+
+
 def test_a_batch_that_saw_nothing_cannot_be_accepted(team):
     team.record()
     batch = team.check(Server(noise=0, logprobs=False), "--json").json
