@@ -91,7 +91,8 @@ def _print(gated: Gated, console: Console) -> None:
         print_acceptance(gated.acceptance, console)
         console.print()
     batch = summary.batch.replace(notes=(*summary.batch.notes, *gated.remarks))
-    print_summary(summary.replace(batch=batch, outcomes=shown_outcomes(gated)), console)
+    shown = summary.replace(batch=batch, outcomes=shown_outcomes(gated))
+    print_summary(shown, console, with_accepted=gated.acceptance is not None)
 
 
 def _batch_json(batch: Batch) -> dict[str, object]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Column, Table
 
 from cli.runs.terminal import plain
@@ -79,14 +78,15 @@ def print_bad_rows(rows: Sequence[CaseRow], count: int, console: Console) -> Non
         console.print(f"{count - len(rows):,} more bad rows are left out; --dry-run lists them all.")
 
 
-def print_summary(summary: Summary, console: Console) -> None:
+def print_summary(summary: Summary, console: Console, with_accepted: bool = False) -> None:
     batch = summary.batch
     console.print(plain(f"Batch {batch.id}, {batch.name}: {batch.finished:,} of {batch.cases:,} cases"))
     rows = (
         (engine.backend + " (reference)" * (engine.backend == batch.reference), *_figures(engine))
         for engine in summary.engines
     )
-    console.print(_table(("Backend", "Verdicts", "Accuracy", "Latency"), rows))
+    verdicts = "Verdicts, accepted or not" if with_accepted else "Verdicts"
+    console.print(_table(("Backend", verdicts, "Accuracy", "Latency"), rows))
     for column, values in list(summary.categories.items())[:_COLUMNS_SHOWN]:
         by_value = [engine.accuracy_by.get(column, {}) for engine in summary.engines]
         table = ((value, *(_right(one.get(value)) for one in by_value)) for value in values)
@@ -104,7 +104,7 @@ def print_summary(summary: Summary, console: Console) -> None:
         console.print(plain(f"{cause.backend}, {cause.cause}: {cause.summary}", "bold"))
         lines = [f"{cause.cases:,} case(s): {cause.basis}.", cause.fix and f"Fix: {cause.fix}"]
         for line in filter(None, [*lines, f"vlmdiff show {cause.run_id}"]):
-            console.print(Padding(plain(line), (0, 0, 0, 2), expand=False))
+            console.print(plain(f"  {line}"), soft_wrap=True)  # A fix can hold a template to copy.
     for line in _remarks(summary):
         console.print(plain(line), soft_wrap=True)
     for judged in summary.tolerances:

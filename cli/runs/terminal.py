@@ -72,7 +72,8 @@ def _print_verdict(run: Run, console: Console) -> None:
 
 
 def _explained(run: Run, line: Line) -> Iterator[Text]:
-    yield from map(plain, filter(None, (line.why, run.result(line.backend).error)))
+    why = "" if line.why == headline(run) else line.why
+    yield from map(plain, filter(None, (why, run.result(line.backend).error)))
     fixes = {""}
     for finding in (run.findings[index] for index in line.findings):
         yield plain(_said(finding), "bold") + plain(_share(finding))

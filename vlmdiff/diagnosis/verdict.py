@@ -281,9 +281,12 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
     if not replay.by_logprobs:
         allowance = say("quantisation" if replay.costs else "rounding")
         could = say("This model could have produced it, within {allowance}.", allowance=allowance)
-        return "inconclusive", joined(
-            [could, "" if candidate.pasted else say("Its logprobs would settle it.")]
+        settle = say(
+            "A text alone cannot show more. Paste the answer to another question, or connect its server."
+            if candidate.pasted
+            else "Its logprobs would settle it."
         )
+        return "inconclusive", joined([could, settle])
     if replay.costs and _diverges_at_a_near_tie(case, replay):
         return "noise", joined([say("Quantisation changed a close choice."), measured, _MAY_HIDE, unseen])
     if not _diverges_at_a_near_tie(case, replay):

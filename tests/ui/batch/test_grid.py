@@ -46,7 +46,7 @@ async def test_the_first_cases_and_the_unused_columns_are_shown_before_the_start
     await expect(first).to_contain_text("Expected: B. dog · Scored by: option")
     await expect(first.get_by_alt_text("a.png")).to_have_js_property("naturalWidth", 48)
     await expect(second).to_contain_text("bad row")
-    await expect(page.locator("[data-preview]")).to_contain_text("Columns that are not used: topic.")
+    await expect(page.locator("[data-preview]")).to_contain_text("Columns that are not sent: topic.")
     await expect(page.locator("[data-census]")).to_have_text("Cases that can be run: 1")
     await expect(page.locator("[data-missing]")).to_contain_text("line 3: The image 'none.png'")
     await page.locator("[data-column=topic]").select_option("prompt")

@@ -95,3 +95,10 @@ async def test_an_override_is_named_as_the_cause_unless_it_is_the_cure(case_of, 
     candidate = replace(case.candidate, result=case.result.replace(config={"overrides": overrides}))
     finding = explained(replace(case, candidate=candidate), found, repair=Overrides(**overrides))
     assert finding.fix.startswith("This backend's config sets overrides.") == named
+
+
+async def test_an_override_that_the_reference_has_too_is_not_named(case_of):
+    case = await case_of("vllm")
+    result = case.result.replace(config={"overrides": {"images": ["normalise"]}})
+    both = {role: replace(case.candidate, result=result) for role in ("candidate", "reference")}
+    assert "overrides" not in explained(replace(case, **both), difference("resize_filter")).fix

@@ -1,6 +1,8 @@
 // The verdict is drawn again at each step of a diagnosis. This keeps its timer, its open details and its room.
 import { _ } from "../words.js";
 
+const [USUAL_VERDICT, GAPS] = [190, 22]; // pixels
+
 export function tendVerdict(page, verdict) {
   const opened = new Set();
   const keyOf = (details) => `${details.closest("[data-run]")?.dataset.run} ${details.dataset.key}`;
@@ -20,7 +22,9 @@ export function tendVerdict(page, verdict) {
   const makeRoom = () => {
     const lines = verdict.querySelector(".run-verdict");
     if (!lines || lines.querySelector("details[open]")) return;
-    page.style.setProperty("--verdict", `${lines.getBoundingClientRect().bottom - verdict.getBoundingClientRect().top}px`);
+    const [answers, foot] = ["#conversation", "#composing"].map((part) => page.querySelector(part).getBoundingClientRect());
+    const below = Math.max(lines.getBoundingClientRect().bottom - answers.bottom, USUAL_VERDICT);
+    page.style.setProperty("--taken", `${answers.top + scrollY + below + foot.height + GAPS}px`);
   };
 
   verdict.addEventListener("click", ({ target }) => {

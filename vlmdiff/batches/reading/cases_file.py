@@ -91,7 +91,7 @@ class CasesFile:
         notes = list(self._survey.notes)
         unused = [name for name, role in columns.items() if role == "other"]
         if isinstance(record, TableRow) and roles:
-            notes += [say("Columns that are not used: {names}.", names=", ".join(unused)[:300])] * bool(
+            notes += [say("Columns that are not sent: {names}.", names=", ".join(unused)[:300])] * bool(
                 unused
             )
             if not roles.get("image") and "video" not in record:

@@ -114,16 +114,17 @@ def advice(case: Case, symptom: Symptom) -> tuple[Advice, ...]:
     at_fault = case.candidate
     if symptom.difference.kind == "reference_image_step" and case.reference:
         at_fault = case.reference
-    return _in_the_config(at_fault, symptom), *_advice(case, at_fault, symptom)
+    return _in_the_config(case, at_fault, symptom), *_advice(case, at_fault, symptom)
 
 
-def _in_the_config(column: ColumnEvidence, symptom: Symptom) -> str:
+def _in_the_config(case: Case, column: ColumnEvidence, symptom: Symptom) -> str:
     """A backend's own overrides have the last word, so no other fix works while one of them is the cause."""
     overrides = column.result.config.get("overrides", {})
+    other = next((one.result.config.get("overrides", {}) for one in case.columns if one is not column), {})
     is_a_cure = symptom.repair and symptom.difference.kind not in _REPAIRED_BY_DOING_THE_SAME
     repair = symptom.repair.model_dump(mode="json") if symptom.repair and is_a_cure else {}
     named = (key for key in _OVERRIDES.get(symptom.cause, ()) if key in overrides)
-    keys = [f"overrides.{key}" for key in named if overrides[key] != repair.get(key)]
+    keys = [f"overrides.{key}" for key in named if overrides[key] not in (repair.get(key), other.get(key))]
     if not keys or not symptom.decisive:
         return ""
     return say(
