@@ -19,7 +19,7 @@ from ui.access.authentication import Authenticator
 from ui.access.gradio_guard import guard_gradio
 from ui.access.middleware import AccessMiddleware
 from ui.access.people_routes import people_routes
-from ui.access.refusals import as_json, status_of
+from ui.access.refusals import as_json, refuse_malformed, status_of
 from ui.api import with_api
 from ui.backends.page import backends_page
 from ui.backends.selfcheck import selfcheck_routes
@@ -40,7 +40,6 @@ from vlmdiff.auth.quotas import Quotas, Usage
 from vlmdiff.batches.execution.service import Batches
 from vlmdiff.config.file import Config
 from vlmdiff.errors import VlmdiffError
-from vlmdiff.mistakes import explain
 from vlmdiff.review.queues import Assignments, Queues
 from vlmdiff.runs.history import Exporter, History
 from vlmdiff.runs.runner import Runner
@@ -112,7 +111,7 @@ def build_app(services: Services) -> AccessMiddleware:
 
 def _mount(pages: Sequence[Page], app: FastAPI) -> None:
     app.add_exception_handler(VlmdiffError, _refuse)
-    app.add_exception_handler(RequestValidationError, _refuse_malformed)
+    app.add_exception_handler(RequestValidationError, refuse_malformed)
     app.mount("/ui", StaticFiles(directory=STATIC))
 
     @app.get("/navigation", response_class=HTMLResponse)
@@ -164,8 +163,3 @@ async def _without_slash(request: Request) -> Response:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     return as_json(status_of(error), message_for(request, error))
-
-
-async def _refuse_malformed(_: Request, error: Exception) -> Response:
-    problems = error.errors() if isinstance(error, RequestValidationError) else []
-    return as_json(400, explain([one | {"loc": one["loc"][1:] or one["loc"]} for one in problems]))

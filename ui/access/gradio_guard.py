@@ -4,6 +4,7 @@ Gradio trusts whoever names a session or an event, and has routes that serve fil
 """
 
 import hashlib
+import inspect
 import json
 import re
 from collections.abc import Sequence
@@ -13,18 +14,20 @@ from urllib.parse import urlencode
 import gradio as gr
 from cachetools import LRUCache
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Mount
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ui.access.middleware import STATIC_PATHS
-from ui.access.refusals import refusal, route_of, status_of
+from ui.access.refusals import refusal, refuse_malformed, route_of, status_of
 from ui.identity import viewer_of
 from ui.page import Page
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import ForbiddenError, InputError, NotFoundError
 from vlmdiff.inputs.openai_format import load_json
-from vlmdiff.sentences import say
+from vlmdiff.mistakes import explain
+from vlmdiff.sentences import listed, say
 
 _READ_ONLY = ("/config", "/gradio_api/info", "/gradio_api/app_id")
 _EVENT_FIELDS = ("data", "event_data", "fn_index", "trigger_id")
@@ -37,6 +40,7 @@ def guard_gradio(app: FastAPI, pages: Sequence[Page]) -> None:
     mount = app.routes[-1]
     assert isinstance(mount, Mount)
     gradio: Any = mount.app
+    gradio.add_exception_handler(RequestValidationError, refuse_malformed)
     mount.app = GradioGuard(gradio, gradio.get_blocks(), pages)
 
 
@@ -61,6 +65,7 @@ class GradioGuard:
         permissions = {page.path: page.permission for page in pages}
         self._needs = {index: permissions[event.page] for index, event in blocks.fns.items()}
         self._public = {e.api_name: index for index, e in blocks.fns.items() if e.api_visibility == "public"}
+        self._functions = {name: blocks.fns[index].fn for name, index in self._public.items()}
         self._owners: LRUCache[str, str] = LRUCache(10_000)
         """Who made each session and event."""
 
@@ -108,7 +113,8 @@ class GradioGuard:
         if call and not call["event"]:
             self._require(viewer, self._public.get(call["name"]))
             body = await _body(request)
-            return body if call["by_name"] else {"data": body.get("data")}
+            _check_arguments(self._functions[call["name"]], body, bool(call["by_name"]))
+            return body if call["by_name"] else {"data": body["data"]}
         if route == "/gradio_api/queue/join":
             body = await _body(request)
             self._require(viewer, body.get("fn_index"))
@@ -135,6 +141,21 @@ class GradioGuard:
             await send(message)
 
         return sending
+
+
+def _check_arguments(function: Any, body: dict[str, Any], by_name: bool) -> None:
+    """Gradio would answer with HTTP 500, or with an error that has no words."""
+    taken = {name: one for name, one in inspect.signature(function).parameters.items() if name != "request"}
+    if not by_name:
+        if not isinstance(body.get("data"), list) or len(body["data"]) < len(taken):
+            raise InputError(say("data must be a list of {names}.", names=listed(list(taken))))
+        return
+    wrong = [
+        ("missing", name) for name, one in taken.items() if one.default is one.empty and name not in body
+    ]
+    wrong += [("extra_forbidden", name[:60]) for name in body if name not in taken]
+    if wrong:
+        raise InputError(explain({"type": kind, "loc": [name]} for kind, name in wrong))
 
 
 def _session(viewer: Viewer, named: object) -> str:

@@ -1,11 +1,13 @@
 """Error responses: a page for a browser, and JSON for a program."""
 
+from fastapi.exceptions import RequestValidationError
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from ui.i18n import translated
 from ui.rendering import render
 from vlmdiff.errors import BusyError, ForbiddenError, InputError, NotFoundError
+from vlmdiff.mistakes import explain
 
 _STATUS = {InputError: 400, ForbiddenError: 403, NotFoundError: 404, BusyError: 429}
 
@@ -46,3 +48,12 @@ def as_json(status: int, message: str) -> Response:
     """`error` is always English. A page in another language shows `translated`."""
     shown = translated(message)
     return JSONResponse({"error": message} | ({"translated": shown} if shown != message else {}), status)
+
+
+async def refuse_malformed(_: HTTPConnection, error: Exception) -> Response:
+    """In place of FastAPI's own 422. Its paths start with `body` or `query`, which a field can do without."""
+    problems = error.errors() if isinstance(error, RequestValidationError) else []
+    fields = (
+        one["loc"][:1] if one["type"] == "json_invalid" else one["loc"][1:] or one["loc"] for one in problems
+    )
+    return as_json(400, explain(one | {"loc": field} for one, field in zip(problems, fields, strict=True)))

@@ -79,3 +79,29 @@ def test_an_error_in_json_stays_english(app):
         chinese = http.get("review/queues/none/desk", headers=CHINESE).json()
     assert english == {"error": "There is no such queue, or it is not one of yours."}
     assert chinese == english | {"translated": "没有这个队列，或它不属于你。"}
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "english", "chinese"),
+    [
+        ("review/queues", '{"name": 5}', "name: must be text", "name：必须是文本"),
+        ("review/queues", '{"name', "body: is not valid JSON", "body：不是有效的 JSON"),
+        ("gradio_api/queue/join", '{"fn_index": 0, "data": 5}', "data: must be a list", "data：必须是列表"),
+        (
+            "gradio_api/call/v2/run",
+            '{"id": "a"}',
+            "run_id: is missing; id: unknown key",
+            "run_id：缺失；id：未知的键",
+        ),
+        (
+            "gradio_api/call/run",
+            '{"data": []}',
+            "data must be a list of run_id.",
+            "data 必须是由 run_id 组成的列表。",
+        ),
+    ],
+)
+def test_a_malformed_request_is_refused_in_our_own_words(app, route, body, english, chinese):
+    headers = app.team["ana"] | CHINESE | {"Content-Type": "application/json"}
+    refused = httpx.post(f"{app.url}/{route}", content=body, headers=headers, trust_env=False)
+    assert (refused.status_code, refused.json()) == (400, {"error": english, "translated": chinese})
