@@ -2,6 +2,7 @@
 
 import html
 import io
+import json
 import re
 
 import pytest
@@ -19,6 +20,7 @@ from vlmdiff.runs import privacy
 from vlmdiff.schema.differences import Difference, Place
 from vlmdiff.schema.findings import BlockError, Drift, Experiment, Finding, Progress
 from vlmdiff.schema.reduction import Reduced, Size
+from vlmdiff.schema.remedies import Remedy
 from vlmdiff.schema.run import Result
 from vlmdiff.schema.steps import Step
 from vlmdiff.schema.trace import EngineInfo
@@ -157,6 +159,12 @@ def test_a_rebuilt_prompt_is_marked_when_the_engines_own_count_contradicts_it(pa
     rebuilt = reference.replace(backend="b", provenance=sources, prompt_token_count=count)
     marks = re.findall(r"data-miscounted>(.*?)<", render_panel(panel, run_of(reference, rebuilt), {}))
     assert [said in mark for mark in marks] == [True] * bool(said)
+
+
+def test_a_fixs_template_can_be_copied_exactly():
+    template = '{{ "<b>\\n" }} \'x\'\r\n'
+    shown = render_verdict(RUN.replace(findings=(FINDING.replace(remedies=(Remedy(template=template),)),)))
+    assert json.loads(html.unescape(re.search(r'data-text="([^"]*)"', shown)[1])) == template
 
 
 def test_the_private_form_keeps_a_differences_stage_and_kind_only():

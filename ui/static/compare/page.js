@@ -94,10 +94,10 @@ export function mount({ element, trigger }) {
   };
   page.addEventListener("click", (event) => {
     const button = event.target.closest("button");
-    const { action, copy, field, opens, picture, zoom: zooms } = button?.dataset ?? {};
+    const { action, copy, field, text, opens, picture, zoom: zooms } = button?.dataset ?? {};
     if (event.detail > 1) return; // The first click may have put another button there.
     if (zooms || picture) zoom(zooms ? button : page.querySelector(`[data-shows="${picture}"] button`));
-    else if (copy || field) copyFrom(button).catch((error) => flash(button, error.message));
+    else if (copy || field || text) copyFrom(button).catch((error) => flash(button, error.message));
     else if (opens) {
       panel = opens;
       trigger("select");
@@ -126,11 +126,16 @@ function sendAtOnce(event) {
 }
 
 /** The exact value, not what the page shows in its place. */
-async function copyFrom(button) {
+async function valueFor(button) {
+  if (button.dataset.text) return JSON.parse(button.dataset.text);
   const [run, column, { field }] = [nearest(button, "run") ?? nearest(button, "of"), nearest(button, "column"), button.dataset];
   const got = await (await request(field ? `runs/${run}` : `runs/${run}/request?${new URLSearchParams({ column })}`)).json();
   const value = field ? got.results.find((result) => result.backend === column)[field] : got;
-  const text = typeof value === "string" ? value : JSON.stringify(value, null, field ? 0 : 1);
+  return typeof value === "string" ? value : JSON.stringify(value, null, field ? 0 : 1);
+}
+
+async function copyFrom(button) {
+  const text = await valueFor(button);
   if (navigator.clipboard) await navigator.clipboard.writeText(text);
   else { // on plain HTTP to another machine
     const box = document.body.appendChild(Object.assign(document.createElement("textarea"), { value: text }));
