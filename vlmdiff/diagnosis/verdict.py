@@ -35,6 +35,9 @@ _FAULTS = {
     "rotate:90": say("a rotated image"),
 }
 _SETTLED = say("The answer is short, so it was judged together with a longer one, and they are at the floor.")
+_TEXT_ALONE = say(
+    "A text alone cannot show more. Paste the answer to another question, or connect its server."
+)
 _MAY_HIDE = say("A fault that moves logprobs no more than that can hide in it.")
 _MAY_BE_THE_PIXELS = say(
     "But other pixels fit its answer better, and quantisation can hide a fault in those."
@@ -235,6 +238,9 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
         return "inconclusive", joined([measured, _MAY_BE_THE_PIXELS])
     if replay and replay.level == "unsure" and replay.costs:
         return "inconclusive", joined([measured, _more_than_quantisation(replay)])
+    if replay and replay.level == "unsure" and candidate.pasted:
+        unlikely = say("This model would hardly choose those words, but rounding cannot be ruled out.")
+        return "inconclusive", joined([unlikely, _TEXT_ALONE])
     if replay and replay.level == "unsure":
         settle = (
             say(
@@ -281,11 +287,7 @@ def _judge(case: Case, symptoms: list[Symptom], obstacle: str) -> tuple[Verdict,
     if not replay.by_logprobs:
         allowance = say("quantisation" if replay.costs else "rounding")
         could = say("This model could have produced it, within {allowance}.", allowance=allowance)
-        settle = say(
-            "A text alone cannot show more. Paste the answer to another question, or connect its server."
-            if candidate.pasted
-            else "Its logprobs would settle it."
-        )
+        settle = _TEXT_ALONE if candidate.pasted else say("Its logprobs would settle it.")
         return "inconclusive", joined([could, settle])
     if replay.costs and _diverges_at_a_near_tie(case, replay):
         return "noise", joined([say("Quantisation changed a close choice."), measured, _MAY_HIDE, unseen])

@@ -63,7 +63,7 @@ EXAMPLES = (
     Example(
         say("The demo differs"),
         say("An online demo sends an empty system message. All that we have from it is its answer."),
-        (("user", (shop_sign, "Describe the image.")),),
+        (("user", (shop_sign, "What does the sign say?")),),
         {"demo": Overrides(system="")},
         Decoding(max_tokens=48),
         as_pasted=True,
