@@ -120,7 +120,9 @@ def advice(case: Case, symptom: Symptom) -> tuple[Advice, ...]:
 def _in_the_config(case: Case, column: ColumnEvidence, symptom: Symptom) -> str:
     """A backend's own overrides have the last word, so no other fix works while one of them is the cause."""
     overrides = column.result.config.get("overrides", {})
-    other = next((one.result.config.get("overrides", {}) for one in case.columns if one is not column), {})
+    other: dict[str, Any] = next(
+        (one.result.config.get("overrides", {}) for one in case.columns if one is not column), {}
+    )
     is_a_cure = symptom.repair and symptom.difference.kind not in _REPAIRED_BY_DOING_THE_SAME
     repair = symptom.repair.model_dump(mode="json") if symptom.repair and is_a_cure else {}
     named = (key for key in _OVERRIDES.get(symptom.cause, ()) if key in overrides)
