@@ -221,7 +221,7 @@ async def review_page(tab):
         await tab.read(f"{queue}/desk?as={name}")
         while tokens := (await tab.send("POST", f"{queue}/hand?as={name}", json={})).json()["tokens"]:
             await tab.send("PUT", f"review/tasks/{tokens[0]}?as={name}", 204, json=ballot)
-        assert "hf" in (await tab.send("POST", f"{queue}/reveal?as={name}")).text
+        assert "Answer 1: " in (await tab.send("POST", f"{queue}/reveal?as={name}")).text
     assert "A red square." in await tab.read(f"{queue}/decisions")
     for path in ("review/queues?as=ana", f"{queue}/results"):
         assert "Colours" in await tab.read(path)
