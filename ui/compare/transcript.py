@@ -62,7 +62,7 @@ class Transcript:
 
     def _column(self, name: str, runs: dict[int, Run]) -> list[Bubble]:
         last = next((run for run in reversed(runs.values()) if _result(run, name)), None)
-        is_reference = bool(runs) and name == runs[max(runs)].reference
+        is_reference = bool(runs) and name == runs[max(runs)].reference and not runs[max(runs)].checks
         bubbles = [_bubble("assistant", self._draw.head(name, is_reference, last and _result(last, name)))]
         if len(self._messages) < len(self._turns.messages):
             bubbles.append(self._message(-1, self._turns.messages[0], name))

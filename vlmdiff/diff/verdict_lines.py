@@ -27,7 +27,7 @@ class Line:
     findings: tuple[int, ...]
     """Indexes into the run's findings: the surest first, and among those the largest."""
     has_cause: bool
-    """The first finding is a cause that was proven or observed."""
+    """The first finding is a cause that was proven, or observed with no suspect beside it."""
     why: str = ""
     """What is known, where no cause says it. It goes before the findings."""
     remark: str = ""
@@ -90,8 +90,12 @@ def _line(run: Run, result: Result) -> Line:
     if result.status in ("error", "cancelled", "interrupted"):
         return Line(name, result.status, findings, False, _failure(result))
     first = run.findings[findings[0]] if findings else None
-    has_cause = first is not None and _sureness(run, first) <= _SUREST_FIRST.index("observed")
-    state = result.verdict or ("mismatch" if has_cause and run.verdict == "mismatch" else None)
+    standings = {_SUREST_FIRST[_sureness(run, run.findings[at])] for at in findings}
+    is_at_fault = run.verdict == "mismatch" and not standings.isdisjoint(("proven", "observed"))
+    state = result.verdict or ("mismatch" if is_at_fault else None)
+    # What was observed may be a trifle beside what is suspected.
+    in_doubt = "suspected" in standings and name != run.reference
+    has_cause = "proven" in standings or ("observed" in standings and not in_doubt)
     if state not in ("mismatch", "inconclusive"):
         return Line(name, state, findings, False)
     if not has_cause:
@@ -129,6 +133,8 @@ def _without_a_cause(run: Run, result: Result, first: Finding | None) -> str:
         return say("{name} really differs from {reference}. The cause is not known yet.", **names)
     if run.diagnosis.depth != "full":
         return say("{name} really differs from {reference}. Diagnose the run to find the cause.", **names)
+    if first and first.status == "observed" and not is_sampling_as_asked(run, first):
+        return say("{name} really differs from {reference}. Which finding matters is not proven.", **names)
     if first and first.status == "suspected":
         return say("{name} really differs from {reference}. The cause is only suspected.", **names)
     return say("{name} really differs from {reference}. No experiment found the cause.", **names)

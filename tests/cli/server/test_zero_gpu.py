@@ -265,6 +265,7 @@ async def test_a_member_logs_in_from_the_frame_and_runs_there_on_their_own_quota
 
     await page.evaluate("token => window.quotaToken = token", token)
     await expect(frame.locator("body")).to_contain_text("spend your own daily GPU quota")
+    await frame.locator("#open_settings").click()  # With so many engines, the settings start closed.
     for name in ("bgr", "endless", "broken", "mine", "served"):
         await frame.locator("#engines").get_by_label(name).uncheck()
     file = {"name": "red.png", "mimeType": "image/png", "buffer": saved(picture())}

@@ -162,7 +162,7 @@ def test_a_rebuilt_prompt_is_marked_when_the_engines_own_count_contradicts_it(pa
 
 
 def test_a_fixs_template_can_be_copied_exactly():
-    template = '{{ "<b>\\n" }} \'x\'\r\n'
+    template = "{{ \"<b>\\n\" }} 'x'\r\n"
     shown = render_verdict(RUN.replace(findings=(FINDING.replace(remedies=(Remedy(template=template),)),)))
     assert json.loads(html.unescape(re.search(r'data-text="([^"]*)"', shown)[1])) == template
 

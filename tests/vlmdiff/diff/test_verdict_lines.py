@@ -37,6 +37,7 @@ def test_a_proven_cause_makes_the_headline_before_the_sampling_that_was_asked_fo
     [
         ([found("prod", "suspected")], "full", "The cause is only suspected."),
         ([found("prod", "observed", harmless=True)], "full", "in a way that did not change this answer."),
+        ([found("prod", "observed"), found("prod", "suspected")], "full", "matters is not proven."),
         ([], "full", "No experiment found the cause."),
         ([], "replay", "Diagnose the run to find the cause."),
     ],

@@ -1,4 +1,5 @@
 // The Chatbots follow new text, jump to the first difference, and scroll together.
+import { _ } from "../words.js";
 
 const PLACES = "[data-at], [data-parted]";
 const topOf = (element, box) => element.getBoundingClientRect().top - box.getBoundingClientRect().top + box.scrollTop;
@@ -23,6 +24,7 @@ export function scrollTogether(row) {
 
   const settle = () => {
     for (const message of row.querySelectorAll("[data-testid][aria-label]")) message.removeAttribute("aria-label"); // It is our HTML.
+    for (const mark of row.querySelectorAll("[data-parted]:not([title])")) mark.title = _("The first difference");
     const now = `${new URLSearchParams(location.search).get("run")} ${boxes()[0]?.querySelectorAll("[data-at]:not([data-last])").length}`;
     if (now !== step) [step, following] = [now, true];
     if (!following) return;

@@ -193,7 +193,8 @@ def _advice(case: Case, column: ColumnEvidence, symptom: Symptom) -> tuple[Advic
         case "message_step" if d.name == "print_lists" and symptom.repair:
             return (say("Send assistant and system content as a string, not as a list."),)
         case "image_step" | "reference_image_step":
-            steps = json.dumps(symptom.repair.images) if symptom.repair else ""
+            is_set = "images" in column.result.config.get("overrides", {})
+            steps = json.dumps(symptom.repair.images) if symptom.repair and not is_set else ""
             undo = steps and say(
                 "Until then, overrides.images = {steps} on its backend undoes it.", steps=steps
             )
