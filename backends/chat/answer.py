@@ -60,7 +60,9 @@ class AnswerReader:
         self._text, self._reasoning = TextJoiner(), TextJoiner()
 
     def read(self, event: Json) -> list[Update]:
-        reply = typed(event, self.shape)
+        return self.read_typed(typed(event, self.shape))
+
+    def read_typed(self, reply: Reply) -> list[Update]:
         try:
             return self._read(reply)
         except (TypeError, ValueError):  # such as a token's bytes that are no bytes

@@ -1,13 +1,10 @@
 """Sharing the event loop between many answers."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from weakref import WeakKeyDictionary
 
-_FEW_STREAMS, _SECONDS_FOR_EACH, _LONGEST_PAUSE = 16, 0.002, 0.1
-_FROM_THE_BUFFER = 0.0002
-"""A chunk that came within so many seconds had been read from the socket already."""
+_FEW_STREAMS, _SECONDS_FOR_EACH, _LONGEST_PAUSE = 16, 0.003, 0.2
 _FAST = 32_000
 """A stream that gave this many bytes since its last pause would be held back by another."""
 _open: set[object] = set()
@@ -26,16 +23,24 @@ async def paced(chunks: AsyncIterator[bytes], under_way: Callable[[], bool]) -> 
     Nothing waits until the answer is `under_way`, so the time to its first token stays true.
     """
     _open.add(chunks)
-    asked, size = time.monotonic(), 0
+    turned, size, rested = _next_pass(), 0, False
     try:
         async for chunk in chunks:
-            waited = time.monotonic() - asked > _FROM_THE_BUFFER
+            waited = turned.done()  # Otherwise the chunk had been read from the socket already.
             yield chunk
             size += len(chunk)
             if waited:
-                if (more := len(_open) - _FEW_STREAMS) > 0 and size < _FAST and under_way():
+                more = len(_open) - _FEW_STREAMS
+                # What came during a pause follows this chunk, and must not wait for a second one.
+                if rested := not rested and more > 0 and size < _FAST and under_way():
                     await asyncio.sleep(min(more * _SECONDS_FOR_EACH, _LONGEST_PAUSE))
-                size = 0
-            asked = time.monotonic()
+                turned, size = _next_pass(), 0
     finally:
         _open.discard(chunks)
+
+
+def _next_pass() -> asyncio.Future[None]:
+    loop = asyncio.get_running_loop()
+    turned = loop.create_future()
+    loop.call_soon(turned.set_result, None)
+    return turned

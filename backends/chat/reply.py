@@ -1,5 +1,6 @@
 """A chat completion, or one chunk of it, as typed values. Nothing else parses a server's answer."""
 
+import functools
 import json
 from typing import Annotated, Any, TypeVar
 
@@ -94,6 +95,22 @@ class Reply(msgspec.Struct):
     prompt_token_ids: list[TokenId] | None = None
     prompt_text: str | None = None
     provider: Any = None
+    error: Any = None
+    object: Any = None
+
+
+@functools.cache
+def _decoder(shape: type[Reply]) -> msgspec.json.Decoder[Reply]:
+    return msgspec.json.Decoder(shape)
+
+
+def plain_reply(payload: bytes, shape: type[Reply]) -> Reply | None:
+    """In one pass. None for an error, half a character, a NaN and all else that needs `read_json`."""
+    try:
+        reply = _decoder(shape).decode(payload)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    return None if reply.error or reply.object == "error" else reply
 
 
 def read_json(payload: bytes) -> Json:

@@ -9,7 +9,7 @@ import httpx
 from backends.chat.answer import AnswerReader
 from backends.chat.events import DONE, EventSplitter, RawResponse
 from backends.chat.refusals import ServerError
-from backends.chat.reply import Json, UnreadableError, read_json
+from backends.chat.reply import Json, UnreadableError, plain_reply, read_json
 from vlmdiff.schema.trace import Update
 from vlmdiff.sentences import say
 
@@ -59,8 +59,11 @@ class ResponseReader:
                 return
             self._raw.add(payload)
             self._had_events, self.done = True, payload == DONE
-            if not self.done:
-                event = read_json(payload)
-                if is_error(event):
-                    raise ServerError(200, event, self._key, {})
+            if self.done:
+                return
+            if reply := plain_reply(payload, self._answer.shape):
+                yield from self._answer.read_typed(reply)
+            elif is_error(event := read_json(payload)):
+                raise ServerError(200, event, self._key, {})
+            else:
                 yield from self._answer.read(event)

@@ -36,3 +36,22 @@ async def test_only_many_slow_streams_pause_and_none_loses_a_byte(
     monkeypatch.setattr(pacing, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
     assert await asyncio.gather(*(read() for _ in range(streams))) == [chunk * 3] * streams
     assert bool(paused) == pauses
+
+
+async def test_what_came_during_a_pause_waits_for_no_second_one(monkeypatch):
+    log = []
+
+    async def sleep(_):
+        log.append("pause")
+
+    async def reads():
+        for read in ("a", "bcd", "e", "fgh"):
+            await asyncio.sleep(0)
+            for chunk in read:
+                yield chunk
+
+    monkeypatch.setattr(pacing, "_FEW_STREAMS", 0)
+    monkeypatch.setattr(pacing, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
+    async for chunk in pacing.paced(reads(), lambda: True):
+        log.append(chunk)
+    assert log == ["a", "pause", *"bcde", "pause", *"fgh"]

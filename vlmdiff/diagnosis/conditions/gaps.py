@@ -61,6 +61,8 @@ def between_all(answers: Sequence[Steps], places: Sequence[int] = ()) -> list[Ga
 
 
 def _at_one_token(one: Step, other: Step) -> float:
+    if one == other:
+        return 0.0
     first, second = _likeliest(one), _likeliest(other)
     shared = [abs(value - second[token]) for token, value in first.items() if token in second]
     # A token that one side does not list is at most as likely there as the last that it does.
