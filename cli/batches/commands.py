@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cli.batches.garbage import collected_by_size
 from cli.batches.scores import ColumnMap, ExtractWith, NumberTolerance
 from cli.batches.tolerance_flags import MaxAccuracyDrop, MaxChanged, MaxKl, MinTopAgreement, tolerances
 from cli.decoding_flags import with_decoding_flags
+from cli.garbage import collected_seldom
 from cli.options import AsJson, Assignments, ConfigFile, Model, Servers, TrustRemoteCode
 from vlmdiff.errors import InputError
 
@@ -42,7 +42,7 @@ Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of CASES. De
 
 @commands.command()
 @with_decoding_flags
-@collected_by_size()
+@collected_seldom(megabytes=250, objects=5_000_000)
 def check(
     cases: Cases = None,
     builtin: Builtin = False,

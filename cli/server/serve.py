@@ -7,10 +7,12 @@ import signal
 import socket
 import sys
 from functools import partial
+from importlib.util import find_spec
 
 import uvicorn
 
 from backends.launch.control import EngineSharing, restart
+from cli.garbage import collected_seldom
 from cli.server import hosting, zero_gpu
 from cli.server.upkeep import upkeep
 from cli.wiring import Core, build_runner, open_store
@@ -80,6 +82,8 @@ def _return_large_blocks() -> None:
 
 def serve(config: Config, notice: str, host: str, listener: socket.socket) -> None:
     _return_large_blocks()
+    if find_spec("matplotlib") is None:  # Gradio would search the disk for it twice in every frame.
+        sys.modules["matplotlib"] = None  # type: ignore[assignment]
     notices = hosting.notices(config)
     for line in filter(None, [*notices, hosting.network_disk_warning(config)]):
         print(line, file=sys.stderr, flush=True)
@@ -105,4 +109,5 @@ def serve(config: Config, notice: str, host: str, listener: socket.socket) -> No
         server = _Server(options)
         address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         server.announcement = _announcement(f"http://{address}{config.access.root_path}", app.auth)
-        server.run([listener])
+        with collected_seldom(megabytes=60, objects=20_000):
+            server.run([listener])

@@ -1,4 +1,8 @@
-"""Collecting garbage seldom, while a batch has many answers in memory."""
+"""Collecting garbage seldom, while many answers are in memory.
+
+An answer's logprobs are thousands of objects in no cycle, so collecting by count takes much of the CPU.
+A cycle can hold a request's images, so garbage is also collected whenever memory has grown.
+"""
 
 import gc
 import threading
@@ -7,13 +11,12 @@ from contextlib import contextmanager
 
 import psutil
 
-_LOOKING_SECONDS, _GROWTH_BYTES, _MOST_OBJECTS_BETWEEN = 0.5, 250_000_000, 5_000_000
-"""An answer's logprobs are thousands of objects in no cycle, so collecting by count takes much of the CPU.
-A cycle can hold a request's images, so garbage is collected whenever memory has grown instead."""
+_LOOKING_SECONDS = 0.5
 
 
 @contextmanager
-def collected_by_size() -> Iterator[None]:
+def collected_seldom(megabytes: int, objects: int) -> Iterator[None]:
+    """All of it when the process has grown by `megabytes`, and the newest after so many new `objects`."""
     thresholds, ended = gc.get_threshold(), threading.Event()
 
     def collect() -> None:
@@ -21,11 +24,11 @@ def collected_by_size() -> Iterator[None]:
         least = process.memory_info().rss
         while not ended.wait(_LOOKING_SECONDS):
             least = min(least, size := process.memory_info().rss)
-            if size > least + _GROWTH_BYTES:
+            if size > least + megabytes * 10**6:
                 gc.collect()
                 least = process.memory_info().rss
 
-    gc.set_threshold(_MOST_OBJECTS_BETWEEN)
+    gc.set_threshold(objects)
     threading.Thread(target=collect, daemon=True).start()
     try:
         yield
