@@ -1,7 +1,7 @@
 """The conversation and its verdict, drawn again whenever a run of it moves on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -19,6 +19,7 @@ from vlmdiff.schema.run import Run
 
 Frame = list[Any]
 """The verdict's HTML, a name for the evidence on show, the pictures' HTML, and each Chatbot's messages."""
+_FEW_CHARACTERS = 20_000
 
 
 class Screen:
@@ -29,7 +30,7 @@ class Screen:
         self._transcript = Transcript(chat.turns, engines, text_form, columns)
         self._turns: dict[int, str] = {}
         self._runs: dict[str, Run] = {}
-        self._drawn: object = None
+        self._drawn: Mapping[str, object] | None = None
         self._verdict = ""
 
     async def frames(self) -> AsyncIterator[Frame]:
@@ -68,17 +69,21 @@ class Screen:
         turns = {at: self._runs[run_id] for at, run_id in self._turns.items() if run_id in self._runs}
         shown = next((run for run in turns.values() if run.id == self._chat.shown), None)
         shown = shown or next(reversed(turns.values()), None)
-        states = [
-            ([result.status for result in run.results], run.notes) if run.state == "running" else run
+        states = {
+            run.id: ([result.status for result in run.results], run.notes) if run.state == "running" else run
             for run in self._runs.values()
-        ]
-        if states == self._drawn:
+        }
+
+        def draw() -> tuple[str, list[Any]]:
+            return self._draw_verdict(turns, shown), self._transcript.columns(turns)
+
+        before, self._drawn = self._drawn, states
+        if states == before:
             columns = self._transcript.columns(turns)
+        elif shown and _is_quick_to_draw(shown) and states == {**(before or {}), shown.id: states[shown.id]}:
+            self._verdict, columns = draw()  # In a thread, an answer's end would wait behind diagnoses.
         else:
-            self._drawn = states
-            self._verdict, columns = await asyncio.to_thread(
-                lambda: (self._draw_verdict(turns, shown), self._transcript.columns(turns))
-            )
+            self._verdict, columns = await asyncio.to_thread(draw)
         settled = shown and shown.state != "running"
         on_show = (
             f"{shown.id} {shown.state} {len(shown.experiments) * (shown.state == 'done')}" if shown else ""
@@ -101,3 +106,9 @@ class Screen:
             if shown and chat.reducing and reduced and shown.reduction.run_id != chat.reducing[1]
             else None,
         )
+
+
+def _is_quick_to_draw(run: Run) -> bool:
+    texts = (one.text + one.reasoning for one in run.results)
+    asked = (message.text for message in run.request.conversation.messages)
+    return run.state == "running" and sum(map(len, (*texts, *asked))) < _FEW_CHARACTERS

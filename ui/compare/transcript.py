@@ -51,6 +51,7 @@ class Transcript:
         self._media = {part.sha256: part for part in media if part.sha256 != WANTED_NAME}
         self._numbers = {name: number for number, name in enumerate(self._media, 1)}
         self.pictures = str(self._draw.pictures(self._media.values(), self._numbers))
+        self._heads: dict[object, Bubble] = {}
         self._written: dict[tuple[int, str | None], Bubble] = {}
         self._answers: dict[tuple[int, str], tuple[object, Bubble]] = {}
 
@@ -63,7 +64,7 @@ class Transcript:
     def _column(self, name: str, runs: dict[int, Run]) -> list[Bubble]:
         last = next((run for run in reversed(runs.values()) if _result(run, name)), None)
         is_reference = bool(runs) and name == runs[max(runs)].reference and not runs[max(runs)].checks
-        bubbles = [_bubble("assistant", self._draw.head(name, is_reference, last and _result(last, name)))]
+        bubbles = [self._head(name, is_reference, _result(last, name) if last else None)]
         if len(self._messages) < len(self._turns.messages):
             bubbles.append(self._message(-1, self._turns.messages[0], name))
         for at, message in enumerate((*self._messages, None)):
@@ -75,6 +76,12 @@ class Transcript:
             elif message:
                 bubbles.append(self._message(at, message, name))
         return bubbles
+
+    def _head(self, name: str, is_reference: bool, result: Result | None) -> Bubble:
+        key = (name, is_reference, *(result.engine.heading if result and result.engine else ()))
+        if key not in self._heads:
+            self._heads[key] = _bubble("assistant", self._draw.head(name, is_reference, result))
+        return self._heads[key]
 
     def _message(self, at: int, message: Message, name: str) -> Bubble:
         key = (at, name if name in message.by_column else None)
