@@ -69,7 +69,10 @@ def _settings(run: Run, _: Blobs) -> dict[str, Any]:
 
 def _pixels(run: Run, reader: TileReader) -> dict[str, Any]:
     reference = run.result(run.reference)
-    return {"seen": [pictures.tile_view(reference, result, reader) for result in run.results]}
+    # The reference comes last, when comparing the others with it has decoded its tiles.
+    in_turn = sorted(run.results, key=lambda result: result is reference)
+    views = {result.backend: pictures.tile_view(reference, result, reader) for result in in_turn}
+    return {"seen": [views[result.backend] for result in run.results]}
 
 
 def _json(value: object, indent: int | None = None) -> str:

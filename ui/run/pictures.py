@@ -14,10 +14,10 @@ from vlmdiff.inputs.media import preview
 from vlmdiff.schema.run import Result, Run
 from vlmdiff.schema.trace import Pixels, Tile
 from vlmdiff.sentences import say
-from vlmdiff.transforms.tile_files import TileReader
+from vlmdiff.transforms.tile_files import SMALL_SIDE, TileReader
 
 MAX_TILES = 20
-SIDE, _SLIDER_SIDE = 320, 1024
+SIDE = 320
 
 
 class TileView(NamedTuple):
@@ -39,8 +39,11 @@ def inline(data: bytes, side: int) -> str:
     return _data_url(preview(data, side))
 
 
-def _picture(levels: tiles.Levels, side: int = SIDE) -> str:
-    picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+def _whole_levels(levels: tiles.Levels) -> Image.Image:
+    return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+
+
+def _picture(picture: Image.Image, side: int = SIDE) -> str:
     picture.thumbnail((side, side))
     if side > SIDE:  # a lossless picture's quality is only the effort spent on it
         return _data_url(encode(picture, "WEBP", quality=0, method=0, lossless=True))
@@ -48,9 +51,11 @@ def _picture(levels: tiles.Levels, side: int = SIDE) -> str:
 
 
 def _tile_picture(pixels: Pixels, tile: Tile, reader: TileReader, scale: Pixels, side: int = SIDE) -> str:
-    small = reader.open(tile.sha256).reduce(max(1, max(tile.width, tile.height) // max(side, 2 * SIDE)))
+    small = reader.small(tile.sha256).copy()
     small.thumbnail((side, side))  # before its levels become floats
-    return _picture(tiles.rescaled(small, pixels, scale).transpose(1, 2, 0), side)
+    if (pixels.low, pixels.high) != (scale.low, scale.high):
+        small = _whole_levels(tiles.rescaled(small, pixels, scale).transpose(1, 2, 0))
+    return _picture(small, side)
 
 
 def _data_url(webp: bytes) -> str:
@@ -63,7 +68,7 @@ def tile_view(reference: Result, result: Result, reader: TileReader) -> TileView
         return TileView(result)
     measured, drawn = None, 0 if actual.layout == "opaque" else MAX_TILES
     if expected and result is not reference:
-        measured = tiles.compare(expected, actual, reader, drawn, 2 * SIDE)
+        measured = tiles.compare(expected, actual, reader.strips, drawn, 2 * SIDE)
     pictures, maps, notes = [], [], []
     if actual.layout == "opaque":
         notes.append(_("This model's tensor layout is not known, so it can be compared but not drawn."))
@@ -84,7 +89,7 @@ def tile_view(reference: Result, result: Result, reader: TileReader) -> TileView
         )
         if pictures:
             largest = max(1.0, measured.largest)
-            maps = [_picture(one * np.float32(255 / largest**0.5)) for one in measured.maps]
+            maps = [_picture(_whole_levels(one * np.float32(255 / largest**0.5))) for one in measured.maps]
             notes.append(
                 _("In the map, black is equal and white is {levels:.0f} levels apart.", levels=largest)
             )
@@ -124,7 +129,7 @@ def tile_pair(run: Run, name: str, at: int, reader: TileReader) -> list[str]:
     assert expected and actual
     scale = expected if tiles.comparable(expected, actual) else actual
     return [
-        _tile_picture(pixels, pixels.tiles[at], reader, levels, _SLIDER_SIDE)
+        _tile_picture(pixels, pixels.tiles[at], reader, levels, SMALL_SIDE)
         for pixels, levels in ((expected, expected), (actual, scale))
     ]
 

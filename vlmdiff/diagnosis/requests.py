@@ -78,10 +78,14 @@ def second(request: Job, seed: int) -> Job:
     Flat pictures stay, because they are there to hide faults in the pixels.
     """
     images = list(request.conversation.images())
-    if any(open_image(request.blobs[image.sha256]).convert("RGBA").getcolors(1) is None for image in images):
+    if any(not _is_flat(open_image(request.blobs[image.sha256])) for image in images):
         made = [generated.stand_in(request.blobs[image.sha256], seed + n) for n, image in enumerate(images)]
         return with_images(request, made)
     return longer(request, ASKS_FOR_MORE[seed % len(ASKS_FOR_MORE)])
+
+
+def _is_flat(picture: Image.Image) -> bool:
+    return (picture if picture.mode == "RGB" else picture.convert("RGBA")).getcolors(1) is not None
 
 
 def turned(request: Job, step: str) -> Job:
@@ -119,8 +123,9 @@ def finely_detailed(request: Job) -> Job:
 
 def with_pictures(request: Job, change: Callable[[Image.Image], Image.Image]) -> Job:
     """`change` gets each image upright and in RGB."""
-    files = (open_image(request.blobs[image.sha256]) for image in request.conversation.images())
-    return with_images(request, [png(change(take_steps(file, ("upright", "rgb"))[0])) for file in files])
+    files = (request.blobs[image.sha256] for image in request.conversation.images())
+    made = [png(change(take_steps(open_image(file), ("upright", "rgb"))[0])) for file in files]
+    return with_images(request, made)
 
 
 def two_levels(request: Job) -> Job:

@@ -1,20 +1,24 @@
 """Comparing the pixels that two models were given. A strip at a time, since a tile can be a whole page."""
 
+import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageChops
 
-from vlmdiff.inputs.images import Blobs
+from vlmdiff.inputs.images import Blobs, open_image
 from vlmdiff.schema.trace import Pixels, Tile
-from vlmdiff.transforms.tile_files import TileReader, strips
+from vlmdiff.transforms.tile_files import strips
 
 Levels = NDArray[np.float32]
+Strips = Callable[[str, int], Iterator[Image.Image]]
+"""A tile's, by its name, in multiples of so many rows."""
 
+_BLANK_ROWS = 32
 _TOLERANCE = {"bfloat16": 1.6}
 _ONE_LEVEL = 1.1
 """Resize kernels round differently from one library to the next, by one level of 255."""
@@ -54,28 +58,26 @@ def rescaled(picture: Image.Image, pixels: Pixels, scale: Pixels) -> Levels:
 
 def levels(pixels: Pixels, tile: Tile, blobs: Blobs, scale: Pixels) -> Levels:
     """A whole tile as height x width x channels, in the 0 to 255 levels of `scale`."""
-    return rescaled(TileReader(blobs).open(tile.sha256), pixels, scale).transpose(1, 2, 0)
-
-
-def differences(reference: Pixels, candidate: Pixels, blobs: Blobs) -> Iterator[Levels]:
-    """For each whole tile, each pixel's largest difference over its channels. The shapes must match."""
-    reader = TileReader(blobs)
-    for at in range(len(reference.tiles)):
-        yield np.concatenate(list(_strip_differences(reference, candidate, at, reader)))
+    return rescaled(open_image(blobs[tile.sha256]), pixels, scale).transpose(1, 2, 0)
 
 
 def _strip_differences(
-    reference: Pixels, candidate: Pixels, at: int, reader: TileReader, multiple: int = 1
+    reference: Pixels, candidate: Pixels, at: int, read: Strips, multiple: int
 ) -> Iterator[Levels]:
+    """Each pixel's largest difference over its channels."""
     one, other = reference.tiles[at], candidate.tiles[at]
-    equal = one == other and (reference.low, reference.high) == (candidate.low, candidate.high)
-    for box in strips((one.width, one.height), multiple):
-        if equal:
-            yield np.zeros((box[3] - box[1], one.width), np.float32)
+    same_scale = (reference.low, reference.high) == (candidate.low, candidate.high)
+    if same_scale and one == other:
+        for top in range(0, one.height, multiple * _BLANK_ROWS):
+            yield np.zeros((min(multiple * _BLANK_ROWS, one.height - top), one.width), np.float32)
+        return
+    for expected, actual in zip(read(one.sha256, multiple), read(other.sha256, multiple), strict=True):
+        if same_scale and expected.mode == actual.mode == "RGB":  # whole levels are several times as fast
+            channels = map(np.asarray, ImageChops.difference(expected, actual).split())
+            yield functools.reduce(np.maximum, channels).astype(np.float32)
         else:
-            expected = rescaled(reader.open(one.sha256).crop(box), reference, reference)
-            actual = rescaled(reader.open(other.sha256).crop(box), candidate, reference)
-            yield np.abs(expected - actual).max(axis=0)
+            apart = rescaled(expected, reference, reference) - rescaled(actual, candidate, reference)
+            yield np.abs(apart).max(axis=0)
 
 
 def comparable(reference: Pixels, candidate: Pixels) -> bool:
@@ -84,7 +86,7 @@ def comparable(reference: Pixels, candidate: Pixels) -> bool:
 
 
 def compare(
-    reference: Pixels, candidate: Pixels, reader: TileReader, maps: int = 0, side: int = 1
+    reference: Pixels, candidate: Pixels, read: Strips, maps: int = 0, side: int = 1
 ) -> Comparison | None:
     """None if the shapes differ. The first `maps` tiles get a map that is at least `side` long, or whole."""
     if shapes(reference) != shapes(candidate) or not comparable(reference, candidate):
@@ -94,7 +96,7 @@ def compare(
     drawn = []
     for at, tile in enumerate(reference.tiles):
         factor, rows = max(1, max(tile.width, tile.height) // side) if at < maps else 1, []
-        for strip in _strip_differences(reference, candidate, at, reader, factor):
+        for strip in _strip_differences(reference, candidate, at, read, factor):
             total += float(strip.sum())
             past += int(np.count_nonzero(strip > tolerance))
             count += strip.size
@@ -107,7 +109,7 @@ def compare(
 @cached(LRUCache(64), key=lambda reference, candidate, _: (reference, candidate), lock=threading.Lock())
 def _compared(reference: Pixels, candidate: Pixels, blobs: Blobs) -> Comparison | None:
     """Several causes ask about one pair, and a tile's name is the hash of its content."""
-    return compare(reference, candidate, TileReader(blobs))
+    return compare(reference, candidate, lambda name, multiple: strips(blobs[name], multiple))
 
 
 def distance(reference: Pixels, candidate: Pixels, blobs: Blobs) -> tuple[float, float] | None:

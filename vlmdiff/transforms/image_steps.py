@@ -59,7 +59,14 @@ def _colours(change: Callable[[Picture], Picture]) -> Callable[[Picture], Pictur
 
 
 def _channels(order: str) -> Callable[[Picture], Picture]:
-    return _colours(lambda rgb: Image.merge("RGB", [rgb.getchannel(name) for name in order.upper()]))
+    matrix = tuple(float(source == name) for name in order for source in "rgb+")
+
+    def reordered(rgb: Picture) -> Picture:
+        changed = rgb.convert("RGB", matrix)  # splitting it would take the memory of a third picture
+        changed.info = {}
+        return changed
+
+    return _colours(reordered)
 
 
 def _max_side(image: Picture, side: int) -> Picture:

@@ -16,13 +16,13 @@ def pixels_of(levels, blobs, high=(1, 1, 1)):
     return Pixels(layout="patches", dtype="float32", low=(0, 0, 0), high=high, tiles=(tile,))
 
 
-def test_strips_give_the_figures_of_the_whole_tile():
+@pytest.mark.parametrize("green", [1, 2], ids=["one scale", "two scales"])
+def test_strips_give_the_figures_of_the_whole_tile(green):
     one, other = np.random.default_rng(0).integers(0, 4, (2, 701, 403, 3), np.uint8)
     blobs = {}
-    reference, candidate = pixels_of(one, blobs), pixels_of(other, blobs, (1, 2, 1))
-    apart = np.abs(one - other * np.array([1.0, 2, 1])).max(axis=2)
+    reference, candidate = pixels_of(one, blobs), pixels_of(other, blobs, (1, green, 1))
+    apart = np.abs(one - other * np.array([1.0, green, 1])).max(axis=2)
     assert tiles.distance(reference, candidate, blobs) == pytest.approx((apart.mean(), (apart > 1.1).mean()))
-    assert np.allclose(next(tiles.differences(reference, candidate, blobs)), apart)
-    found = tiles.compare(reference, candidate, TileReader(blobs), maps=1, side=100)
-    assert (found.largest, found.maps[0].shape) == (6, (101, 58))
+    found = tiles.compare(reference, candidate, TileReader(blobs).strips, maps=1, side=100)
+    assert (found.largest, found.maps[0].shape) == (3 * green, (101, 58))
     assert found.maps[0][99, 3] == pytest.approx(np.sqrt(apart[693:700, 21:28]).mean())

@@ -13,7 +13,6 @@ from vlmdiff.diff import tiles
 from vlmdiff.inputs.images import DEEP_MODES, Blobs, ImagePart, open_image
 from vlmdiff.schema.trace import Pixels
 from vlmdiff.transforms.image_steps import as_rgb, take_steps
-from vlmdiff.transforms.tile_files import TileReader
 
 INTENDED = ("upright", "alpha_white", "scale_16_bit")
 """How a person sees the image."""
@@ -77,8 +76,7 @@ def _read(image: ImagePart, small: Image.Image, seen: list[tiles.Levels]) -> Rea
 
 
 def _thumbnails(sides: tuple[Pixels, ...], blobs: Blobs) -> list[list[tiles.Levels]]:
-    reader = TileReader(blobs)
-    return [[_thumbnail(reader.open(tile.sha256)) for tile in pixels.tiles] for pixels in sides]
+    return [[_thumbnail(open_image(blobs[tile.sha256])) for tile in pixels.tiles] for pixels in sides]
 
 
 def readings(case: Case) -> list[tuple[Reading | None, Reading | None]]:

@@ -49,7 +49,13 @@ def _levels(curve: Callable[[float], float]) -> Change:
 
 
 def _padded(picture: Image.Image, colour: tuple[int, ...], centring: float) -> Image.Image:
-    return ImageOps.pad(picture, (max(picture.size),) * 2, color=colour, centering=(centring, centring))
+    """As `ImageOps.pad`, which copies the picture first."""
+    side = max(picture.size)
+    square = Image.new("RGB", (side, side), colour)
+    square.paste(
+        picture, (round((side - picture.width) * centring), round((side - picture.height) * centring))
+    )
+    return square
 
 
 BGR = _of_step("bgr", say("swapped the red and blue channels (BGR)"))
