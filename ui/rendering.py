@@ -22,6 +22,12 @@ _templates.globals.update(_=markup, language=current, script_words=script_words)
 _templates.filters["translated"] = translated
 
 
+def compile_now(*templates: str) -> None:
+    """Each takes some 20 ms, for which the event loop would stand still at its first use."""
+    for template in templates:
+        _templates.get_template(template)
+
+
 def macros(template: str) -> Any:
     return _templates.get_template(template).module
 

@@ -8,6 +8,7 @@ from ui.compare.layout import Layout
 from ui.compare.run_routes import run_routes
 from ui.compare.uploads import Uploads, upload_routes
 from ui.page import Page
+from ui.rendering import compile_now
 from vlmdiff.inputs.limits import Limits
 from vlmdiff.runs.runner import Runner
 
@@ -19,6 +20,7 @@ def compare_page(runner: Runner, notice: str) -> Page:
         routes.include_router(router)
 
     def build(blocks: gr.Blocks) -> None:
+        compile_now("compare/messages.html", "compare/verdict.html", "run/answer.html", "run/verdict.html")
         columns = max(Limits().columns, min(limits.columns, len(backends) + 1))
         Events(runner, uploads, notice, Layout(backends, columns)).attach(blocks)
 
