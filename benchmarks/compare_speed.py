@@ -107,6 +107,7 @@ async def at_once(url: str, users: int, ask: Callable[..., Awaitable[Timing]]) -
 
 async def vlmdiff_in_chromium(page: Page, url: str) -> Timing:
     compare = await ComparePage(page).open(url)
+    await compare.open_settings()
     for name in QUICK:
         await page.get_by_role("checkbox", name=name).uncheck()
     await compare.set(max_tokens=512)
