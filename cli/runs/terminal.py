@@ -108,9 +108,11 @@ def _print_evidence(run: Run, console: Console, experiments: bool) -> None:
         console.print(plain(legend, "dim"))
     if run.checks:
         console.print(_checks(run.checks))
-    for finding in (run.findings[index] for line in verdict_lines(run) for index in line.findings):
+    for name, finding in (
+        (one.backend, run.findings[at]) for one in verdict_lines(run) for at in one.findings
+    ):
         if details := _details(run, finding, experiments):
-            console.print(plain(f"Evidence for {finding.cause} in {finding.backend}:"))
+            console.print(plain(f"Evidence for {finding.cause} in {name}:"))
             for detail in details:
                 console.print(plain(f"  {detail}", "dim"), soft_wrap=True)
     if run.diagnosis.depth == "full" and run.diagnosis.calls:

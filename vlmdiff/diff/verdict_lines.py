@@ -85,14 +85,12 @@ def about_the_rest(run: Run) -> str:
 
 def _line(run: Run, result: Result) -> Line:
     name = result.backend
-    own = (at for at, finding in enumerate(run.findings) if finding.backend == name)
-    findings = tuple(sorted(own, key=lambda at: _sureness(run, run.findings[at])))
+    findings = _findings_about(run, name)
     if result.status in ("error", "cancelled", "interrupted"):
         return Line(name, result.status, findings, False, _failure(result))
     first = run.findings[findings[0]] if findings else None
     standings = {_SUREST_FIRST[_sureness(run, run.findings[at])] for at in findings}
-    is_at_fault = run.verdict == "mismatch" and not standings.isdisjoint(("proven", "observed"))
-    state = result.verdict or ("mismatch" if is_at_fault else None)
+    state = result.verdict or ("mismatch" if _has_a_fault(run, name) else None)
     # What was observed may be a trifle beside what is suspected.
     in_doubt = "suspected" in standings and name != run.reference
     has_cause = "proven" in standings or ("observed" in standings and not in_doubt)
@@ -104,7 +102,26 @@ def _line(run: Run, result: Result) -> Line:
     if state == "inconclusive":
         return Line(name, state, findings, True, remark=result.verdict_reason)
     same = say("The answer is the same this time, and may not be for other requests.")
-    return Line(name, state, findings, True, remark=same if _answers_alike(run, result) else "")
+    always_alike = _answers_alike(run, result) and not (result.repeats and result.repeats.distinct > 1)
+    return Line(name, state, findings, True, remark=same if always_alike else "")
+
+
+def _findings_about(run: Run, name: str) -> tuple[int, ...]:
+    """What the reference did to an image is found in each other column, and is told once, as its own."""
+    about: dict[object, int] = {}
+    for at, finding in sorted(enumerate(run.findings), key=lambda pair: _sureness(run, pair[1])):
+        kinds = [one.kind for one in finding.differences[:1]]
+        if kinds == ["reference_image_step"] and not finding.harmless:
+            if name == run.reference:
+                about.setdefault(finding.summary, at)
+        elif name == finding.backend:
+            about[at] = at
+    return tuple(about.values())
+
+
+def _has_a_fault(run: Run, name: str) -> bool:
+    standings = (_SUREST_FIRST[_sureness(run, run.findings[at])] for at in _findings_about(run, name))
+    return run.verdict == "mismatch" and any(one in ("proven", "observed") for one in standings)
 
 
 def _failure(result: Result) -> str:
@@ -117,14 +134,20 @@ def _failure(result: Result) -> str:
 
 def _without_a_cause(run: Run, result: Result, first: Finding | None) -> str:
     names = {"name": result.backend, "reference": run.reference}
+    reference = run.result(run.reference)
+    other_answer = result.has_answer and reference.has_answer and not same_answer(reference, result)
+    if (result.verdict == "mismatch" or other_answer) and _has_a_fault(run, run.reference):
+        return say("{name} differs from {reference}, which has a fault. Fix that, and run again.", **names)
     if result.verdict == "inconclusive":
-        if not run.result(run.reference).has_answer:
+        if result.inputs_only:
+            return say("{name} has no weights, so it gave no answer to check.", **names)
+        if not reference.has_answer:
             return say("{name} could not be fully checked, because {reference} gave no answer.", **names)
         if first and is_sampling_as_asked(run, first):
             return say(
                 "The request asks for sampling, so one answer cannot show if {name} is wrong.", **names
             )
-        if _answers_alike(run, result):
+        if not other_answer:
             return say("{name} answers as {reference} does, but a fault has not been ruled out.", **names)
         return say("{name} answers differently from {reference}, and it is not known why.", **names)
     if first and first.harmless:

@@ -3,7 +3,9 @@ import pytest
 from tests.ui.run.test_views import run_of
 from vlmdiff.diff.verdict_lines import about_the_rest, headline, verdict_lines
 from vlmdiff.inputs.decoding import Decoding
+from vlmdiff.schema.differences import Difference
 from vlmdiff.schema.findings import Finding, Progress, worst
+from vlmdiff.schema.repeats import Repeats
 from vlmdiff.schema.run import Result
 
 REFERENCE = Result(backend="hf", status="ok", text="red")
@@ -65,3 +67,35 @@ def test_a_failed_reference_is_the_headline_and_no_candidate_is_blamed():
 def test_an_engine_is_not_called_inconclusive_while_its_diagnosis_goes_on():
     run = diagnosed([engine("slow", "inconclusive"), engine("prod", "mismatch")], found("prod", "observed"))
     assert [line.backend for line in verdict_lines(run.replace(state="diagnosing"))] == ["prod"]
+
+
+def test_what_the_reference_did_to_an_image_is_on_its_own_line_and_only_once():
+    step = Difference(stage="image_loading", kind="reference_image_step", name="bgr")
+    seen = [found(name, "proven", differences=(step,)).replace(summary="hf swapped.") for name in "ab"]
+    run = diagnosed(
+        [engine("a", "mismatch"), engine("b", "mismatch")], *seen, found("b", "observed", "tokenizer")
+    )
+    assert headline(run) == "hf swapped."
+    assert [(line.backend, line.state, line.findings, line.why) for line in verdict_lines(run)] == [
+        ("hf", "mismatch", (0,), ""),
+        ("b", "mismatch", (2,), ""),
+        ("a", "mismatch", (), "a differs from hf, which has a fault. Fix that, and run again."),
+    ]
+
+
+def test_beside_a_faulty_reference_another_answer_is_no_mystery():
+    run = diagnosed([engine("prod", "inconclusive")], found("hf", "proven", "stop_tokens"))
+    _, line = verdict_lines(run.replace(verdict="mismatch"))
+    assert line.why == "prod differs from hf, which has a fault. Fix that, and run again."
+
+
+def test_an_engine_with_no_weights_is_not_said_to_answer():
+    run = diagnosed([engine("bare", "inconclusive", "", inputs_only=True)])
+    assert headline(run) == "bare has no weights, so it gave no answer to check."
+
+
+@pytest.mark.parametrize(("distinct", "is_said"), [(1, True), (2, False)])
+def test_the_answer_is_called_the_same_only_if_every_repeat_was(distinct, is_said):
+    result = engine("prod", "mismatch", "red", repeats=Repeats(answers=4, distinct=distinct))
+    (line,) = verdict_lines(diagnosed([result], found("prod", "proven")))
+    assert line.remark.startswith("The answer is the same") == is_said
