@@ -102,3 +102,11 @@ async def test_an_override_that_the_reference_has_too_is_not_named(case_of):
     result = case.result.replace(config={"overrides": {"images": ["normalise"]}})
     both = {role: replace(case.candidate, result=result) for role in ("candidate", "reference")}
     assert "overrides" not in explained(replace(case, **both), difference("resize_filter")).fix
+
+
+async def test_the_references_own_override_is_named_when_it_is_the_cause(case_of):
+    case, swap = await case_of("vllm"), {"images": ["bgr"]}
+    reference = replace(case.candidate, result=case.result.replace(config={"overrides": swap}))
+    found = difference("reference_image_step", "bgr")
+    finding = explained(replace(case, reference=reference), found, repair=Overrides(**swap))
+    assert finding.fix.startswith("This backend's config sets overrides.images")

@@ -104,7 +104,7 @@ _OVERRIDES: dict[Cause, tuple[str, ...]] = {
     "stop_tokens": ("ignore_eos", "stop_token_ids", "decoding"),
     **dict.fromkeys(("sampling", "decoding", "structured_output", "detokenization"), ("decoding",)),
 }
-_REPAIRED_BY_DOING_THE_SAME = ("image_step", "added_system", "other_default_system")
+_REPAIRED_BY_DOING_THE_SAME = ("image_step", "reference_image_step", "added_system", "other_default_system")
 """The repair swaps the channels back, or gives the others that prompt. An override like it is the cause."""
 
 
