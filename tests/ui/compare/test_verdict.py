@@ -127,7 +127,21 @@ async def test_a_fix_is_back_when_its_engine_is_ticked_again(compare, page):
     await only(compare, "hf", "prod")
     run = await compare.ask("What colour is it?")
     assert run["verdict"] == "identical"
-    await expect(compare.message("prod").locator("[data-fixed]")).to_be_visible()
+    await expect(page.locator("[data-with-a-fix]")).to_contain_text("prod ran with a fix")
+
+
+async def test_a_rebuilt_prompt_is_marked_when_the_server_counted_other_tokens(
+    page, toy, toy_servers, tmp_path
+):
+    server = f'backends.prod = {{ engine = "openai", url = "{toy_servers.without_system}" }}'
+    with App(tmp_path, f"model = '{toy}'\nbackends.hf.engine = 'transformers'\n{server}") as app:
+        compare = await ComparePage(page).open(app.url)
+        await compare.set(system="Be brief.")
+        reference, prod = (await compare.ask("Describe the image.", RED))["results"]
+        lacking = reference["prompt_token_count"] - prod["prompt_token_count"]
+        for name in ("prompt", "prompt_tokens"):
+            column = (await compare.panel(name)).locator("[data-column=prod]")
+            await expect(column).to_contain_text(f"it counted {lacking} fewer tokens than this has")
 
 
 async def test_retry_gives_each_engine_its_own_history_only_while_that_is_ticked(compare, page, app):
