@@ -36,7 +36,7 @@ def backend(engine, lines):
         ("vllm", "dtype = 'int4'", "backends.a.dtype: .*bfloat16"),
         ("vllm", "gpus = 2", r"backends.a.gpus: must list the GPUs to use, such as \[0\]"),
         ("vllm", "gpus = [1, 1]", "names a GPU twice"),
-        ("vllm", "memory_share = 30", "backends.a.memory_share: .*less than or equal to 1"),
+        ("vllm", "memory_share = 30", "backends.a.memory_share: .*must be at most 1"),
         ("vllm", "version = 0.10", "backends.a.version: must be a release in quotes"),
         ("vllm", "version = '1/../x'", "backends.a.version: must be a release"),
         ("vllm", "command = 'python -u'", "must list the program and its arguments"),
