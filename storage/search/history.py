@@ -15,8 +15,9 @@ from storage.schema.history import notes, run_search, tags
 from storage.schema.runs import runs
 from storage.search import listing
 from storage.search.excerpts import excerpts_of, patterns_of
-from storage.search.index import index_run
+from storage.search.index import index_run, search_row
 from storage.search.matching import Matching, every_match, matching
+from storage.search.terms import parse_search
 from vlmdiff.auth.viewer import Viewer
 from vlmdiff.errors import BusyError, ForbiddenError, InputError, NotFoundError
 from vlmdiff.runs.history import MOST_COUNTED, ListedRun, Listing, RunFilter
@@ -39,7 +40,18 @@ def _visible(connection: sa.Connection, viewer: Viewer, wanted: RunFilter) -> Ma
     # The SQL condition keeps other people's runs out. The `person` filter only lets the index be used.
     if wanted.tag:
         viewer.require("team")
-    return matching(connection, wanted.replace(person=wanted.person or author), runs.c.author == author)
+    wanted, own = wanted.replace(person=wanted.person or author), runs.c.author == author
+    return matching(connection, wanted, own, runs.c.seq.not_in(_matched_by_notes(connection, wanted, own)))
+
+
+def _matched_by_notes(connection: sa.Connection, wanted: RunFilter, own: sa.ColumnElement[bool]) -> list[int]:
+    """Runs that match only with the team's notes or tags, which a visitor could spell out by searching."""
+    if not wanted.q:
+        return []
+    search = parse_search(wanted.q)
+    annotated = sa.or_(*(sa.exists().where(table.c.run_seq == runs.c.seq) for table in (notes, tags)))
+    seqs = connection.scalars(matching(connection, wanted, own, annotated).query).all()
+    return [seq for seq in seqs if not search.matches(search_row(read_run(connection, seq), [], [])["text"])]
 
 
 class SqlHistory:

@@ -45,6 +45,15 @@ class Search:
     literals: frozenset[str]
     """What the text must hold as typed, where having its terms is not enough."""
 
+    def matches(self, text: str) -> bool:
+        """What the index would say of this folded text."""
+        terms = terms_of(text)
+        return (
+            self.terms <= terms
+            and all(any(term.startswith(start) for term in terms) for start in self.prefixes)
+            and all(literal in text for literal in self.literals)
+        )
+
 
 def pieces_of(query: str) -> Iterator[tuple[str, bool]]:
     """Words, "a phrase" and `begin*`, folded, each with whether it is only a beginning."""

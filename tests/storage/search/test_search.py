@@ -203,3 +203,24 @@ def test_a_visitor_neither_sees_nor_removes_the_teams_notes_and_tags(store):
     assert (listed.tags, listed.notes, history.choices(visitor)["tag"]) == ((), (), {})
     with pytest.raises(ForbiddenError):
         history.tag(visitor, run.id, "spam", False)
+
+
+@pytest.mark.parametrize(
+    ("query", "matches"),
+    [
+        *(
+            (query, False)
+            for query in ("block", "blo*", '"this one"', "spam", "封禁", "mine block", '"sign red"')
+        ),
+        *((query, True) for query in ("mine", "mi*", '"red sign"', "红色", "mine sign")),
+    ],
+)
+def test_the_teams_notes_and_tags_do_not_change_what_a_visitor_finds(store, query, matches):
+    history, visitor = SqlHistory(store.database), person("v1", "visitor")
+    run = keep(store, "mine red sign 红色", author="v1")
+    history.tag(LOCAL, run.id, "spam", True)
+    for note in ("Block this one. 封禁", "sign red", "mine red sign 红色"):
+        history.add_note(LOCAL, run.id, note)
+    assert len(found(store, q=query)) == 1
+    assert len(found(store, visitor, q=query)) == matches
+    assert history.count(visitor, RunFilter(q=query))[0] == matches
