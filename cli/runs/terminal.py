@@ -112,7 +112,8 @@ def _print_evidence(run: Run, console: Console, experiments: bool) -> None:
         (one.backend, run.findings[at]) for one in verdict_lines(run) for at in one.findings
     ):
         if details := _details(run, finding, experiments):
-            console.print(plain(f"Evidence for {finding.cause} in {name}:"))
+            heading = f"Evidence for {finding.cause} in {name}: {finding.summary}"
+            console.print(plain(heading), soft_wrap=True)
             for detail in details:
                 console.print(plain(f"  {detail}", "dim"), soft_wrap=True)
     if run.diagnosis.depth == "full" and run.diagnosis.calls:

@@ -87,9 +87,9 @@ class LeaveOneOut:
         returns = proof.drift_returns(whole, without, same_answer)
         if len(self.causes) > 1 or not self.whole.clean:
             said = say(
-                "Removed every cause found but this one: the drift returns."
+                "Removed any other causes found, and then this one: the drift falls."
                 if returns
-                else "Removed every cause found but this one: the drift does not rise.",
+                else "Removed any other causes found, and then this one: that proves nothing.",
             )
             symptom.experiments += (self.harness.record("imitate", said, without, whole, explains=returns),)
         if not all(one.provable for one in left):
@@ -160,7 +160,7 @@ class LeaveOneOut:
         ).replay
         seen.harmless &= without.level == "noise" or whole.level != "noise"
         if seen.status == "observed" and proof.by_drift(seen, whole, without):
-            said = say("Removed every cause found but the prompt that it showed: the drift returns.")
+            said = say("Removed the other causes found, and then used its own prompt: the drift falls.")
             seen.experiments += (self.harness.record("imitate", said, without, whole, explains=True),)
 
     async def _check_fix(self, cause: Found) -> None:

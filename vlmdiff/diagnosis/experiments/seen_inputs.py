@@ -75,9 +75,9 @@ async def prove(harness: Harness, symptoms: Sequence[Symptom]) -> Replay | None:
             root.harmless = not returns and _same_answer(whole.unquantised, without)
             if len(groups) > 1:
                 description = say(
-                    "Imitated every difference but this one: the drift returns."
+                    "Imitated the other differences, and then this one: the drift falls."
                     if returns
-                    else "Imitated every difference but this one: the drift does not rise.",
+                    else "Imitated the other differences, and then this one: that proves nothing.",
                 )
                 root.experiments += (
                     harness.record("imitate", description, without, whole, explains=returns),

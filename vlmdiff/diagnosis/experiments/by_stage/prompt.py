@@ -67,7 +67,7 @@ async def _other_tokens(search: Search, text: Trial) -> Outcome | None:
     own = replace(text, inputs=inputs, replay=await search.trials.score(inputs, answer))
     if not text.replay.accounts_for(own.replay):
         return None
-    description = say("Replayed that answer on the reference's tokens for the same text: the drift returns.")
+    description = say("Replayed that answer on the reference's tokens, and then its own: the drift falls.")
     index = search.harness.record("imitate", description, own.replay, text.replay, explains=True)
     return Outcome(suspects=[Symptom(difference("other_tokens"), experiments=(*search.experiments, index))])
 

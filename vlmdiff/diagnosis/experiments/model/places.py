@@ -141,9 +141,9 @@ class Places:
             returns = whole and _removes(after, without) and proof.by_drift(symptom, after, without)
             if len(parts) > 1:
                 description = say(
-                    "Imitated all of that but {block}: the drift returns."
+                    "Imitated the rest of that, and then {block}: the drift falls."
                     if returns
-                    else "Imitated all of that but {block}: that settles nothing.",
+                    else "Imitated the rest of that, and then {block}: that settles nothing.",
                     block=symptom.modules[0] if symptom.modules else part,
                 )
                 symptom.experiments = (
