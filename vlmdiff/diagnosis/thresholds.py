@@ -153,7 +153,7 @@ GOES_ON = 2
 ENDLESS_WHITESPACE = 8
 """Characters of whitespace at the end of an answer that hit its length limit. Chosen."""
 
-# Repeated and sampled answers. docs/diagnosis.md has the measured rates of false alarms.
+# Repeated and sampled answers. docs/figures.md has the measured rates of false alarms.
 
 WITHIN_ROUNDING, BEYOND_ROUNDING = 0.1, 0.5
 """Logprob, between two greedy answers of one engine, for when there is no floor. Chosen."""
@@ -175,7 +175,7 @@ MOST_SURPRISE = 6
 """Nats. One token of a pasted answer may have been misread, so none counts for more. Chosen."""
 
 # An engine against itself. A *gap* is between two of its answers, and its *spread* is the gap that a harmless
-# change makes. docs/servers.md has the measured rates of false alarms.
+# change makes. docs/figures.md has the measured rates of false alarms.
 
 SPREADS = 4
 """Spreads. A gap past this is past the limit. Set on benchmarks/selfcheck."""
