@@ -35,6 +35,9 @@ class LongWorker:
     def generate(self, job: Json, channel: Channel) -> None:
         self.prepare(job, channel)
         at = job["processor"].get("parts_at", len(self.answer))
+        # Tokens that part in the middle of a character would not decode.
+        while self.tokenizer.decode(self.answer[:at]).endswith("\N{REPLACEMENT CHARACTER}"):
+            at += 1
         tokens = self.answer[:at] + self.answer[: len(self.answer) - at]
         text, chance = DecodeStream(), random.Random(at)
         for place, token in enumerate(tokens):
