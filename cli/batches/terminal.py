@@ -102,7 +102,7 @@ def print_summary(summary: Summary, console: Console, with_accepted: bool = Fals
             _print_cost(engine.cost, console)
     for cause in summary.causes[:_CAUSES_SHOWN]:
         console.print(plain(f"{cause.backend}, {cause.cause}: {cause.summary}", "bold"))
-        lines = [f"{cause.cases:,} case(s): {cause.basis}.", cause.fix and f"Fix: {cause.fix}"]
+        lines = [f"{cause.cases:,} case(s): {cause.basis}.", cause.fix and f"Fix to try: {cause.fix}"]
         for line in filter(None, [*lines, f"vlmdiff show {cause.run_id}"]):
             console.print(plain(f"  {line}"), soft_wrap=True)  # A fix can hold a template to copy.
     for line in _remarks(summary):

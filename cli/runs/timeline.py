@@ -30,5 +30,5 @@ def print_timeline(timeline: Timeline, console: Console) -> None:
         console.print(Text(spelled_out(heading)), soft_wrap=True)
         for one in findings:
             line = f"  [{one.status}] {one.cause}: {one.summary}{one.about_its_share}"
-            line += f"\n    Fix: {one.fix}" if one.fix else ""
+            line += f"\n    {one.labelled_fix}" if one.fix else ""
             console.print(Text(spelled_out(line)), soft_wrap=True)

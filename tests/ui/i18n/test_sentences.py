@@ -103,7 +103,7 @@ def test_plain_text_is_looked_up_whole_or_stays_as_it_is():
 
 
 def test_a_value_is_text_in_both_languages():
-    for language, opening in (("en", "Fix: "), ("zh-CN", "修复：")):
+    for language, opening in (("en", "Fix to try: "), ("zh-CN", "可尝试的修复：")):
         with speaking(language):
-            assert _("Fix: {fix}", fix="<b>{fix}") == f"{opening}<b>{{fix}}"
-            assert markup("Fix: {fix}", fix="<b>{fix}") == f"{opening}&lt;b&gt;{{fix}}"
+            assert _("Fix to try: {fix}", fix="<b>{fix}") == f"{opening}<b>{{fix}}"
+            assert markup("Fix to try: {fix}", fix="<b>{fix}") == f"{opening}&lt;b&gt;{{fix}}"
