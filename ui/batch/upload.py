@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fastapi import Request
 from python_multipart import multipart
-from python_multipart.exceptions import FormParserError
+from python_multipart.exceptions import FormParserError, ParseError
 from starlette.requests import ClientDisconnect
 
 from vlmdiff.batches.reading.files.bundle import File
@@ -41,13 +41,18 @@ class Upload:
             async for chunk in request.stream():
                 self._check_size(size := size + len(chunk))
                 await asyncio.to_thread(parser.write, chunk)
-        except ClientDisconnect:
+        except (ClientDisconnect, ParseError):
             self._complete = False
-        except FormParserError:
-            raise InputError(say("The upload was cut short, or its form is refused.")) from None
         except OSError as error:
             raise StorageError(
                 say("The upload could not be stored: {strerror}.", strerror=error.strerror)
+            ) from None
+        except FormParserError:
+            raise InputError(
+                say(
+                    "A field of the form is malformed, or has over {most:,} characters.",
+                    most=self.limits.characters,
+                )
             ) from None
         if not self._complete:
             raise InputError(say("The upload was cut short or damaged. Send it again."))
@@ -57,11 +62,13 @@ class Upload:
 
     def _parser(self, boundary: bytes) -> multipart.FormParser:
         config: dict[str, object] = {"UPLOAD_DIR": str(self.folder), "UPLOAD_DELETE_TMP": False}
-        config |= {"MAX_FIELDS": _FIELDS, "MAX_FIELD_SIZE": 4 * self.limits.characters + 100}
+        config |= {"MAX_FIELD_SIZE": 4 * self.limits.characters + 100}
         callbacks = self._add_field, self._add_file, lambda: setattr(self, "_complete", True)
         return multipart.FormParser("multipart/form-data", *callbacks, boundary, config=config)
 
     def _add_field(self, field: multipart.Field) -> None:
+        if len(self.fields) == _FIELDS:
+            raise InputError(say("The form has too many fields. The limit is {most}.", most=_FIELDS))
         self.fields.append(((field.field_name or b"").decode(errors="replace"), field.value or b""))
         size = sum(len(value) for _, value in self.fields)
         self.limits.enforce("characters", size // 4, say("The form"), say("characters or more"))

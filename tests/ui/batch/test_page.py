@@ -16,11 +16,13 @@ from ui.batch.scratch import Scratch, clear_forsaken_uploads
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
+FORM = {"content-type": "multipart/form-data; boundary=x"}
+
 
 @pytest.fixture(scope="module")
 def app(tmp_path_factory):
     with Simulator() as simulator:
-        config = "[limits]\nupload_megabytes = 1\n" + simulator.backend("a", echo=1)
+        config = "[limits]\nupload_megabytes = 1\ncharacters = 100_000\n" + simulator.backend("a", echo=1)
         config += simulator.backend("b", echo=1) + simulator.backend(
             "slow", settings="concurrency = 1", rate=20
         )
@@ -83,15 +85,17 @@ async def test_a_batch_shows_its_time_left_and_is_cancelled_resumed_and_compared
         ({"files": {"file": ("a.zip", zipped({"../a.png": b""}))}}, "outside the archive"),
         ({"files": {"file": ("a.png", bytes(1_100_000))}}, "limits.upload_megabytes"),
         ({"files": {"file": ("c.csv", b"prompt\nQ")}, "data": {"max_tokens": "0"}}, "max_tokens"),
+        ({"content": b"--x\r\n\r\nnameless", "headers": FORM}, "malformed"),
         (
-            {"content": b"--x\r\n\r\ncut", "headers": {"content-type": "multipart/form-data; boundary=x"}},
+            {"content": b"--x\r\nContent-Disposition: form-data; name=a\r\n\r\nc", "headers": FORM},
             "cut short",
         ),
         ({"json": {}}, "multipart/form-data"),
-        ({"files": {"file": ("c.csv", b"prompt\nQ")}, "data": {"backend": ["a"] * 101}}, "fields is 100"),
+        ({"files": {"file": ("c.csv", b"prompt\nQ")}, "data": {"backend": ["a"] * 101}}, "limit is 100"),
         ({"files": {"file": ("c.csv", b"")}}, "c.csv has no case"),
+        ({"files": {"file": ("c.csv", b"prompt\nQ")}, "data": {"name": "a" * 500_000}}, "over 100,000 char"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_upload_is_refused_with_the_cause(app, sent, cause):
     reply = httpx.post(f"{app.url}/batch/new", trust_env=False, timeout=60, **sent)
