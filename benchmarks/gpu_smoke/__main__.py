@@ -42,7 +42,8 @@ async def examine(
         if not loading["passed"]:
             return
         trained = name == "toy"
-        subject = Subject(worker, "bfloat16" if dtype == "float32" else dtype, trained, 4 if trained else 1)
+        scenes = checks.MOST_SCENES if trained else 1
+        subject = Subject(worker, "bfloat16" if dtype == "float32" else dtype, trained, scenes)
         for check in chosen:
             with report.check(name, dtype, check.__name__) as figures:
                 figures |= await check(subject)

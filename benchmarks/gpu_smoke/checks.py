@@ -22,6 +22,7 @@ GIB = 2**30
 TWELVE_MEGAPIXELS = (4032, 3024)
 _MOST_KEPT_GIB = 0.25
 """Each thread of the worker may keep a workspace for its matrix products."""
+MOST_SCENES = 4
 _RECORDED = b'{"recorded":'
 
 
@@ -80,9 +81,16 @@ async def replay(subject: Subject) -> Json:
 
 
 async def floors(subject: Subject) -> Json:
-    """Each attention kernel, a batch and the other harmless variations are within the thresholds."""
-    found, not_run = [], {}
-    for seed in range(subject.scenes):
+    """Each attention kernel, a batch and the other harmless variations are within the thresholds.
+
+    A small share of readings may be inconclusive. One answer has too few readings to measure that share,
+    so any doubt brings more answers, and all of them are judged together.
+    """
+    found: list[readings.Reading] = []
+    not_run = {}
+    for seed in range(MOST_SCENES):
+        if seed >= subject.scenes and all(one.level != "unsure" for one in found):
+            break
         job = subject.job(subject.image(seed))
         tokens = subject.worker.answer(job).tokens
         async for one in readings.taken(Asked(subject.worker, job), tokens, subject.precision):
