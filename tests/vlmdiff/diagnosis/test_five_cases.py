@@ -27,13 +27,13 @@ def found(run):
     return [(finding.cause, finding.status) for finding in run.findings]
 
 
-async def test_a_changing_answer_is_put_down_to_sampling_and_then_to_the_pixels(diagnosed, engine, store):
+async def test_a_changing_answer_is_put_down_to_the_pixels_before_the_sampling(diagnosed, engine, store):
     request, blobs = ask(RED, "Describe the image.", temperature=0.6)
     faulty = engine(Overrides(images=("bgr",)))
     sampled = await diagnosed((request, blobs), prod=faulty)
-    assert [finding.cause for finding in sampled.findings] == ["sampling", "image_pixels"]
+    assert [finding.cause for finding in sampled.findings] == ["image_pixels", "sampling"]
 
-    greedy = await diagnosed((with_fix(sampled, 0), blobs), prod=faulty)
+    greedy = await diagnosed((with_fix(sampled, 1), blobs), prod=faulty)
     assert greedy.request.decoding.temperature == 0
     assert found(greedy) == [("image_pixels", "proven")]
     for report in (
@@ -134,7 +134,7 @@ async def test_end_tokens_and_then_endless_whitespace_are_two_findings_with_a_fi
 @pytest.mark.parametrize(
     ("index", "causes"),
     [
-        (0, ["sampling", "image_pixels"]),
+        (0, ["image_pixels", "sampling"]),
         (1, ["stop_tokens"]),
         (2, ["chat_template", "image_order"]),
         (4, ["stop_tokens", "structured_output"]),
