@@ -60,6 +60,7 @@ async def test_markup_in_a_prompt_answer_token_file_name_or_note_is_text_on_ever
     for tab in await page.locator("#panel input").all():
         await compare.panel(await tab.get_attribute("value"))
         await shows_as_text(page)
+    await page.goto("about:blank")  # or the scripts of Compare would run on in the report
     await page.set_content((await admin.get(f"runs/{run['id']}/report")).text)
     await shows_as_text(page)
 

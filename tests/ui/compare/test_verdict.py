@@ -182,7 +182,9 @@ async def test_a_pasted_answer_is_compared_by_its_button_and_the_draft_stays(com
 @pytest.mark.parametrize("target", [SEND, "#composer .upload-button"])
 async def test_on_a_phone_the_composer_stays_under_the_first_tap(browser, app, target):
     phone = await browser.new_context(viewport={"width": 390, "height": 844}, has_touch=True, is_mobile=True)
-    compare = await ComparePage(page := await phone.new_page()).open(app.url)
+    page = await phone.new_page()
+    page.on("filechooser", lambda _: None)  # Playwright takes a moment to start listening
+    compare = await ComparePage(page).open(app.url)
     await compare.write("Hello")
     await compare.box.blur()
     box = await page.locator(target).bounding_box()
