@@ -1,5 +1,6 @@
 """One cases file, of whichever kind its content shows it to be."""
 
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -25,7 +26,8 @@ from vlmdiff.inputs.openai_format import ImageFinder, load_json, parse_body, pri
 from vlmdiff.sentences import Sentence, joined, say
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", *_WORKBOOK_SUFFIXES, ".xls", ".ods", ".parquet")
 _LARGEST_STRAY = 1_000_000
 _SURVEYED, _SURVEYED_CHARACTERS = 1000, 20_000_000
 """Columns are judged by this many records, or by fewer that are this large."""
@@ -105,6 +107,10 @@ class CasesFile:
         named = [column for some in self._mapped.values() for listed in some for column in listed.split(",")]
         with file.open() as stream:
             head = stream.read(8)
+            # A zip is known by its end too, so a workbook with a damaged start is not taken for text.
+            is_zip = head.startswith(b"PK\3\4") or (
+                file.suffix in _WORKBOOK_SUFFIXES and zipfile.is_zipfile(stream)
+            )
             stream.seek(0)
             if kind := next((kind for start, kind in _OTHER_KINDS.items() if head.startswith(start)), None):
                 raise InputError(say("{name} is {kind}.", name=file.name, kind=kind))
@@ -113,7 +119,7 @@ class CasesFile:
 
                 for number, row in parquet_records(stream, file.name, self.limits):
                     yield from self._inside(say("row {number}", number=number), row)
-            elif head.startswith(b"PK\3\4"):
+            elif is_zip:
                 from vlmdiff.batches.reading.formats.workbook import xlsx_records
 
                 yield from _placed(

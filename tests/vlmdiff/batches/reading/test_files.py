@@ -27,6 +27,17 @@ def test_an_unusable_file_is_refused_with_the_cause(name, data, cause):
         read(name, data)
 
 
+@pytest.mark.parametrize("at", range(4))
+def test_a_workbook_with_a_damaged_start_is_not_read_as_text(at):
+    data = bytearray(workbook(["prompt"], ["Q"]))
+    data[at] = 1
+    assert read("c.xlsx", bytes(data)) == ["user: Q"]
+
+
+def test_a_csv_that_is_named_as_a_workbook_is_read():
+    assert read("c.xlsx", "prompt\nQ\n") == ["user: Q"]
+
+
 def test_images_alone_each_get_the_prompt_in_natural_order():
     files = {"10.png": BLUE, "2.png": RED, "3.png": b"no", "__MACOSX/._2.png": b"x", ".DS_Store": b"x"}
     red, bad, blue = read("all.zip", zipped(files), images={}, prompt="Q")
