@@ -90,6 +90,8 @@ class Trials:
         self._views: dict[Pixels, list[views.View]] = {}
         self._remade: dict[tuple[Pixels, Resizing], Pixels] = {}
         self._scores: dict[object, Replay] = {}
+        self._scored: list[Result] = []
+        """`_scores` knows an answer by its id(), which stays its own only while it is held here."""
 
     @property
     def request(self) -> Job:
@@ -198,6 +200,7 @@ class Trials:
     async def score(self, inputs: Inputs, answer: Result, floor: bool = True) -> Replay:
         key = (inputs.key, "" if inputs.ids else inputs.job.conversation.model_dump_json(), id(answer))
         if key not in self._scores:
+            self._scored.append(answer)
             self._scores[key] = await self.harness.score(inputs.job, answer, self.length)
             if self._is_shortened:
                 self.harness.tokens_judged = self.length
